@@ -1,0 +1,3 @@
+"""An MLIR-style toolkit for sharded tensor programs."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,1 @@
+"""CHLO: the client ops that JAX emits above StableHLO."""

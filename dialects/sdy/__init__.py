@@ -1,0 +1,1 @@
+"""Shardy's dialect: meshes, shardings and the ops that carry them."""

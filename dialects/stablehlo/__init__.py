@@ -1,0 +1,1 @@
+"""StableHLO, a file per op family."""

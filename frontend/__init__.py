@@ -1,0 +1,1 @@
+"""Tracing Python into IR, and import from JAX."""

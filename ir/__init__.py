@@ -1,0 +1,1 @@
+"""The IR, and the vocabulary that ops are defined in."""

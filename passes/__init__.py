@@ -1,0 +1,1 @@
+"""The pass manager, the rewrite driver and the passes."""

@@ -1,0 +1,1 @@
+"""Passes that make a program smaller or cheaper without changing what it computes."""

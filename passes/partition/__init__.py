@@ -1,0 +1,1 @@
+"""From a sharded program to a per-device program with collectives."""

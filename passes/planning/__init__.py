@@ -1,0 +1,1 @@
+"""Costs, fusion, memory planning and scheduling."""

@@ -1,0 +1,1 @@
+"""Sharding propagation, with its import and export passes."""

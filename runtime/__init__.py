@@ -1,0 +1,1 @@
+"""Running programs: the NumPy interpreter, the simulated mesh and the XLA back end."""
