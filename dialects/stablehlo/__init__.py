@@ -1,1 +1,25 @@
-"""StableHLO, a file per op family."""
+"""StableHLO, a file per op family. Importing a family registers its ops."""
+
+# ruff: noqa: F403
+from meshir.dialects.stablehlo.batch_norm import *
+from meshir.dialects.stablehlo.calls import *
+from meshir.dialects.stablehlo.collectives import *
+from meshir.dialects.stablehlo.comparison import *
+from meshir.dialects.stablehlo.constant import *
+from meshir.dialects.stablehlo.contraction import *
+from meshir.dialects.stablehlo.control_flow import *
+from meshir.dialects.stablehlo.conversion import *
+from meshir.dialects.stablehlo.convolution import *
+from meshir.dialects.stablehlo.dynamic import *
+from meshir.dialects.stablehlo.elementwise import *
+from meshir.dialects.stablehlo.gather import *
+from meshir.dialects.stablehlo.linear_algebra import *
+from meshir.dialects.stablehlo.random import *
+from meshir.dialects.stablehlo.reduction import *
+from meshir.dialects.stablehlo.scatter import *
+from meshir.dialects.stablehlo.shape import *
+from meshir.dialects.stablehlo.slicing import *
+from meshir.dialects.stablehlo.sorting import *
+from meshir.dialects.stablehlo.transfer import *
+from meshir.dialects.stablehlo.tuples import *
+from meshir.dialects.stablehlo.window import *

@@ -1,1 +1,3 @@
 """Derivatives and batching of IR."""
+
+PASSES: dict[str, str] = {}

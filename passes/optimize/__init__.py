@@ -1,1 +1,3 @@
 """Passes that make a program smaller or cheaper without changing what it computes."""
+
+PASSES: dict[str, str] = {}

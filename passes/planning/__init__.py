@@ -1,1 +1,3 @@
 """Costs, fusion, memory planning and scheduling."""
+
+PASSES: dict[str, str] = {}

@@ -1,0 +1,50 @@
+"""The builtin dialect: the module."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from meshir.ir.blocks import Block, Region
+from meshir.ir.dialect import Dialect
+from meshir.ir.effects import PURE
+from meshir.ir.fields import attribute, operands, region, result_types
+from meshir.ir.kinds import STRING, SYMBOL_NAME
+from meshir.ir.operation import Operation
+from meshir.ir.types import Type
+from meshir.ir.values import Value
+
+BUILTIN = Dialect("builtin")
+
+
+class Module(Operation, dialect=BUILTIN):
+    """The top-level container of functions and meshes."""
+
+    __slots__ = ()
+    body: Region = region()
+    sym_name: str | None = attribute(SYMBOL_NAME, default=None)
+    sym_visibility: str | None = attribute(STRING, default=None)
+    syntax = "($sym_name^)? attr-dict-with-keyword $body"
+    is_isolated = True
+    is_symbol_table = True
+    default_dialect = "builtin"
+
+    @staticmethod
+    def empty(name: str | None = None) -> Module:
+        return Module(Region(Block()), name)
+
+    def verify(self) -> None:
+        if self.body.arguments:
+            raise self.error("body takes no arguments")
+        for name in self.attributes.entries:
+            if "." not in name and name not in self.layout.attributes:
+                raise self.error(f"attribute '{name}' needs a dialect prefix, as in 'my.{name}'")
+
+
+class UnrealizedConversionCast(Operation, dialect=BUILTIN):
+    """Stands for a conversion between types that a later pass will supply."""
+
+    __slots__ = ()
+    inputs: Sequence[Value] = operands()
+    types: Sequence[Type] = result_types()
+    syntax = "($inputs^ `:` type($inputs))? `to` type(results) attr-dict"
+    effects = PURE

@@ -1,0 +1,70 @@
+"""Constants, and the terminator of StableHLO's regions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from meshir.dialects.stablehlo.base import ANY_VALUE, TENSOR, StableHloOp
+from meshir.ir.arrays import Array, to_array
+from meshir.ir.dense import DenseElements, DenseResource, Scalar
+from meshir.ir.effects import PURE
+from meshir.ir.fields import attribute, operands
+from meshir.ir.kinds import Kind
+from meshir.ir.operation import Operation
+from meshir.ir.types import IntegerType, TensorType
+from meshir.ir.values import Value
+
+__all__ = ["Constant", "Return"]
+
+ELEMENTS_ATTR: Kind[DenseElements | DenseResource] = Kind(
+    "a constant tensor, such as dense<1.0> : tensor<f32>",
+    lambda found: isinstance(found, DenseElements | DenseResource),
+)
+
+
+class ConstantLike(Operation, abstract=True):
+    """What the constants of StableHLO, CHLO and sdy share."""
+
+    __slots__ = ()
+    value: DenseElements | DenseResource = attribute(ELEMENTS_ATTR)
+    syntax = "attr-dict $value"
+    effects = PURE
+
+    def infer(self) -> TensorType:
+        if not TENSOR.accepts(self.value.type):
+            raise self.error(f"value must be {TENSOR.description}, but is {self.value.type}")
+        return self.value.type
+
+    def constant_value(self) -> DenseElements | None:
+        return self.value if isinstance(self.value, DenseElements) else self.value.load()
+
+    def evaluate(self) -> Array:
+        elements = self.constant_value()
+        if elements is None:
+            raise self.error(f"has no data: the file does not hold {self.value}")
+        return to_array(elements)
+
+    def flops(self) -> int:
+        return 0
+
+
+class Constant(ConstantLike, StableHloOp):
+    """A tensor whose elements are written in the program."""
+
+    __slots__ = ()
+
+    @staticmethod
+    def splat(type: TensorType, value: Scalar) -> Constant:
+        return Constant(DenseElements.splat(type, value))
+
+    def suggested_result_names(self) -> Sequence[str]:
+        return ("c",) if isinstance(self.results[0].element_type, IntegerType) else ("cst",)
+
+
+class Return(StableHloOp):
+    """Ends a region with its results."""
+
+    __slots__ = ()
+    values: Sequence[Value] = operands(ANY_VALUE)
+    syntax = "$values attr-dict (`:` type($values)^)?"
+    is_terminator = True

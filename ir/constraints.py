@@ -1,0 +1,49 @@
+"""Which types an operand or result may have."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from meshir.ir.types import TensorType, Type, UnrankedTensorType
+
+
+class Constraint(NamedTuple):
+    """`description` completes "must be ...", as in "a ranked tensor"."""
+
+    description: str
+    accepts: Callable[[Type], bool]
+
+    def __or__(self, other: Constraint) -> Constraint:
+        return Constraint(
+            f"{self.description} or {other.description}",
+            lambda type: self.accepts(type) or other.accepts(type),
+        )
+
+
+def tensor_of(elements: Constraint, *, rank: int | None = None, static: bool = False) -> Constraint:
+    """Ranked tensors whose elements satisfy `elements`, described as in "integers"."""
+
+    def accepts(type: Type) -> bool:
+        return (
+            isinstance(type, TensorType)
+            and rank in (None, type.rank)
+            and (type.is_static or not static)
+            and elements.accepts(type.element_type)
+        )
+
+    kind = f"{rank}-dimensional" if rank is not None else "ranked"
+    shape = " with a static shape" if static else ""
+    return Constraint(f"a {kind} tensor of {elements.description}{shape}", accepts)
+
+
+def unranked_tensor_of(elements: Constraint) -> Constraint:
+    return Constraint(
+        f"an unranked tensor of {elements.description}",
+        lambda type: isinstance(type, UnrankedTensorType) and elements.accepts(type.element_type),
+    )
+
+
+ANY_TYPE = Constraint("any type", lambda type: True)
+RANKED_TENSOR = Constraint("a ranked tensor", lambda type: isinstance(type, TensorType))
+ANY_TENSOR = Constraint("a tensor", lambda type: isinstance(type, TensorType | UnrankedTensorType))

@@ -1,0 +1,151 @@
+"""Errors, warnings and remarks as data, rendered in one place."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Literal, Self
+
+from meshir.ir.locations import UNKNOWN_LOCATION, Location, TextLocation
+
+Severity = Literal["error", "warning", "remark", "note"]
+Painter = Callable[[str, str], str]  # (role, text) to decorated text; roles: a severity, "caret"
+_WIDEST_EXCERPT = 160
+_LONGEST_MESSAGE = 2000
+
+
+class Diagnostic:
+    """A message about a place. `excerpt` shows the IR there when no source text does."""
+
+    def __init__(
+        self, severity: Severity, location: Location | None, message: str, excerpt: str = ""
+    ) -> None:
+        self.severity = severity
+        self.location = location or UNKNOWN_LOCATION
+        self.message = message
+        self.excerpt = excerpt
+        self.notes: list[Diagnostic] = []
+
+    def note(self, location: Location | None, message: str) -> Self:
+        self.notes.append(Diagnostic("note", location, message))
+        return self
+
+    @property
+    def line(self) -> int:
+        """Counted from 1; 0 if unknown."""
+        position = self.location.position()
+        return position.line if position else 0
+
+    @property
+    def column(self) -> int:
+        position = self.location.position()
+        return position.column if position else 0
+
+    def render(self, paint: Painter = lambda role, text: text) -> str:
+        position = self.location.position()
+        place = f"{position}: " if position else ""
+        message = _printable(_shortened(self.message))
+        lines = [f"{place}{paint(self.severity, self.severity + ':')} {message}"]
+        notes = list(self.notes)
+        if text := next((at for at in self.location.walk() if isinstance(at, TextLocation)), None):
+            source_line, indent = _excerpt(text)
+            lines += [source_line, indent + paint("caret", "^")]
+            if self.severity != "note" and text.origin and (origin := text.origin.position()):
+                notes.append(Diagnostic("note", origin, "the op was made from this line"))
+        elif self.excerpt:
+            lines.append(self.excerpt)
+        return "\n".join([*lines, *(note.render(paint) for note in notes)])
+
+    def __str__(self) -> str:
+        return self.render()
+
+
+class Error(Exception):
+    """A fault in the input: one or more diagnostics."""
+
+    def __init__(self, diagnostics: Iterable[Diagnostic]) -> None:
+        self.diagnostics = list(diagnostics)
+        super().__init__(self.diagnostics)
+
+    @classmethod
+    def at(cls, location: Location | None, message: str) -> Self:
+        """Without a location, whoever knows the place fills it in with `locate`."""
+        return cls([Diagnostic("error", location, message)])
+
+    def note(self, location: Location | None, message: str) -> Self:
+        self.diagnostics[-1].note(location, message)
+        return self
+
+    def locate(self, location: Location) -> Self:
+        for diagnostic in self.diagnostics:
+            if diagnostic.location is UNKNOWN_LOCATION:
+                diagnostic.location = location
+        return self
+
+    @property
+    def line(self) -> int:
+        return self.diagnostics[0].line
+
+    @property
+    def column(self) -> int:
+        return self.diagnostics[0].column
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.diagnostics))
+
+
+def did_you_mean(word: str, choices: Iterable[str], spell: Callable[[str], str] = repr) -> str:
+    """A clause to append to a message, or "" if no choice is near `word`."""
+    from difflib import get_close_matches
+
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    nearest = get_close_matches(word.lower()[:200], by_lower_case, n=1)
+    return f"; did you mean {spell(by_lower_case[nearest[0]])}?" if nearest else ""
+
+
+_collected: ContextVar[list[Diagnostic] | None] = ContextVar("diagnostics", default=None)
+
+
+def report(diagnostic: Diagnostic) -> None:
+    """Give a warning or remark. Uncollected, a warning is a Python warning and a remark is lost."""
+    collected = _collected.get()
+    if collected is not None:
+        collected.append(diagnostic)
+    elif diagnostic.severity == "warning":
+        warnings.warn(str(diagnostic), stacklevel=2)
+
+
+@contextmanager
+def collect_diagnostics() -> Iterator[list[Diagnostic]]:
+    """Gather the warnings and remarks given inside the `with` block."""
+    collected: list[Diagnostic] = []
+    token = _collected.set(collected)
+    try:
+        yield collected
+    finally:
+        _collected.reset(token)
+
+
+def _excerpt(location: TextLocation) -> tuple[str, str]:
+    """The source line, cut to a window if it is long, and the indent that reaches the place."""
+    line = location.source.line_at(location.offset)
+    column = location.position().column - 1
+    start = 0 if column < _WIDEST_EXCERPT - 20 else column - _WIDEST_EXCERPT // 2
+    end = start + _WIDEST_EXCERPT
+    lead = "..." * (start > 0)
+    indent = "".join(c if c == "\t" else " " for c in lead + line[start:column])
+    return _printable(lead + line[start:end] + "..." * (end < len(line))), indent
+
+
+def _shortened(message: str) -> str:
+    half = _LONGEST_MESSAGE // 2
+    return f"{message[:half]} ... {message[-half:]}" if len(message) > 2 * half else message
+
+
+def _printable(text: str) -> str:
+    """Control characters from a file must not reach the terminal."""
+    return "".join(
+        c if c.isprintable() or c in "\t\n" else "\N{REPLACEMENT CHARACTER}" for c in text
+    )

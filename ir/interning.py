@@ -1,0 +1,86 @@
+"""Immutable records that exist once per value, so that equality is identity."""
+
+from __future__ import annotations
+
+from _thread import RLock
+from typing import Any, ClassVar, Self, cast, dataclass_transform
+from weakref import WeakValueDictionary
+
+_instances: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
+_lock = RLock()
+
+
+@dataclass_transform(eq_default=False, frozen_default=True)
+class Interned:
+    """Fields are declared as in a dataclass. They must be hashable, and never floats.
+
+    Floats are out because `0.0 == -0.0` and `nan != nan`: store their bits.
+    """
+
+    __match_args__: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls) -> None:
+        declared = (
+            name for name, kind in cls.__annotations__.items() if "ClassVar" not in str(kind)
+        )
+        setattr(cls, "__match_args__", (*cls.__match_args__, *declared))  # noqa: B010
+
+    def __new__(cls, *values: Any, **named: Any) -> Self:
+        if named or len(values) != len(cls.__match_args__):
+            values = cls._bind(values, named)
+        key = (cls, values)
+        instance: Self | None = _instances.get(key)
+        if instance is None:
+            created = object.__new__(cls)
+            created.__dict__.update(zip(cls.__match_args__, values))
+            with _lock:
+                instance = cast("Self", _instances.setdefault(key, created))
+        return instance
+
+    @classmethod
+    def _bind(cls, values: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
+        rest = cls.__match_args__[len(values) :]
+        try:
+            bound = [named.pop(name) if name in named else getattr(cls, name) for name in rest]
+        except AttributeError as missing:
+            raise TypeError(f"{cls.__name__}() needs a value for '{missing.name}'") from None
+        if named or len(values) > len(cls.__match_args__):
+            raise TypeError(f"{cls.__name__}() takes only {', '.join(cls.__match_args__)}")
+        return (*values, *bound)
+
+    @classmethod
+    def field_names(cls) -> tuple[str, ...]:
+        return cls.__match_args__
+
+    def field_values(self) -> tuple[Any, ...]:
+        return tuple(self.__dict__[name] for name in self.__match_args__)
+
+    def replace(self, **changes: Any) -> Self:
+        """The record that differs from this one in the given fields."""
+        values = [changes.pop(name, self.__dict__[name]) for name in self.__match_args__]
+        return type(self)(*values, **changes)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"{type(self).__name__} is immutable; use replace({name}=...)")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self.field_values()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}{self.field_values()!r}"
+
+
+class Spelled(Interned):
+    """An interned record with a spelling in MLIR text, which is worked out once."""
+
+    def spell(self) -> str:
+        raise NotImplementedError
+
+    def __str__(self) -> str:
+        text: str | None = self.__dict__.get("_text")
+        if text is None:
+            text = self.__dict__["_text"] = self.spell()
+        return text
+
+    def __repr__(self) -> str:
+        return str(self)

@@ -1,0 +1,32 @@
+"""Bounds on input, set far above real use, so that a runaway file fails fast and clearly."""
+
+import gc
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+MAX_INPUT_BYTES = 2 << 30
+MAX_NESTING = 200  # regions, types and attributes within one another, counted together
+MAX_RANK = 256
+MAX_INTEGER_WIDTH = 4096
+MAX_ALIAS_EXPANSION = 256 << 20  # characters that aliases may stand for within one alias
+MAX_ARRAY_BYTES = 8 << 30  # one constant or value, written out in full
+MAX_EXPANDED_OPS = 5_000_000  # ops in a module once calls are inlined or flattened
+MAX_CALL_DEPTH = 200
+MAX_ERRORS = 50  # reported for one file
+
+_PYTHON_FRAMES = 30 * max(MAX_NESTING, MAX_CALL_DEPTH)
+
+
+@contextmanager
+def bulk_work() -> Iterator[None]:
+    """Pause the cyclic collector, which would rescan the growing IR, and make room to recurse."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    # Never lowered again: another thread may be deep inside a module.
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), _PYTHON_FRAMES))
+    try:
+        yield
+    finally:
+        if was_collecting:
+            gc.enable()

@@ -1,0 +1,151 @@
+"""Sharding rules: how the dimensions of an op's operands and results relate, through factors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from enum import Enum, auto
+from typing import TYPE_CHECKING
+
+from meshir.ir.attributes import Attribute
+from meshir.ir.sharding import sharded_rank
+from meshir.ir.spelling import bracketed, comma_separated
+
+if TYPE_CHECKING:
+    from meshir.ir.node import Node
+
+TensorMapping = tuple[tuple[int, ...], ...]  # for each dimension, its factors, major first
+Dims = int | Sequence[int | None] | None
+
+
+class FactorKind(Enum):
+    PLAIN = auto()
+    REDUCTION = auto()  # sharding it leaves partial results
+    NEED_REPLICATION = auto()  # the op cannot run with it sharded
+    PERMUTATION = auto()  # sharding it needs an exchange between neighbours
+
+
+class PropagationClass(Enum):
+    """Decides in which op-priority phases shardings cross an op."""
+
+    PASS_THROUGH = auto()
+    DYNAMIC_SLICE = auto()
+    BROADCAST = auto()
+    OTHER = auto()
+
+
+class ShardingRule(Attribute):
+    """`([i, k], [k, j])->([i, j]) {i=4, j=2, k=8} reduction={k}`, with factors as indices."""
+
+    sizes: tuple[int, ...]
+    operands: tuple[TensorMapping, ...]
+    results: tuple[TensorMapping, ...]
+    reduction: tuple[int, ...] = ()
+    need_replication: tuple[int, ...] = ()
+    permutation: tuple[int, ...] = ()
+    blocked: tuple[int, ...] = ()
+    is_custom: bool = False
+
+    def kind(self, factor: int) -> FactorKind:
+        if factor in self.reduction:
+            return FactorKind.REDUCTION
+        if factor in self.need_replication:
+            return FactorKind.NEED_REPLICATION
+        return FactorKind.PERMUTATION if factor in self.permutation else FactorKind.PLAIN
+
+    def spell(self) -> str:
+        text = f"({_spell_mappings(self.operands)})->({_spell_mappings(self.results)})"
+        if self.sizes:
+            sizes = (f"{factor_name(factor)}={size}" for factor, size in enumerate(self.sizes))
+            text += f" {{{comma_separated(sizes)}}}"
+        for label, factors in (
+            ("reduction", self.reduction),
+            ("need_replication", self.need_replication),
+            ("permutation", self.permutation),
+            ("blocked_propagation", self.blocked),
+        ):
+            if factors:
+                text += f" {label}={{{comma_separated(map(factor_name, factors))}}}"
+        return f"#sdy.op_sharding_rule<{text}{', custom' * self.is_custom}>"
+
+
+def factor_name(factor: int) -> str:
+    """`i` to `z`, then `z_1`, `z_2` and so on."""
+    beyond_z = factor - (ord("z") - ord("i"))
+    return f"z_{beyond_z}" if beyond_z > 0 else chr(ord("i") + factor)
+
+
+def _spell_mappings(tensors: Iterable[TensorMapping]) -> str:
+    return comma_separated(
+        bracketed("".join(map(factor_name, factors)) for factors in tensor) for tensor in tensors
+    )
+
+
+class RuleBuilder:
+    """Builds the rule of an op factor by factor. The order of the factors breaks ties."""
+
+    def __init__(self, op: Node) -> None:
+        self._operands = [_unmapped(sharded_rank(value.type)) for value in op.operands]
+        self._results = [_unmapped(sharded_rank(value.type)) for value in op.results]
+        self._sizes: list[int] = []
+        self._kinds: list[FactorKind] = []
+        self._blocked: list[int] = []
+
+    def add(
+        self,
+        size: int,
+        operands: Dims = None,
+        results: Dims = None,
+        kind: FactorKind = FactorKind.PLAIN,
+        blocked: bool = False,
+    ) -> RuleBuilder:
+        """Add a factor on the given dimension of each operand and result.
+
+        A list has one dimension, or None, per tensor, and may stop early. One number stands for
+        that dimension of every tensor of rank above 0.
+        """
+        factor = len(self._sizes)
+        self._sizes.append(size)
+        self._kinds.append(kind)
+        if blocked:
+            self._blocked.append(factor)
+        for tensors, dims in ((self._operands, operands), (self._results, results)):
+            each = dims if isinstance(dims, Sequence) else [dims] * len(tensors)
+            for tensor, dim in zip(tensors, each):
+                if dim is not None and tensor and (size != 1 or not tensor[dim]):
+                    tensor[dim].append(factor)
+        return self
+
+    def add_pointwise(self, shape: Iterable[int]) -> RuleBuilder:
+        """Add a plain factor for each of the leading dimensions, on every tensor."""
+        for dim, size in enumerate(shape):
+            self.add(size, dim, dim)
+        return self
+
+    def build(self) -> ShardingRule:
+        """Dimensions that are still unmapped get a private factor of size 1."""
+        for tensor in (*self._operands, *self._results):
+            for factors in tensor:
+                if not factors:
+                    factors.append(len(self._sizes))
+                    self.add(1)
+        return ShardingRule(
+            tuple(self._sizes),
+            tuple(tuple(map(tuple, tensor)) for tensor in self._operands),
+            tuple(tuple(map(tuple, tensor)) for tensor in self._results),
+            self._of_kind(FactorKind.REDUCTION),
+            self._of_kind(FactorKind.NEED_REPLICATION),
+            self._of_kind(FactorKind.PERMUTATION),
+            tuple(self._blocked),
+        )
+
+    def _of_kind(self, kind: FactorKind) -> tuple[int, ...]:
+        return tuple(factor for factor, found in enumerate(self._kinds) if found is kind)
+
+
+def pointwise_rule(op: Node) -> ShardingRule:
+    """One plain factor per dimension of the first result, shared by all tensors."""
+    return RuleBuilder(op).add_pointwise(op.results[0].shape).build()
+
+
+def _unmapped(rank: int) -> list[list[int]]:
+    return [[] for _ in range(rank)]

@@ -1,0 +1,198 @@
+"""The language of `Operation.syntax`, from which both the parser and the printer work.
+
+    `word`, `(`                    a keyword or punctuation; `` removes a space and ` ` adds one
+    $name                          an operand, attribute or region field
+    type($name)                    its types; also type(operands) and type(results)
+    functional-type(a, b)          `(types of a) -> types of b`
+    attr-dict                      the attributes written nowhere else; or attr-dict-with-keyword
+    ( ... $name^ ... )?            written only if the element marked ^ is present
+    custom<Name>                   a `Directive` of the op's dialect
+
+Operand types that the syntax leaves out are those of the values; result types are inferred.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Container, Iterable, Iterator, Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
+
+from meshir.ir.attributes import NO_ATTRIBUTES, Attribute, Dictionary
+from meshir.ir.blocks import Region
+from meshir.ir.fields import AttributeField, Field
+from meshir.ir.locations import Location, TextLocation
+from meshir.ir.types import Type
+from meshir.ir.values import Value
+
+if TYPE_CHECKING:
+    from meshir.ir.operation import Operation
+
+
+class ValueName(NamedTuple):
+    """A `%name` in the text, without the `%`: the value of the terminal VALUE."""
+
+    name: str
+    location: TextLocation
+
+
+class Argument(NamedTuple):
+    """`%x: tensor<f32> {attributes} loc(...)`: the value of the rule `argument`."""
+
+    value: ValueName
+    type: Type
+    attributes: Dictionary = NO_ATTRIBUTES
+
+
+class RegionHeader:
+    """A rule whose action returns one of these gives its `arguments` to the regions after it."""
+
+    def __init__(self, arguments: Sequence[Argument]) -> None:
+        self.arguments = arguments
+
+
+class Draft:
+    """The parts of an op, as far as they have been read. Operands go in the order of the fields."""
+
+    def __init__(self, cls: type[Operation], location: Location) -> None:
+        self.cls = cls
+        self.location = location
+        self.operands: list[ValueName] = []
+        self.operand_types: Sequence[Type] | None = None
+        self.result_types: Sequence[Type] | None = None
+        self.attributes: dict[str, Attribute] = {}
+        self.regions: list[Region] = []
+
+    def set(self, **values: Any) -> None:
+        """Store attribute fields from their Python values, even defaults. None stores nothing."""
+        for name, value in values.items():
+            field = self.cls.layout.fields[name]
+            assert isinstance(field, AttributeField)
+            if value is not None:
+                self.attributes[field.key] = field.kind.wrap(value)
+
+
+class OpPrinter(Protocol):
+    """What a directive may ask of the printer. Everything is returned as text."""
+
+    def value(self, value: Value) -> str: ...
+
+    def values(self, values: Iterable[Value]) -> str: ...
+
+    def argument(self, argument: Value, attributes: Dictionary = NO_ATTRIBUTES) -> str:
+        """`%x: tensor<f32> {attributes}`, and the location if those are being printed."""
+        ...
+
+    def region(self, region: Region, arguments: bool = True) -> str:
+        """`{ ... }`. Without `arguments`, the entry block's label is left out."""
+        ...
+
+    def newline(self) -> str:
+        """A line break, and the indent of the op."""
+        ...
+
+
+class Directive:
+    """A piece of syntax in code. It is read by the Lark rule with its name in snake case."""
+
+    # The attributes that it writes, which `attr-dict` then leaves out.
+    attributes: ClassVar[Container[str]] = ()
+
+    def read(self, draft: Draft, parsed: Any) -> None:
+        """Put the rule's value into the draft. Raise `Error.at(None, ...)` if it makes no sense."""
+        raise NotImplementedError
+
+    def write(self, op: Any, printer: OpPrinter) -> str:
+        """The text, or "" for none. A space goes before it unless it starts with `,` or a space."""
+        raise NotImplementedError
+
+
+class Literal(NamedTuple):
+    text: str
+
+
+class Variable(NamedTuple):
+    field: Field
+
+
+class Types(NamedTuple):
+    """`subject` is an operand or result field, "operands" or "results"."""
+
+    subject: Field | str
+
+
+class FunctionalType(NamedTuple):
+    inputs: Field | str
+    outputs: Field | str
+
+
+class AttrDict(NamedTuple):
+    with_keyword: bool
+
+
+class Custom(NamedTuple):
+    directive: Directive
+
+
+class Group(NamedTuple):
+    elements: tuple[Element, ...]
+    anchor: Element
+
+
+Element = Literal | Variable | Types | FunctionalType | AttrDict | Custom | Group
+_PIECE = re.compile(r"`[^`]*`|[\w-]+\([^)]*\)|custom<\w+>|\$?[\w-]+|\)\?|\S")
+
+
+@cache
+def syntax_of(cls: type[Operation]) -> tuple[Element, ...]:
+    try:
+        return _sequence(cls, iter(_PIECE.findall(cls.syntax or "")))[0]
+    except (KeyError, IndexError) as unknown:
+        raise TypeError(f"the syntax of {cls.name} is wrong at {unknown}") from None
+
+
+def flattened(elements: Iterable[Element]) -> Iterator[Element]:
+    for element in elements:
+        if isinstance(element, Group):
+            yield from flattened(element.elements)
+        else:
+            yield element
+
+
+def _sequence(
+    cls: type[Operation], pieces: Iterator[str]
+) -> tuple[tuple[Element, ...], list[Element]]:
+    """The elements up to the end of the group, and those among them that are marked `^`."""
+    elements: list[Element] = []
+    anchors: list[Element] = []
+    for piece in pieces:
+        if piece == ")?":
+            break
+        if piece == "^":
+            anchors.append(elements[-1])
+        elif piece == "(":
+            inner, marked = _sequence(cls, pieces)
+            elements.append(Group(inner, marked[0]))
+        else:
+            elements.append(_element(cls, piece))
+    return tuple(elements), anchors
+
+
+def _element(cls: type[Operation], piece: str) -> Element:
+    def subject(name: str) -> Field | str:
+        return name if name in ("operands", "results") else cls.layout.fields[name[1:]]
+
+    if piece[0] == "`":
+        return Literal(piece[1:-1])
+    if piece[0] == "$":
+        return Variable(cls.layout.fields[piece[1:]])
+    match re.split(r"[(<,]\s*", piece.rstrip(")>")):
+        case ["attr-dict" | "attr-dict-with-keyword"]:
+            return AttrDict(piece != "attr-dict")
+        case ["type", name]:
+            return Types(subject(name))
+        case ["functional-type", inputs, outputs]:
+            return FunctionalType(subject(inputs), subject(outputs))
+        case ["custom", name]:
+            return Custom(cls.dialect.directives[name])
+    raise KeyError(piece)

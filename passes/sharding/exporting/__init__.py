@@ -1,0 +1,3 @@
+"""Passes that turn a propagated module back into one that XLA takes."""
+
+PASSES: dict[str, str] = {}

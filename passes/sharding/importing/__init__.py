@@ -1,0 +1,3 @@
+"""Passes that prepare a module for propagation."""
+
+PASSES: dict[str, str] = {}
