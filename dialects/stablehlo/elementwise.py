@@ -1,3 +1,204 @@
-"""Ops."""
+"""Arithmetic, logic and math on each element. `pointwise.py` explains the columns."""
 
-__all__: list[str] = []
+# ruff: noqa: E701
+from __future__ import annotations
+
+from meshir.dialects.stablehlo import identities as ids
+from meshir.dialects.stablehlo import kernels
+from meshir.dialects.stablehlo.base import (
+    BOOLEANS,
+    COMPLEXES,
+    ELEMENTS,
+    FLOATS,
+    INTEGERS,
+    QUANTIZED,
+    STABLEHLO,
+    is_complex,
+    is_integer,
+)
+from meshir.dialects.stablehlo.pointwise import (
+    Approximated,
+    Binary,
+    Folded,
+    Involution,
+    Lattice,
+    Monoid,
+    Rounding,
+    Unary,
+    with_elements,
+)
+from meshir.ir.constraints import Constraint
+from meshir.ir.dense import Scalar
+from meshir.ir.diagnostics import Error
+from meshir.ir.syntax import Directive, Draft, OpPrinter
+from meshir.ir.types import (
+    F32,
+    F64,
+    I1,
+    ComplexType,
+    FunctionType,
+    Type,
+    element_type_of,
+    spell_function_type,
+)
+
+# fmt: off
+__all__ = [
+    "Abs", "Add", "And", "Atan2", "Binary", "Cbrt", "Ceil", "Complex", "Cosine",
+    "CountLeadingZeros", "Divide", "Exponential", "ExponentialMinusOne", "Floor", "Imag",
+    "IsFinite", "Log", "LogPlusOne", "Logistic", "Maximum", "Minimum", "Monoid", "Multiply",
+    "Negate", "Not", "Or", "Popcnt", "Power", "Real", "Remainder", "RoundNearestAfz",
+    "RoundNearestEven", "Rsqrt", "ShiftLeft", "ShiftRightArithmetic", "ShiftRightLogical", "Sign",
+    "Sine", "Sqrt", "Subtract", "Tan", "Tanh", "Unary", "Xor",
+]
+# fmt: on
+
+REAL = Constraint("floats", (FLOATS | QUANTIZED).accepts)
+INEXACT = REAL | COMPLEXES
+NUMBER = Constraint("integers, floats or complex numbers", (INEXACT | INTEGERS).accepts)
+SIGNED = Constraint(
+    "signed integers, floats or complex numbers",
+    lambda element: NUMBER.accepts(element) and not getattr(element, "is_unsigned", False),
+)
+BITS = BOOLEANS | INTEGERS
+PARTS = Constraint("f32 or f64", lambda element: element in (F32, F64))
+
+
+def part_of(element: Type) -> Type:
+    return element.part if isinstance(element, ComplexType) else element
+
+
+def boolean(element: Type) -> Type:
+    return I1
+
+
+# fmt: off
+class Negate             (Involution,   on=NUMBER,   ufunc="negative"):              __slots__ = ()
+class Not                (Involution,   on=BITS,     ufunc="invert"):                __slots__ = ()
+class Sign               (Unary,        on=SIGNED,   kernel=kernels.sign):           __slots__ = ()
+class Popcnt             (Unary,        on=INTEGERS, kernel=kernels.popcnt):         __slots__ = ()
+class CountLeadingZeros  (Unary,        on=INTEGERS, kernel=kernels.leading_zeros):  __slots__ = ()
+class Ceil               (Rounding,     on=REAL,     ufunc="ceil"):                  __slots__ = ()
+class Floor              (Rounding,     on=REAL,     ufunc="floor"):                 __slots__ = ()
+class RoundNearestEven   (Rounding,     on=REAL,     ufunc="rint"):                  __slots__ = ()
+class RoundNearestAfz    (Rounding,     on=REAL,     kernel=kernels.round_away):     __slots__ = ()
+class Sqrt               (Approximated, on=INEXACT,  ufunc="sqrt"):                  __slots__ = ()
+class Rsqrt              (Approximated, on=INEXACT,  kernel=kernels.rsqrt):          __slots__ = ()
+class Cbrt               (Approximated, on=INEXACT,  kernel=kernels.cbrt):           __slots__ = ()
+class Exponential        (Approximated, on=INEXACT,  ufunc="exp"):                   __slots__ = ()
+class ExponentialMinusOne(Approximated, on=INEXACT,  ufunc="expm1"):                 __slots__ = ()
+class Log                (Approximated, on=INEXACT,  ufunc="log"):                   __slots__ = ()
+class LogPlusOne         (Approximated, on=INEXACT,  kernel=kernels.log_plus_one):   __slots__ = ()
+class Logistic           (Approximated, on=INEXACT,  kernel=kernels.logistic):       __slots__ = ()
+class Sine               (Approximated, on=INEXACT,  ufunc="sin"):                   __slots__ = ()
+class Cosine             (Approximated, on=INEXACT,  ufunc="cos"):                   __slots__ = ()
+class Tan                (Approximated, on=INEXACT,  ufunc="tan"):                   __slots__ = ()
+class Tanh               (Approximated, on=INEXACT,  ufunc="tanh"):                  __slots__ = ()
+
+class Add      (Monoid,  on=ELEMENTS, ufunc="add",         neutral=ids.minus_zero):  __slots__ = ()
+class And      (Lattice, on=BITS,     ufunc="bitwise_and", neutral=ids.all_bits,
+                                                           absorbing=ids.zero):      __slots__ = ()
+class Or       (Lattice, on=BITS,     ufunc="bitwise_or",  neutral=ids.zero,
+                                                           absorbing=ids.all_bits):  __slots__ = ()
+class Maximum  (Lattice, on=ELEMENTS, ufunc="maximum",     kernel=kernels.maximum,
+                         neutral=ids.least,    absorbing=ids.greatest_integer):      __slots__ = ()
+class Minimum  (Lattice, on=ELEMENTS, ufunc="minimum",     kernel=kernels.minimum,
+                         neutral=ids.greatest, absorbing=ids.least_integer):         __slots__ = ()
+class Divide   (Binary,  on=NUMBER,   kernel=kernels.divide, neutral=ids.one):       __slots__ = ()
+class Power    (Binary,  on=NUMBER,   kernel=kernels.power,  neutral=ids.one):       __slots__ = ()
+class Remainder(Binary,  on=NUMBER,   kernel=kernels.remainder):                     __slots__ = ()
+class Atan2    (Binary,  on=INEXACT,  kernel=kernels.atan2):                         __slots__ = ()
+
+class _Shift(Binary, on=INTEGERS, neutral=ids.zero, abstract=True):                  __slots__ = ()
+class ShiftLeft           (_Shift, kernel=kernels.shift_left):                       __slots__ = ()
+class ShiftRightLogical   (_Shift, kernel=kernels.shift_right_logical):              __slots__ = ()
+class ShiftRightArithmetic(_Shift, kernel=kernels.shift_right_arithmetic):           __slots__ = ()
+# fmt: on
+
+
+class Multiply(Monoid, on=ELEMENTS, ufunc="multiply", neutral=ids.one, absorbing=ids.integer_zero):
+    __slots__ = ()
+
+    @classmethod
+    def identity(cls, element: Type) -> Scalar | None:
+        return 1 if is_complex(element) else super().identity(element)
+
+
+class Subtract(Binary, on=NUMBER, ufunc="subtract", neutral=ids.zero):
+    __slots__ = ()
+
+    def fold(self) -> Folded:
+        cancels = self.lhs is self.rhs and is_integer(self.lhs.element_type)
+        return self.filled(0) if cancels else super().fold()
+
+
+class Xor(Monoid, on=BITS, ufunc="bitwise_xor", neutral=ids.zero):
+    __slots__ = ()
+
+    def fold(self) -> Folded:
+        return self.filled(0) if self.lhs is self.rhs else super().fold()
+
+
+class Abs(Unary, on=SIGNED, ufunc="absolute", to=part_of):
+    __slots__ = ()
+
+    def fold(self) -> Folded:
+        return self.forwarded(self.x) if isinstance(self.x.op, Abs) else None
+
+
+class IsFinite(Unary, on=REAL, ufunc="isfinite", to=boolean):
+    __slots__ = ()
+    syntax = "$x attr-dict `:` functional-type(operands, results)"
+
+
+class Complex(Binary, on=PARTS, kernel=kernels.make_complex, to=ComplexType):
+    """`lhs + rhs * i`."""
+
+    __slots__ = ()
+    syntax = "$lhs `,` $rhs attr-dict `:` custom<ComplexOpType>"
+
+    def fold(self) -> Folded:
+        match self.lhs.op, self.rhs.op:
+            case Real(whole), Imag(other) if whole is other:
+                return self.forwarded(whole)
+        return None
+
+
+class Real(Unary, on=FLOATS | COMPLEXES, ufunc="real", to=part_of):
+    __slots__ = ()
+
+    def fold(self) -> Folded:
+        return self.forwarded(self.x.op.lhs if isinstance(self.x.op, Complex) else self.x)
+
+
+class Imag(Unary, on=FLOATS | COMPLEXES, ufunc="imag", to=part_of):
+    __slots__ = ()
+
+    def fold(self) -> Folded:
+        if isinstance(self.x.op, Complex):
+            return self.forwarded(self.x.op.rhs)
+        return None if is_complex(self.x.element_type) else self.filled(0)
+
+
+@STABLEHLO.directive
+class ComplexOpType(Directive):
+    """The result's type alone if the operands are its parts, or else a function type."""
+
+    def read(self, draft: Draft, parsed: list[Type]) -> None:
+        (type,) = parsed
+        if isinstance(type, FunctionType):
+            draft.operand_types, draft.result_types = type.inputs, type.results
+        elif isinstance(element_type_of(type), ComplexType) and not isinstance(type, ComplexType):
+            draft.operand_types, draft.result_types = [_parts_of(type)] * 2, [type]
+        else:
+            problem = f"'stablehlo.complex' gives a tensor of complex numbers, not {type}"
+            raise Error.at(None, problem)
+
+    def write(self, op: Complex, printer: OpPrinter) -> str:
+        if op.lhs.type is op.rhs.type is _parts_of(op.result.type):
+            return str(op.result.type)
+        return spell_function_type(op.operand_types, op.result_types)
+
+
+def _parts_of(type: Type) -> Type:
+    return with_elements(type, part_of(element_type_of(type)))
