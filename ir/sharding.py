@@ -59,6 +59,19 @@ class Mesh(Attribute):
             result.append(axis)
         return tuple(result)
 
+    def without_suffix(self, axes: Axes, suffix: Axes) -> Axes | None:
+        """What is left of `axes` once `suffix` is off their end; None if they do not end in it."""
+        rest = list(axes)
+        for axis in reversed(suffix):
+            if not rest or rest[-1].name != axis.name:
+                return None
+            (start, end), (cut, cut_end) = rest.pop().span(self), axis.span(self)
+            if cut_end != end or cut % start:
+                return None
+            if cut != start:
+                rest.append(self.piece(axis.name, start, cut))
+        return tuple(rest)
+
     def piece(self, name: str, start: int, end: int) -> AxisRef:
         """The part of an axis with that span: a sub-axis, unless it is the whole."""
         whole = start == 1 and end == self.sizes[name]
@@ -111,6 +124,11 @@ class DimSharding(Spelled):
     is_closed: bool = True
     priority: int | None = None
 
+    def with_axes(self, axes: Axes) -> DimSharding:
+        """Other axes under the same marks, but a closed and empty dimension has no priority."""
+        keeps_priority = axes or not self.is_closed
+        return DimSharding(axes, self.is_closed, self.priority if keeps_priority else None)
+
     def spell(self) -> str:
         items = comma_separated(self.axes if self.is_closed else (*self.axes, "?"))
         return f"{{{items}}}" + ("" if self.priority is None else f"p{self.priority}")
@@ -142,9 +160,13 @@ class TensorSharding(Attribute):
     def dim_axes(self) -> tuple[Axes, ...]:
         return tuple(dim.axes for dim in self.dims)
 
-    @property
+    @cached_property
+    def splitting_axes(self) -> Axes:
+        return tuple(axis for axes in self.dim_axes for axis in axes)
+
+    @cached_property
     def all_axes(self) -> Axes:
-        return (*(a for axes in self.dim_axes for a in axes), *self.replicated, *self.unreduced)
+        return (*self.splitting_axes, *self.replicated, *self.unreduced)
 
     @property
     def is_fully_closed(self) -> bool:

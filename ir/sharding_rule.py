@@ -144,7 +144,8 @@ class RuleBuilder:
 
 def pointwise_rule(op: Node) -> ShardingRule:
     """One plain factor per dimension of the first result, shared by all tensors."""
-    return RuleBuilder(op).add_pointwise(op.results[0].shape).build()
+    first = op.results[0]
+    return RuleBuilder(op).add_pointwise(first.shape if sharded_rank(first.type) else ()).build()
 
 
 def _unmapped(rank: int) -> list[list[int]]:

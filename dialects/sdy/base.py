@@ -1,0 +1,98 @@
+"""The dialect, and what its ops share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from meshir.dialects.sdy.attributes import AxesPerDim, AxisList, AxisMoves, ManualAxes
+from meshir.ir.attributes import Attribute
+from meshir.ir.dialect import Dialect, lark_files_beside
+from meshir.ir.effects import PURE
+from meshir.ir.kinds import Kind, instance_of
+from meshir.ir.operation import Operation
+from meshir.ir.sharding import Mesh, ShardingPerValue, TensorSharding
+from meshir.ir.symbols import SymbolTable
+from meshir.ir.types import Type
+
+OpCheck = Callable[[Operation, str, SymbolTable], None]
+SignatureCheck = Callable[[Operation, str, Type, Attribute, SymbolTable], None]
+
+
+class SdyDialect(Dialect):
+    """The checks of discardable `sdy.*` attributes are filed here by attribute name."""
+
+    def __init__(self) -> None:
+        super().__init__("sdy", lark_files_beside(__file__))
+        self.op_checks: dict[str, OpCheck] = {}
+        self.signature_checks: dict[str, SignatureCheck] = {}
+
+    def verify_op_attribute(self, op: Operation, name: str, symbols: SymbolTable) -> None:
+        if check := self.op_checks.get(name):
+            check(op, name, symbols)
+
+    def verify_signature_attribute(
+        self,
+        function: Operation,
+        what: str,
+        type: Type,
+        name: str,
+        value: Attribute,
+        symbols: SymbolTable,
+    ) -> None:
+        if check := self.signature_checks.get(name):
+            check(function, what, type, value, symbols)
+
+
+SDY = SdyDialect()
+
+
+def _contents_of(cls: Any, description: str, rule: str) -> Kind[Any]:
+    """A kind that reads as the one field of `cls`, and is written without the `#sdy` wrapper."""
+    (field,) = cls.field_names()
+    return Kind(
+        description,
+        lambda attribute: isinstance(attribute, cls),
+        lambda items: cls(tuple(items)),
+        lambda attribute: getattr(attribute, field),
+        rule,
+        lambda items: cls(tuple(items)).spell_body(),
+    )
+
+
+MESH = instance_of(Mesh, "a #sdy.mesh").written_as("mesh", Mesh.spell_body)
+TENSOR_SHARDING = instance_of(TensorSharding, "a #sdy.sharding").written_as(
+    "sharding", TensorSharding.spell_body
+)
+SHARDINGS = _contents_of(ShardingPerValue, "a #sdy.sharding_per_value", "shardings")
+MANUAL_AXES = _contents_of(ManualAxes, "a #sdy<manual_axes{...}>", "axis_names")
+AXIS_LIST = _contents_of(AxisList, "a #sdy<axis_ref_list{...}>", "axis_list")
+AXES_PER_DIM = _contents_of(AxesPerDim, "a #sdy<list_of_axis_ref_lists[...]>", "axis_lists")
+AXIS_MOVES = _contents_of(AxisMoves, "a #sdy<all_to_all_param_list[...]>", "axis_moves")
+
+
+class SdyOp(Operation, dialect=SDY, abstract=True):
+    __slots__ = ()
+    effects = PURE
+
+    def bound_axes(self) -> Sequence[str]:
+        """The mesh axes that no sharding inside this op may name."""
+        return ()
+
+    def flops(self) -> int:
+        return 0
+
+
+class IdentityOp(SdyOp, abstract=True):
+    """Its result has the same global value as its one operand."""
+
+    __slots__ = ()
+
+    def infer(self) -> Type:
+        return self.operands[0].type
+
+    def accepts_result(self, inferred: Type, written: Type) -> bool:
+        return inferred is written
+
+    def evaluate(self, value: Any) -> Any:
+        return (value,)

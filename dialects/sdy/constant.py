@@ -1,0 +1,10 @@
+"""The constant that is never folded or merged, so that each use can have its own sharding."""
+
+from meshir.dialects.sdy.base import SdyOp
+from meshir.dialects.stablehlo.constant import ConstantLike
+
+
+class Constant(ConstantLike, SdyOp):
+    """A constant that propagation has given to one user."""
+
+    __slots__ = ()

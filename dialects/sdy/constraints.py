@@ -1,0 +1,120 @@
+"""Ops that say how a value is, or should be, sharded. None changes the value."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from meshir.dialects.sdy.base import SDY, TENSOR_SHARDING, IdentityOp, SdyOp
+from meshir.dialects.sdy.sharding_checks import check_sharding
+from meshir.ir.attributes import Attribute, IntegerAttr
+from meshir.ir.constraints import RANKED_TENSOR
+from meshir.ir.diagnostics import Error, did_you_mean
+from meshir.ir.effects import ANNOTATES
+from meshir.ir.fields import attribute, operand
+from meshir.ir.kinds import I32_ATTR, I64_ATTR, Kind
+from meshir.ir.sharding import TensorSharding
+from meshir.ir.sharding_rule import ShardingRule, pointwise_rule
+from meshir.ir.symbols import SymbolTable
+from meshir.ir.syntax import Directive, Draft, OpPrinter
+from meshir.ir.types import I32
+from meshir.ir.values import Value
+
+_DIRECTIONS = ("NONE", "FORWARD", "BACKWARD", "BOTH")
+
+
+def _stored_direction(word: str) -> Attribute:
+    if word not in _DIRECTIONS:
+        problem = f"allowed_direction must be FORWARD, BACKWARD or NONE, not '{word}'"
+        raise Error.at(None, problem + did_you_mean(word, _DIRECTIONS[:3]))
+    return IntegerAttr(_DIRECTIONS.index(word), I32)
+
+
+DIRECTION: Kind[str] = Kind(
+    "0 (NONE), 1 (FORWARD) or 2 (BACKWARD), of type i32",
+    lambda found: I32_ATTR.accepts(found) and 0 <= I32_ATTR.unwrap(found) < len(_DIRECTIONS),
+    _stored_direction,
+    lambda found: _DIRECTIONS[found.value],
+    "keyword",
+)
+
+
+class _ShardedCopy(IdentityOp, abstract=True):
+    __slots__ = ()
+    input: Value = operand()
+    sharding: TensorSharding = attribute(TENSOR_SHARDING)
+    syntax = "$input $sharding attr-dict `:` type($input)"
+
+    @property
+    def is_elementwise(self) -> bool:
+        return True
+
+    def verify_in_context(self, symbols: SymbolTable) -> None:
+        check_sharding(self, "sharding", self.sharding, self.input.type, symbols)
+
+    def result_sharding(self, index: int) -> TensorSharding:
+        return self.sharding
+
+    def set_result_shardings(self, shardings: Sequence[TensorSharding | None]) -> None:
+        if shardings[0] is not None:
+            self.set_attribute("sharding", shardings[0])
+
+
+class ShardingConstraint(_ShardedCopy):
+    """Asks for a sharding: of its uses, or if it has none, of its input."""
+
+    __slots__ = ()
+    effects = ANNOTATES
+
+    def sharding_rule(self) -> ShardingRule:
+        return pointwise_rule(self)
+
+
+class Reshard(_ShardedCopy):
+    """Moves a tensor into another sharding. Propagation does not cross it."""
+
+    __slots__ = ()
+
+
+class PropagationBarrier(IdentityOp):
+    """Lets shardings pass only "FORWARD", only "BACKWARD", or with "NONE" not at all."""
+
+    __slots__ = ()
+    input: Value = operand(RANKED_TENSOR)
+    allowed_direction: str = attribute(DIRECTION)
+    syntax = "$input `allowed_direction` `` `=` `` $allowed_direction attr-dict `:` type($input)"
+
+    @property
+    def is_elementwise(self) -> bool:
+        return True
+
+    def verify(self) -> None:
+        if self.allowed_direction == "BOTH":
+            raise self.error("would stop nothing with BOTH; write FORWARD, BACKWARD or NONE")
+
+
+class ShardingGroup(SdyOp):
+    """Puts a tensor in a group whose members all get the same sharding."""
+
+    __slots__ = ()
+    input: Value = operand(RANKED_TENSOR)
+    group_id: int = attribute(I64_ATTR)
+    syntax = "$input custom<GroupId> attr-dict `:` type($input)"
+    effects = ANNOTATES
+    result_name_aliases_operand = True
+
+    def evaluate(self, value: Any) -> tuple[()]:
+        return ()
+
+
+@SDY.directive
+class GroupId(Directive):
+    """`group_id=0`, or `, id=0` as Shardy's guides write it."""
+
+    attributes = ("group_id",)
+
+    def read(self, draft: Draft, parsed: list[int]) -> None:
+        draft.set(group_id=parsed[0])
+
+    def write(self, op: ShardingGroup, printer: OpPrinter) -> str:
+        return f"group_id={op.group_id}"

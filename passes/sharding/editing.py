@@ -1,0 +1,68 @@
+"""Reading and changing shardings wherever ops keep them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+
+from meshir.ir.attributes import ArrayAttr, Attribute, Dictionary
+from meshir.ir.blocks import Block
+from meshir.ir.operation import Operation
+from meshir.ir.sharding import ShardingPerValue, TensorSharding
+from meshir.ir.values import Value
+
+ShardingMap = Callable[[TensorSharding], TensorSharding]
+
+
+def set_sharding(value: Value, sharding: TensorSharding | None) -> None:
+    """It takes time in the number of the value's siblings: for many, use `set_shardings`."""
+    set_shardings({value: sharding})
+
+
+def set_shardings(shardings: Mapping[Value, TensorSharding | None]) -> None:
+    """Store shardings on results and block arguments, rewriting each op's attributes once."""
+    makers: dict[Operation, None] = {}
+    blocks: dict[Block, None] = {}
+    for value, sharding in shardings.items():
+        op = value.op
+        if op is None:
+            assert value.block is not None
+            blocks[value.block] = None
+        elif len(op.results) == 1:
+            op.set_result_shardings((sharding,))
+        else:
+            makers[op] = None
+
+    def updated(values: Iterable[Value]) -> list[TensorSharding | None]:
+        return [shardings[value] if value in shardings else value.sharding for value in values]
+
+    for op in makers:
+        op.set_result_shardings(updated(op.results))
+    for block in blocks:
+        assert block.parent_op is not None
+        block.parent_op.set_argument_shardings(updated(block.arguments))
+
+
+def map_shardings(root: Operation, function: ShardingMap) -> None:
+    """Replace every sharding in `root`. `function` is called once for each distinct one."""
+    mapped = _MappedAttributes(function)
+    for op in root.walk():
+        op.attributes = mapped[op.attributes]  # type: ignore[assignment]
+
+
+class _MappedAttributes(dict[Attribute, Attribute]):
+    def __init__(self, function: ShardingMap) -> None:
+        self._function = function
+
+    def __missing__(self, attribute: Attribute) -> Attribute:
+        result = self[attribute] = self._rebuilt(attribute)
+        return result
+
+    def _rebuilt(self, attribute: Attribute) -> Attribute:
+        match attribute:
+            case TensorSharding():
+                return self._function(attribute)
+            case ShardingPerValue(items) | ArrayAttr(items):
+                return type(attribute)(tuple([self[item] for item in items]))  # type: ignore[arg-type,misc]
+            case Dictionary(entries):
+                return Dictionary(tuple([(name, self[value]) for name, value in entries]))
+        return attribute
