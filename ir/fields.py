@@ -128,9 +128,11 @@ def region() -> Any:
     return RegionField(ANY_TYPE, variadic=False)
 
 
-def regions() -> Any:
+def regions(*, default: Any = REQUIRED) -> Any:
     """Reads as a `Sequence[Region]`."""
-    return RegionField(ANY_TYPE, variadic=True)
+    field = RegionField(ANY_TYPE, variadic=True)
+    field.default = default
+    return field
 
 
 def attribute(kind: Kind[Any], *, default: Any = REQUIRED, key: str = "") -> Any:

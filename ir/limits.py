@@ -13,9 +13,15 @@ MAX_ALIAS_EXPANSION = 256 << 20  # characters that aliases may stand for within 
 MAX_ARRAY_BYTES = 8 << 30  # one constant or value, written out in full
 MAX_EXPANDED_OPS = 5_000_000  # ops in a module once calls are inlined or flattened
 MAX_CALL_DEPTH = 200
+MAX_SIMULATED_DEVICES = 4096  # each one takes a thread
 MAX_ERRORS = 50  # reported for one file
 
 _PYTHON_FRAMES = 30 * max(MAX_NESTING, MAX_CALL_DEPTH)
+
+
+def make_room_to_recurse() -> None:
+    # Never lowered again: another thread may be deep inside a module.
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), _PYTHON_FRAMES))
 
 
 @contextmanager
@@ -23,8 +29,7 @@ def bulk_work() -> Iterator[None]:
     """Pause the cyclic collector, which would rescan the growing IR, and make room to recurse."""
     was_collecting = gc.isenabled()
     gc.disable()
-    # Never lowered again: another thread may be deep inside a module.
-    sys.setrecursionlimit(max(sys.getrecursionlimit(), _PYTHON_FRAMES))
+    make_room_to_recurse()
     try:
         yield
     finally:

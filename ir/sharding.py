@@ -47,6 +47,11 @@ class Mesh(Attribute):
         """Into how many parts these axes split."""
         return math.prod(axis.size_in(self) for axis in axes)
 
+    def stride(self, axis: AxisRef) -> int:
+        """How far apart, in row-major order, the devices lie that are neighbours along `axis`."""
+        from_here = math.prod(size for _, size in self.axes[self.order[axis.name] :])
+        return from_here // axis.span(self)[1]
+
     def sorted(self, axes: Iterable[AxisRef]) -> Axes:
         return tuple(sorted(axes, key=lambda axis: (self.order[axis.name], axis.span(self))))
 

@@ -1,6 +1,7 @@
 """StableHLO, a file per op family. Importing a family registers its ops."""
 
 # ruff: noqa: F403
+from meshir.dialects.stablehlo.asynchronous import *
 from meshir.dialects.stablehlo.batch_norm import *
 from meshir.dialects.stablehlo.calls import *
 from meshir.dialects.stablehlo.collectives import *

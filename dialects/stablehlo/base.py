@@ -121,9 +121,14 @@ ELEMENTS = Constraint(
 
 TENSOR = tensor_of(ELEMENTS)
 TOKEN = Constraint("a token", lambda type: type is TOKEN_TYPE)
+BUFFER = Constraint(
+    "a buffer", lambda type: isinstance(type, OpaqueType) and type.text.startswith("memref<")
+)
 TUPLE: Constraint = Constraint(
     "a tuple of tensors and tokens",
-    lambda type: isinstance(type, TupleType) and all(map(ANY_VALUE.accepts, type.members)),
+    lambda type: (
+        isinstance(type, TupleType) and all(map((ANY_VALUE | BUFFER).accepts, type.members))
+    ),
 )
 ANY_VALUE: Constraint = Constraint(
     "a ranked tensor, a token or a tuple", (TENSOR | TOKEN | TUPLE).accepts

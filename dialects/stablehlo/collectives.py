@@ -1,3 +1,476 @@
-"""Ops."""
+"""Ops that all devices of a group take part in, and those that tell a device who it is."""
 
-__all__: list[str] = []
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache, reduce
+from itertools import chain
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from meshir.dialects.stablehlo.base import (
+    TENSOR,
+    StableHloOp,
+    bounded_tensor,
+    bounds_of,
+    same_elements,
+)
+from meshir.dialects.stablehlo.combiner import accumulator_elements, verify_combiner
+from meshir.dialects.stablehlo.process_groups import (
+    CHANNEL,
+    ID_TABLE,
+    PADDING,
+    REPLICA_GROUPS,
+    ChannelHandle,
+    GroupMode,
+    Groups,
+    MeshAxesGroups,
+    check_distinct,
+    checked_pairs,
+    groups_by_device,
+    id_table,
+    rows_of,
+    sources_by_target,
+)
+from meshir.ir.arrays import Array, dtype_of, np
+from meshir.ir.blocks import Region
+from meshir.ir.dense import DenseElements
+from meshir.ir.effects import COMMUNICATES, PURE
+from meshir.ir.fields import attribute, operand, operands, region, result_type, result_types
+from meshir.ir.kinds import FLAG, I64_ATTR
+from meshir.ir.sharding_rule import FactorKind, RuleBuilder, ShardingRule, pointwise_rule
+from meshir.ir.spelling import counted
+from meshir.ir.symbols import SymbolTable
+from meshir.ir.types import DYNAMIC, UI32, TensorType, Type, shapes_compatible
+from meshir.ir.values import Value
+
+if TYPE_CHECKING:
+    from meshir.ir.machine import Device, Machine
+
+__all__ = [
+    "AllGather",
+    "AllReduce",
+    "AllToAll",
+    "ChannelHandle",
+    "Collective",
+    "CollectiveBroadcast",
+    "CollectivePermute",
+    "CrossReplicaSum",
+    "PartitionId",
+    "ReduceScatter",
+    "ReplicaId",
+    "id_table",
+]
+
+Parts = Sequence[Array]  # one array per device of a group
+
+
+class Collective(StableHloOp, abstract=True):
+    """Each operand is exchanged, on its own, within the group of the device."""
+
+    __slots__ = ()
+    effects = COMMUNICATES
+    mode_with_channel: ClassVar[GroupMode] = GroupMode.CROSS_PARTITION
+
+    @property
+    def channel_id(self) -> int:
+        channel = self.attributes.get("channel_handle")
+        return channel.handle if isinstance(channel, ChannelHandle) else 0
+
+    @property
+    def mode(self) -> GroupMode:
+        if "use_global_device_ids" in self.attributes:
+            return GroupMode.FLATTENED_IDS
+        return self.mode_with_channel if self.channel_id > 0 else GroupMode.CROSS_REPLICA
+
+    def groups(self, symbols: SymbolTable) -> Groups:
+        """The ids that take part together, to be read in `mode`. Empty stands for everybody."""
+        written = self.attributes["replica_groups"]
+        if isinstance(written, MeshAxesGroups):
+            return written.resolve(symbols)
+        assert isinstance(written, DenseElements)
+        return _without_padding(written)
+
+    def verify_in_context(self, symbols: SymbolTable) -> None:
+        if isinstance(written := self.attributes.get("replica_groups"), MeshAxesGroups):
+            written.verify(symbols)
+
+    def check_groups(self, *, padded: bool = False, complete: bool = True) -> None:
+        """`padded` groups may differ in size; `complete` ones leave out no id."""
+        table = self.attributes["replica_groups"]
+        if not isinstance(table, DenseElements):
+            return
+        ids = list(chain(*(_without_padding(table) if padded else rows_of(table))))
+        check_distinct(ids, "replica_groups")
+        if complete and max(ids, default=-1) >= len(ids):
+            missing = min(set(range(len(ids))).difference(ids))
+            raise self.error(
+                f"replica_groups must hold every id up to {max(ids)}, but lack {missing}"
+            )
+        if not ids and self.mode is GroupMode.FLATTENED_IDS:
+            raise self.error("replica_groups cannot be empty with use_global_device_ids")
+
+    def check_channel(self, lowest: int) -> None:
+        if self.mode is GroupMode.FLATTENED_IDS and self.channel_id < lowest:
+            raise self.error(
+                f"use_global_device_ids needs a channel_handle above 0, not {self.channel_id}"
+            )
+
+    def check_resized(self, source: TensorType, result: TensorType, dim: int) -> None:
+        """Raise unless the two have the same shape apart from `dim`."""
+        if source.rank != result.rank or not shapes_compatible(
+            _resized(source.shape, dim, DYNAMIC), result.shape
+        ):
+            raise self.error(f"may change only dimension {dim}, but makes {result} of {source}")
+
+    def resizing_rule(self, *dims: int) -> ShardingRule:
+        """The rule of an op that changes the sizes of `dims`."""
+        source, result = self.operands[0].shape, self.results[0].shape
+        rule = RuleBuilder(self)
+        for dim, size in enumerate(source):
+            if dim not in dims:
+                rule.add(size, dim, dim)
+        for dim in dict.fromkeys(dims):
+            rule.add(source[dim], dim, None, FactorKind.NEED_REPLICATION)
+            rule.add(result[dim], None, dim, FactorKind.NEED_REPLICATION)
+        return rule.build()
+
+    def flops(self) -> int | None:
+        return 0
+
+    def combine(self, machine: Machine, group: Sequence[Device], parts: Parts) -> Parts:
+        """What each device of a group ends up with."""
+        raise NotImplementedError
+
+    def execute(self, machine: Machine, operands: Sequence[Any]) -> Sequence[Any]:
+        members = groups_by_device(self.groups(machine.symbols), self.mode, machine.grid)
+        if (group := members.get(machine.device)) is None:
+            return self.left_out(machine.device, operands)
+
+        def combine_each(contributions: list[Parts]) -> list[Parts]:
+            outcomes = [self._combined(machine, group, parts) for parts in zip(*contributions)]
+            return [[parts[rank] for parts in outcomes] for rank in range(len(group))]
+
+        results: Parts = machine.exchange(self, group, operands, combine_each)
+        for array, result in zip(results, self.results):
+            if not shapes_compatible(array.shape, result.shape):
+                found = result.tensor_type.with_shape(array.shape)
+                devices = counted(len(group), "device")
+                raise self.error(f"gives {found} in a group of {devices}, not {result.type}")
+        return results
+
+    def left_out(self, device: Device, operands: Parts) -> Parts:
+        """The results on a device that is in no group."""
+        raise self.error(f"runs on {device}, which is in none of its replica_groups")
+
+    def _combined(self, machine: Machine, group: Sequence[Device], parts: Parts) -> Parts:
+        for device, part in zip(group, parts):
+            if part.shape != parts[0].shape:
+                raise self.error(
+                    f"gets the shape {list(parts[0].shape)} from {group[0]}, "
+                    f"but {list(part.shape)} from {device}"
+                )
+        return self.combine(machine, group, parts)
+
+    def split(self, whole: Array, count: int, dim: int) -> Parts:
+        if whole.shape[dim] % count:
+            raise self.error(
+                f"cannot split dimension {dim} of size {whole.shape[dim]} among {count} devices"
+            )
+        return np.split(whole, count, dim)
+
+
+class AllGather(Collective):
+    """Concatenates the operands of a group, and gives every member the whole."""
+
+    __slots__ = ()
+    inputs: Sequence[Value] = operands(TENSOR)
+    types: Sequence[Type] = result_types(TENSOR)
+    all_gather_dim: int = attribute(I64_ATTR)
+    replica_groups: DenseElements | MeshAxesGroups = attribute(REPLICA_GROUPS)
+    channel_handle: ChannelHandle | None = attribute(CHANNEL, default=None)
+    use_global_device_ids: bool = attribute(FLAG, default=False)
+    mode_with_channel = GroupMode.CROSS_REPLICA_AND_PARTITION
+
+    def verify(self) -> None:
+        self.check_groups()
+        self.check_channel(lowest=0)
+        if len(self.operands) != len(self.results):
+            found = f"{counted(len(self.operands), 'operand')} and {len(self.results)}"
+            raise self.error(f"has one result per operand, not {found}")
+        for source, result in zip(self.operands, self.results):
+            self._check_gathered(source.tensor_type, result.tensor_type)
+
+    def _check_gathered(self, source: TensorType, result: TensorType) -> None:
+        dim = self.all_gather_dim
+        self.check_dim("all_gather_dim", dim, source.rank)
+        self.check_resized(source, result, dim)
+        if not same_elements(source.element_type, result.element_type):
+            raise self.error(f"cannot change the element type, but makes {result} of {source}")
+        if not _is_multiple(result.shape[dim], source.shape[dim]):
+            raise self.error(
+                f"dimension {dim} of {result} must be a multiple of that of {source}, "
+                "which cannot be 0"
+            )
+
+    def sharding_rule(self) -> ShardingRule | None:
+        return self.resizing_rule(self.all_gather_dim) if _alike(self.operands) else None
+
+    def combine(self, machine: Machine, group: Sequence[Device], parts: Parts) -> Parts:
+        return [np.concatenate(parts, self.all_gather_dim)] * len(parts)
+
+
+class AllReduce(Collective):
+    """Combines the operands of a group element by element, and gives every member the outcome."""
+
+    __slots__ = ()
+    inputs: Sequence[Value] = operands(TENSOR)
+    computation: Region = region()
+    replica_groups: DenseElements | MeshAxesGroups = attribute(REPLICA_GROUPS)
+    channel_handle: ChannelHandle | None = attribute(CHANNEL, default=None)
+    use_global_device_ids: bool = attribute(FLAG, default=False)
+    mode_with_channel = GroupMode.CROSS_REPLICA_AND_PARTITION
+
+    def verify(self) -> None:
+        self.check_groups(padded=True)
+        self.check_channel(lowest=1)
+        for source in self.operands:
+            verify_combiner(self, self.computation, [source.tensor_type])
+
+    def infer(self) -> Sequence[Type]:
+        elements = accumulator_elements(self.computation)
+        return [source.tensor_type.with_element_type(elements[0]) for source in self.operands]
+
+    def sharding_rule(self) -> ShardingRule | None:
+        return pointwise_rule(self) if _alike(self.operands) else None
+
+    def flops(self) -> int | None:
+        return _element_count(self.operands)
+
+    def combine(self, machine: Machine, group: Sequence[Device], parts: Parts) -> Parts:
+        return [_reduced(machine, self.computation, parts)] * len(parts)
+
+
+class ReduceScatter(Collective):
+    """An all-reduce after which each member keeps only its own slice."""
+
+    __slots__ = ()
+    x: Value = operand(TENSOR)
+    type: TensorType = result_type(TENSOR)
+    computation: Region = region()
+    scatter_dimension: int = attribute(I64_ATTR)
+    replica_groups: DenseElements | MeshAxesGroups = attribute(REPLICA_GROUPS)
+    channel_handle: ChannelHandle | None = attribute(CHANNEL, default=None)
+    use_global_device_ids: bool = attribute(FLAG, default=False)
+    mode_with_channel = GroupMode.CROSS_REPLICA_AND_PARTITION
+
+    def verify(self) -> None:
+        source, result, dim = self.x.tensor_type, self.type, self.scatter_dimension
+        self.check_groups()
+        self.check_channel(lowest=1)
+        verify_combiner(self, self.computation, [source])
+        self.check_dim("scatter_dimension", dim, source.rank)
+        self.check_resized(source, result, dim)
+        if source.shape[dim] == 0 or not _is_multiple(source.shape[dim], result.shape[dim]):
+            raise self.error(
+                f"dimension {dim} of {source} must be a multiple of that of {result}, "
+                "and neither can be 0"
+            )
+        (element,) = accumulator_elements(self.computation)
+        if not same_elements(element, result.element_type):
+            raise self.error(f"region gives {element}, but the result is written as {result}")
+
+    def sharding_rule(self) -> ShardingRule:
+        return self.resizing_rule(self.scatter_dimension)
+
+    def flops(self) -> int | None:
+        return _element_count(self.operands)
+
+    def combine(self, machine: Machine, group: Sequence[Device], parts: Parts) -> Parts:
+        whole = _reduced(machine, self.computation, parts)
+        return self.split(whole, len(parts), self.scatter_dimension)
+
+
+class AllToAll(Collective):
+    """Each member splits its operand, sends piece `i` to member `i`, and joins what it gets."""
+
+    __slots__ = ()
+    inputs: Sequence[Value] = operands(TENSOR)
+    split_dimension: int = attribute(I64_ATTR)
+    concat_dimension: int = attribute(I64_ATTR)
+    split_count: int = attribute(I64_ATTR)
+    replica_groups: DenseElements | MeshAxesGroups = attribute(REPLICA_GROUPS)
+    channel_handle: ChannelHandle | None = attribute(CHANNEL, default=None)
+
+    def verify(self) -> None:
+        if self.split_count < 1:
+            raise self.error(f"split_count must be at least 1, but is {self.split_count}")
+        self.check_groups()
+        if isinstance(self.replica_groups, DenseElements):
+            for group in rows_of(self.replica_groups)[:1]:
+                self._check_group_size(len(group))
+
+    def _check_group_size(self, size: int) -> None:
+        if size != self.split_count:
+            raise self.error(f"split_count is {self.split_count}, but its groups have size {size}")
+
+    def infer(self) -> Sequence[Type]:
+        return [self._exchanged(source.tensor_type) for source in self.operands]
+
+    def _exchanged(self, source: TensorType) -> TensorType:
+        split, concat, count = self.split_dimension, self.concat_dimension, self.split_count
+        self.check_dim("split_dimension", split, source.rank)
+        self.check_dim("concat_dimension", concat, source.rank)
+        if not _is_multiple(source.shape[split], count):
+            raise self.error(f"cannot split dimension {split} of {source} into {count} equal parts")
+        shape, bounds = list(source.shape), list(bounds_of(source))
+        for sizes in (shape, bounds):
+            if sizes[concat] != DYNAMIC:
+                sizes[concat] *= count
+            if sizes[split] != DYNAMIC:
+                sizes[split] //= count
+        return bounded_tensor(shape, source.element_type, bounds)
+
+    def sharding_rule(self) -> ShardingRule | None:
+        dims = self.split_dimension, self.concat_dimension
+        return self.resizing_rule(*dims) if _alike(self.operands) else None
+
+    def combine(self, machine: Machine, group: Sequence[Device], parts: Parts) -> Parts:
+        self._check_group_size(len(parts))
+        # With the senders on a new leading axis, the number of NumPy calls is linear in the group.
+        pieces = self.split(np.stack(parts), len(parts), self.split_dimension + 1)
+        dim = self.concat_dimension
+        shape = _resized(pieces[0].shape[1:], dim, pieces[0].shape[dim + 1] * len(parts))
+        return [np.moveaxis(piece, 0, dim).reshape(shape) for piece in pieces]
+
+
+class _ShapeKeeping(Collective, abstract=True):
+    __slots__ = ()
+    x: Value = operand(TENSOR)
+
+    def infer(self) -> Type:
+        return self.x.type
+
+    def sharding_rule(self) -> ShardingRule:
+        return pointwise_rule(self)
+
+
+class CollectiveBroadcast(_ShapeKeeping):
+    """Gives a group the operand of its first member. A device in no group gets zeros."""
+
+    __slots__ = ()
+    replica_groups: DenseElements | MeshAxesGroups = attribute(REPLICA_GROUPS)
+    channel_handle: ChannelHandle | None = attribute(CHANNEL, default=None)
+
+    def verify(self) -> None:
+        self.check_groups(complete=False)
+
+    def combine(self, machine: Machine, group: Sequence[Device], parts: Parts) -> Parts:
+        return [parts[0]] * len(parts)
+
+    def left_out(self, device: Device, operands: Parts) -> Parts:
+        return [np.zeros_like(operands[0])]
+
+
+class CollectivePermute(_ShapeKeeping):
+    """Sends the operand of each source to its target. A device that is no target gets zeros."""
+
+    __slots__ = ()
+    source_target_pairs: DenseElements = attribute(ID_TABLE)
+    channel_handle: ChannelHandle | None = attribute(CHANNEL, default=None)
+
+    @property
+    def pairs(self) -> Groups:
+        return rows_of(self.source_target_pairs)
+
+    def verify(self) -> None:
+        checked_pairs(self.source_target_pairs)
+
+    def groups(self, symbols: SymbolTable) -> Groups:
+        return _everyone_in(self.source_target_pairs)
+
+    def combine(self, machine: Machine, group: Sequence[Device], parts: Parts) -> Parts:
+        sources = sources_by_target(self.pairs, self.mode, machine.grid)
+        sent: Mapping[Device | None, Array] = dict(zip(group, parts))
+        zeros = np.zeros_like(parts[0])
+        return [sent.get(sources.get(device), zeros) for device in group]
+
+    def left_out(self, device: Device, operands: Parts) -> Parts:
+        return [np.zeros_like(operands[0])]
+
+
+class CrossReplicaSum(_ShapeKeeping, mnemonic="cross-replica-sum"):
+    """The older spelling of an all-reduce that adds across replicas."""
+
+    __slots__ = ()
+    replica_groups: DenseElements | MeshAxesGroups = attribute(REPLICA_GROUPS)
+    effects = PURE
+
+    def flops(self) -> int | None:
+        return _element_count(self.operands)
+
+    def combine(self, machine: Machine, group: Sequence[Device], parts: Parts) -> Parts:
+        return [np.asarray(reduce(np.add, parts))] * len(parts)
+
+
+class _DeviceId(StableHloOp, abstract=True):
+    __slots__ = ()
+    syntax = "attr-dict `:` type(results)"
+
+    def infer(self) -> TensorType:
+        return TensorType((), UI32)
+
+    def flops(self) -> int:
+        return 0
+
+
+class PartitionId(_DeviceId):
+    """The id of this device on the mesh."""
+
+    __slots__ = ()
+
+    def execute(self, machine: Machine, operands: Sequence[Any]) -> Sequence[Any]:
+        return [np.array(machine.device.partition, np.uint32)]
+
+
+class ReplicaId(_DeviceId):
+    """The number of this copy of the whole program."""
+
+    __slots__ = ()
+
+    def execute(self, machine: Machine, operands: Sequence[Any]) -> Sequence[Any]:
+        return [np.array(machine.device.replica, np.uint32)]
+
+
+@lru_cache(maxsize=256)
+def _without_padding(table: DenseElements) -> Groups:
+    return tuple(tuple(number for number in row if number != PADDING) for row in rows_of(table))
+
+
+@lru_cache(maxsize=256)
+def _everyone_in(pairs: DenseElements) -> Groups:
+    return (tuple(sorted(set(chain(*rows_of(pairs))))),)
+
+
+def _reduced(machine: Machine, combiner: Region, parts: Parts) -> Array:
+    """Combined from left to right, in the combiner's element type."""
+    dtype = dtype_of(accumulator_elements(combiner)[0])
+    widened = (part.astype(dtype, copy=False) for part in parts)
+    return reduce(lambda total, part: machine.map_region(combiner, (total, part))[0], widened)
+
+
+def _resized(shape: Sequence[int], dim: int, size: int) -> tuple[int, ...]:
+    return (*shape[:dim], size, *shape[dim + 1 :])
+
+
+def _is_multiple(whole: int, part: int) -> bool:
+    return part != 0 and (DYNAMIC in (whole, part) or whole % part == 0)
+
+
+def _alike(values: Sequence[Value]) -> bool:
+    """One rule can relate several operands only if they have one rank."""
+    return len({value.rank for value in values}) == 1
+
+
+def _element_count(values: Sequence[Value]) -> int | None:
+    counts = [value.tensor_type.element_count for value in values]
+    return None if DYNAMIC in counts else sum(counts)

@@ -1,0 +1,115 @@
+"""Runs a module on NumPy arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from meshir.dialects.func import Func, functions
+from meshir.ir.blocks import Block
+from meshir.ir.diagnostics import Error, did_you_mean
+from meshir.ir.limits import make_room_to_recurse
+from meshir.ir.machine import Device, Grid
+from meshir.ir.operation import Operation
+from meshir.ir.spelling import comma_separated, counted
+from meshir.ir.symbols import SymbolTable
+from meshir.runtime.host import Host
+from meshir.runtime.lanes import Vectorizer
+from meshir.runtime.plan import Plan, plan_block
+from meshir.runtime.process import Process
+from meshir.runtime.scheduler import Scheduler
+from meshir.runtime.values import checked_arguments, detached, leaves
+
+# Called after each op with (op, device, operands, results). It may return other results to use.
+Observer = Callable[[Operation, Device, Sequence[Any], Sequence[Any]], Sequence[Any] | None]
+
+
+def evaluate(module: Operation, *arrays: Any, entry: str = "main") -> list[Any]:
+    """The results of running the function `entry` on one array per argument."""
+    return Interpreter(module).run(*arrays, entry=entry)
+
+
+def find_entry(module: Operation, name: str = "main") -> Func:
+    """The function to run. A module's only function also answers to `main`."""
+    name = name.removeprefix("@")
+    defined = {found.sym_name: found for found in functions(module) if not found.is_declaration}
+    if name in defined:
+        return defined[name]
+    if name == "main" and len(defined) == 1:
+        return next(iter(defined.values()))
+    hint = did_you_mean(name, defined, lambda found: f"@{found}")
+    if defined and not hint:
+        shown = comma_separated(f"@{found}" for found in list(defined)[:8])
+        hint = f"; choose an entry among {shown}{', ...' * (len(defined) > 8)}"
+    raise Error.at(module.location, f"the module defines no function @{name} to run{hint}")
+
+
+class Interpreter:
+    """Runs a verified module any number of times. Make a new one after changing the module.
+
+    `observer` sees every op but those in combiners and comparators. `seed` fixes what `rng` draws.
+    `max_ops` ends a run that executes more ops than that, such as a loop that never stops.
+    """
+
+    process_class = Process
+
+    def __init__(
+        self,
+        module: Operation,
+        *,
+        observer: Observer | None = None,
+        seed: int = 0,
+        max_ops: int | None = None,
+    ) -> None:
+        self.module = module
+        self.observer = observer
+        self.seed = seed
+        self.max_ops = max_ops
+        self.host = Host()
+        self.symbols = SymbolTable(module)
+        self.vectorizer = Vectorizer(self.symbols)
+        self._plans: dict[Block, Plan] = {}
+        self._ops_run = 0
+
+    def run(self, *arrays: Any, entry: str = "main") -> list[Any]:
+        """Run on one device; a manual computation spreads out over its mesh."""
+        return self.run_on_grid(Grid(), [arrays], entry)[0]
+
+    def run_on_grid(
+        self, grid: Grid, inputs: Sequence[Sequence[Any]], entry: str = "main"
+    ) -> list[list[Any]]:
+        """Run a per-device program. Inputs and results are listed by device, replicas major."""
+        function = find_entry(self.module, entry)
+        if min(grid) < 1 or len(inputs) != grid.replicas * grid.partitions:
+            devices = f"{counted(grid.replicas, 'replica')} of {counted(grid.partitions, 'device')}"
+            raise Error.at(None, f"there are {devices}, but inputs for {len(inputs)}")
+        arguments = [checked_arguments(function, given) for given in inputs]
+
+        def run_function(process: Process) -> list[Any]:
+            replica, partition = process.device
+            return process.call(function.sym_name, arguments[replica * grid.partitions + partition])
+
+        root = self.process_class(self, Scheduler(), Grid(), Device())
+        self._ops_run = 0
+        make_room_to_recurse()
+        try:
+            # Overflow, division by zero and NaN are ordinary outcomes in StableHLO.
+            with np.errstate(all="ignore"):
+                returned = [run_function(root)] if grid == Grid() else root.fork(grid, run_function)
+        except Error as error:
+            raise error.locate(function.location) from error.__cause__
+        taken = {id(array) for given in arguments for array in leaves(given)}
+        return [[detached(result, taken) for result in results] for results in returned]
+
+    def plan(self, block: Block) -> Plan:
+        plan = self._plans.get(block)
+        if plan is None:
+            plan = self._plans[block] = plan_block(block)
+        return plan
+
+    def count_ops(self, count: int) -> None:
+        self._ops_run += count
+        if self.max_ops is not None and self._ops_run > self.max_ops:
+            raise Error.at(None, f"the run was stopped at its limit of {self.max_ops:,} ops")

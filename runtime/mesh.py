@@ -1,0 +1,138 @@
+"""Manual computations: cutting global values into shards, and putting shards together again.
+
+The outermost computation starts every device of the mesh. Along an axis that is still free, the
+devices hold equal copies of the whole, so a nested computation only has to cut its own axes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache, partial, reduce
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from meshir.dialects.sdy import ManualComputation, MeshOp
+from meshir.dialects.stablehlo.process_groups import groups_along
+from meshir.ir.arrays import Array
+from meshir.ir.diagnostics import Error
+from meshir.ir.machine import Device, Grid
+from meshir.ir.sharding import Axes, AxisRef, Mesh, TensorSharding
+from meshir.ir.spelling import counted
+from meshir.ir.symbols import SymbolTable
+
+if TYPE_CHECKING:
+    from meshir.runtime.process import Process
+
+
+class Layout:
+    """Which block of a tensor each device holds, counting only the given axes of a sharding."""
+
+    def __init__(self, mesh: Mesh, sharding: TensorSharding, names: Sequence[str]) -> None:
+        def among_names(axes: Axes) -> Axes:
+            return tuple(axis for axis in axes if axis.name in names)
+
+        self.mesh = mesh
+        self.dim_axes = tuple(map(among_names, sharding.dim_axes))
+        self.counts = tuple(map(mesh.size_of, self.dim_axes))
+        self.unreduced = among_names(sharding.unreduced)
+        self.axes = (*(axis for axes in self.dim_axes for axis in axes), *self.unreduced)
+
+    def shard(self, whole: Any, device_id: int) -> Any:
+        """Along unreduced axes the first device gets the value, and the others zeros."""
+        if not self.axes:
+            return whole
+        block = []
+        for dim, (size, count, axes) in enumerate(zip(whole.shape, self.counts, self.dim_axes)):
+            if size % count:
+                raise Error.at(None, f"cannot split dimension {dim} of size {size} {count} ways")
+            start = index_along(self.mesh, axes, device_id) * (size // count)
+            block.append(slice(start, start + size // count))
+        shard = whole[(*block, ...)]
+        return np.zeros_like(shard) if index_along(self.mesh, self.unreduced, device_id) else shard
+
+    def group_of(self, device_id: int) -> tuple[int, ...]:
+        """The devices whose shards, with this one's, make up the whole once."""
+        return _group_by_id(self.mesh, self.axes)[device_id]
+
+    def assemble(self, shards: Sequence[Any]) -> Any:
+        """The whole, from the shards of a group in its order."""
+        if len(shards) == 1:
+            return shards[0]
+        if len(shapes := {shard.shape for shard in shards}) > 1:
+            raise Error.at(None, f"the devices return shards of unlike shapes: {sorted(shapes)}")
+        terms = self.mesh.size_of(self.unreduced)
+        blocks = [reduce(np.add, shards[at : at + terms]) for at in range(0, len(shards), terms)]
+        for dim, count in reversed(list(enumerate(self.counts))):
+            if count > 1:
+                starts = range(0, len(blocks), count)
+                blocks = [np.concatenate(blocks[at : at + count], dim) for at in starts]
+        whole: Array = np.asarray(blocks[0])
+        return whole
+
+
+def index_along(mesh: Mesh, axes: Axes, device_id: int) -> int:
+    """Which of the parts that `axes` make the device holds."""
+    position = _positions(mesh)[device_id] if mesh.device_ids else device_id
+    index = 0
+    for axis in axes:
+        size = axis.size_in(mesh)
+        index = index * size + position // mesh.stride(axis) % size
+    return index
+
+
+def run_manual(process: Process, op: ManualComputation, operands: Sequence[Any]) -> list[Any]:
+    mesh = _mesh_of(op, process.symbols)
+    if mesh is None or not op.manual_axes:
+        return process.run_region(op.body, operands)
+    names = op.manual_axes
+    ins = [_layout(mesh, sharding, names) for sharding in op.in_shardings]
+    outs = [_layout(mesh, sharding, names) for sharding in op.out_shardings]
+    seed = int(process.random_generator().integers(2**63))
+
+    def run_body(local: Process) -> list[Any]:
+        device_id = local.device.partition
+        shards = [layout.shard(whole, device_id) for layout, whole in zip(ins, operands)]
+        # Devices that hold copies of one shard must draw the same random numbers.
+        with local.seeded(seed, index_along(mesh, tuple(map(AxisRef, names)), device_id)):
+            return local.run_region(op.body, shards)
+
+    if process.grid.partitions == mesh.device_count:
+        return [_gather(process, op, *pair) for pair in zip(outs, run_body(process))]
+    if process.grid.partitions != 1:
+        raise op.error(
+            f"is on a mesh of {counted(mesh.device_count, 'device')}, "
+            f"but runs inside a computation on {process.grid.partitions}"
+        )
+    returned = process.fork(Grid(process.grid.replicas, mesh.device_count), run_body)
+    return [
+        layout.assemble([returned[device_id][index] for device_id in layout.group_of(0)])
+        for index, layout in enumerate(outs)
+    ]
+
+
+def _gather(process: Process, op: ManualComputation, layout: Layout, shard: Any) -> Any:
+    """The whole of a nested computation's result, for a device that goes on running."""
+    replica, device_id = process.device
+    group = tuple(map(partial(Device, replica), layout.group_of(device_id)))
+    return process.exchange(op, group, shard, lambda shards: [layout.assemble(shards)] * len(group))
+
+
+def _mesh_of(op: ManualComputation, symbols: SymbolTable) -> Mesh | None:
+    """A computation without operands and results names no mesh, so go by its axes."""
+    declared = (found.mesh for found in symbols.symbols.values() if isinstance(found, MeshOp))
+    fitting = (mesh for mesh in declared if set(op.manual_axes) <= mesh.sizes.keys())
+    return op.mesh(symbols) or next(fitting, None)
+
+
+_layout = lru_cache(maxsize=1024)(Layout)
+
+
+@lru_cache(maxsize=64)
+def _positions(mesh: Mesh) -> Mapping[int, int]:
+    return {device_id: position for position, device_id in enumerate(mesh.device_ids)}
+
+
+@lru_cache(maxsize=256)
+def _group_by_id(mesh: Mesh, axes: Axes) -> Mapping[int, tuple[int, ...]]:
+    return {device_id: group for group in groups_along(mesh, axes) for device_id in group}
