@@ -46,6 +46,7 @@ class Dialect:
         self.name = name
         self.grammar = grammar
         self.ops: dict[str, type[Operation]] = {}
+        self.revision = 0  # tells the parser that ops were added or defined anew
         self.actions: dict[str, Callable[..., Any]] = {}
         self.directives: dict[str, Directive] = {}
         self.attributes: dict[str, Reader] = {}
@@ -54,6 +55,7 @@ class Dialect:
 
     def add_op(self, cls: type[Operation]) -> None:
         self.ops[cls.name] = cls
+        self.revision += 1
 
     def action(self, function: ActionT) -> ActionT:
         """Decorate the action of the rule or alias with the same name. It gets the children."""

@@ -63,6 +63,8 @@ class Operation(Node):
     is_commutative: ClassVar[bool] = False
     is_terminator: ClassVar[bool] = False
     is_registered: ClassVar[bool] = True
+    # The op has no result, but may be written `%r = op %x`, which makes `%r` stand for `%x`.
+    result_name_aliases_operand: ClassVar[bool] = False
 
     # About the op's regions.
     is_isolated: ClassVar[bool] = False  # they use no value from outside

@@ -14,7 +14,7 @@ Operand types that the syntax leaves out are those of the values; result types a
 from __future__ import annotations
 
 import re
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
@@ -96,7 +96,7 @@ class Directive:
     """A piece of syntax in code. It is read by the Lark rule with its name in snake case."""
 
     # The attributes that it writes, which `attr-dict` then leaves out.
-    attributes: ClassVar[Container[str]] = ()
+    attributes: ClassVar[Collection[str]] = ()
 
     def read(self, draft: Draft, parsed: Any) -> None:
         """Put the rule's value into the draft. Raise `Error.at(None, ...)` if it makes no sense."""

@@ -114,6 +114,9 @@ class BlockArgument(Value):
     def location(self) -> Location:
         return self._location
 
+    def relocate(self, location: Location) -> None:
+        self._location = location
+
     @property
     def sharding(self) -> TensorSharding | None:
         owner = self._block.parent_op

@@ -1,1 +1,53 @@
 """MLIR text to IR."""
+
+from __future__ import annotations
+
+from meshir.dialects.builtin import Module
+from meshir.ir.blocks import Block, Region
+from meshir.ir.diagnostics import Error
+from meshir.ir.limits import MAX_ERRORS, bulk_work
+from meshir.ir.locations import FileLocation, Source
+from meshir.ir.verifier import find_faults
+from meshir.parser import recovery
+from meshir.parser.decoding import decode
+from meshir.parser.reader import Reader
+from meshir.parser.terms import LimitExceeded
+
+__all__ = ["parse", "parse_source"]
+
+
+def parse(
+    text: str | bytes, filename: str = "<input>", *, allow_unregistered_dialects: bool = False
+) -> Module:
+    """The verified module in `text`. Raises `meshir.Error` with every independent fault."""
+    if not isinstance(text, str | bytes):
+        raise TypeError(f"parse() takes MLIR text as str or bytes, not {type(text).__name__}")
+    return parse_source(Source(decode(text, filename), filename), allow_unregistered_dialects)
+
+
+def parse_source(source: Source, allow_unregistered: bool = False, use_caches: bool = True) -> Module:
+    reader = Reader(source, allow_unregistered, use_caches)
+    with bulk_work():
+        try:
+            module = _as_module(reader.read_file(), reader)
+        except LimitExceeded as error:
+            raise Error((reader.faults + error.diagnostics)[:MAX_ERRORS]) from None
+        recovery.define_stand_ins(reader.values.stand_ins)
+        later = recovery.independent_faults(find_faults(module), reader.skipped, reader.lost_symbols)
+    if faults := sorted(reader.faults, key=lambda fault: fault.line) + later:
+        raise Error(faults[:MAX_ERRORS])
+    return module
+
+
+def _as_module(top_level: Block, reader: Reader) -> Module:
+    """The file's one module, with any bare meshes beside it moved in; or else one around it all."""
+    meshes = [op for op in reader.bare_meshes if op.block is top_level]
+    match [op for op in top_level if op not in meshes]:
+        case [Module() as module] if module.regions and module.body.blocks:
+            first = module.body.block.first
+            for mesh in meshes:
+                module.body.block.insert(mesh, first)
+            module.detach()
+            return module
+    location = FileLocation(reader.source.filename, 0, 0)
+    return Module.create(regions=[Region(top_level)], location=location)

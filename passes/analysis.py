@@ -28,7 +28,7 @@ class Analyses:
 
     def get(self, analysis: type[T]) -> T:
         if analysis not in self._results:
-            inputs = [self.get(needed) for needed in _dependencies(analysis)]
+            inputs: list[Any] = [self.get(needed) for needed in _dependencies(analysis)]
             build: Any = analysis
             self._results[analysis] = build(self.module, *inputs)
         result: T = self._results[analysis]

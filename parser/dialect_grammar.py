@@ -1,0 +1,89 @@
+"""A dialect's grammar: its own Lark rules, and one rule for each distinct op syntax."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from meshir.ir.dialect import Dialect
+from meshir.ir.fields import AttributeField, Field, OperandField, PositionalField
+from meshir.ir.operation import Operation
+from meshir.ir.spelling import snake_case
+from meshir.ir.syntax import (
+    AttrDict,
+    Custom,
+    Element,
+    FunctionalType,
+    Group,
+    Literal,
+    Types,
+    Variable,
+    syntax_of,
+)
+from meshir.parser.actions import COMMON_ACTIONS
+from meshir.parser.engine import Grammar
+from meshir.parser.tables import load_tables
+
+_grammars: dict[Dialect, DialectGrammar] = {}
+
+
+class DialectGrammar(Grammar):
+    def __init__(self, dialect: Dialect) -> None:
+        self.extent = _extent(dialect)
+        bodies = {
+            cls: _lark_sequence(syntax_of(cls), in_group=False)
+            for cls in dialect.ops.values()
+            if cls.syntax is not None
+        }
+        names = {body: f"op_{i}" for i, body in enumerate(sorted(set(bodies.values())))}
+        self.op_rules: dict[type[Operation], str] = {cls: names[bodies[cls]] for cls in bodies}
+        readers = {reader.rule for reader in (*dialect.attributes.values(), *dialect.types.values())}
+        self.text = "\n".join([dialect.grammar, *(f"{names[body]}: {body}" for body in names)])
+        tables = load_tables(dialect.name, self.text, [*sorted(readers), *names.values()])
+        super().__init__(tables, COMMON_ACTIONS | dialect.actions)
+
+
+def grammar_of(dialect: Dialect) -> DialectGrammar:
+    grammar = _grammars.get(dialect)
+    if grammar is None or grammar.extent != _extent(dialect):
+        grammar = _grammars[dialect] = DialectGrammar(dialect)
+    return grammar
+
+
+def _extent(dialect: Dialect) -> int:
+    """Changes when the dialect is extended, as it is when a user defines an op."""
+    return dialect.revision + len(dialect.attributes) + len(dialect.types)
+
+
+def _lark_sequence(elements: Iterable[Element], in_group: bool) -> str:
+    return " ".join(filter(None, (_lark(element, in_group) for element in elements)))
+
+
+def _lark(element: Element, in_group: bool) -> str:
+    """Every element but a literal gives exactly one child, which is None if it is absent."""
+
+    def listed(rule: str) -> str:
+        return rule if in_group else f"[{rule}]"
+
+    match element:
+        case Literal(text):
+            return f'"{text}"' if text.strip() else ""
+        case Variable(AttributeField() as field):
+            return field.kind.rule or "ATTRIBUTE"
+        case Variable(OperandField() as field):
+            return listed("values") if field.variadic else "VALUE"
+        case Variable(field):
+            return "REGION" if _is_single(field) else listed("regions")
+        case Types(subject):
+            return "TYPE" if _is_single(subject) else listed("types")
+        case FunctionalType():
+            return "TYPE"
+        case AttrDict(with_keyword):
+            return '["attributes" DICTIONARY]' if with_keyword else "[DICTIONARY]"
+        case Custom(directive):
+            return snake_case(type(directive).__name__)
+        case Group(elements):
+            return f"[{_lark_sequence(elements, in_group=True)}]"
+
+
+def _is_single(subject: Field | str) -> bool:
+    return isinstance(subject, PositionalField) and not subject.variadic

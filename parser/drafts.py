@@ -1,0 +1,93 @@
+"""Filling in the draft of an op from the children of its rule."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from meshir.ir.attributes import Dictionary
+from meshir.ir.diagnostics import Error
+from meshir.ir.fields import AttributeField, Field, OperandField, ResultField
+from meshir.ir.spelling import counted
+from meshir.ir.syntax import (
+    AttrDict,
+    Custom,
+    Draft,
+    FunctionalType,
+    Literal,
+    Types,
+    ValueName,
+    Variable,
+    flattened,
+    syntax_of,
+)
+from meshir.ir.types import FunctionType, Type
+
+OperandTypes = dict[ValueName, Type]
+
+
+def fill_custom(draft: Draft, children: Sequence[Any]) -> OperandTypes:
+    """Fill in the draft, and give the types that were written for its operands."""
+    elements = [found for found in flattened(syntax_of(draft.cls)) if not isinstance(found, Literal)]
+    operands: dict[Field | str, list[ValueName]] = {}
+    types: dict[Field | str, Sequence[Type]] = {}
+    extra_attributes = None
+    for element, child in zip(elements, children, strict=True):
+        match element:
+            case Types(subject):
+                types[subject] = _as_list(child)
+            case _ if child is None:
+                pass
+            case Variable(AttributeField() as field):
+                draft.attributes[field.key] = field.kind.wrap(child) if field.kind.rule else child
+            case Variable(OperandField() as field):
+                operands[field] = _as_list(child)
+                draft.operands += operands[field]
+            case Variable():
+                draft.regions += _as_list(child)
+            case FunctionalType(inputs, outputs):
+                function = function_type(child)
+                types[inputs], types[outputs] = function.inputs, function.results
+            case AttrDict():
+                extra_attributes = child
+            case Custom(directive):
+                directive.read(draft, child)
+    add_attributes(draft, extra_attributes)
+    layout = draft.cls.layout
+    if "results" in types:
+        draft.result_types = types.pop("results")
+    elif any(isinstance(subject, ResultField) for subject in types):
+        draft.result_types = [type for field in layout.results for type in types.pop(field, ())]
+    written: OperandTypes = {}
+    if draft.operand_types is not None:
+        written |= pair_types(draft, draft.operands, draft.operand_types)
+    if sum(map(len, operands.values())) == len(draft.operands):  # they may be written out of order
+        draft.operands = [name for field in layout.operands for name in operands.get(field, ())]
+    operands["operands"] = draft.operands
+    for subject, listed in types.items():
+        written |= pair_types(draft, operands.get(subject, ()), listed)
+    return written
+
+
+def add_attributes(draft: Draft, attributes: Dictionary | None) -> None:
+    for name, value in attributes.items if attributes else ():
+        if name in draft.attributes:
+            raise Error.at(None, f"'{draft.cls.name}' op gives the attribute '{name}' twice")
+        draft.attributes[name] = value
+
+
+def pair_types(draft: Draft, names: Sequence[ValueName], types: Sequence[Type]) -> OperandTypes:
+    if len(names) != len(types):
+        found = f"{counted(len(names), 'operand')}, but {counted(len(types), 'type')} for them"
+        raise Error.at(None, f"'{draft.cls.name}' op has {found}")
+    return dict(zip(names, types))
+
+
+def function_type(type: Type) -> FunctionType:
+    if not isinstance(type, FunctionType):
+        raise Error.at(None, f"expected '(operand types) -> result types', but found {type}")
+    return type
+
+
+def _as_list(child: Any) -> list[Any]:
+    return child if isinstance(child, list) else [] if child is None else [child]

@@ -1,0 +1,45 @@
+"""From the name of an op in the text to its class."""
+
+from __future__ import annotations
+
+from meshir.ir.diagnostics import Error, did_you_mean
+from meshir.ir.dialect import all_dialects, find_dialect, find_op
+from meshir.ir.operation import Operation
+from meshir.ir.unregistered import unregistered_op
+
+
+def custom_op(name: str, enclosing_dialect: str) -> type[Operation]:
+    """The op of a bare name. The ops of `func` and `builtin` may leave out their dialect."""
+    if name == "return" and enclosing_dialect == "sdy":
+        name = "sdy.return"  # as Shardy's guides write it
+    cls = find_op(name) if "." in name else find_op(f"func.{name}") or find_op(f"builtin.{name}")
+    if cls is None:
+        advice = "; an op of an unknown dialect can only be written in generic form"
+        raise _unknown(name, advice)
+    if cls.syntax is None:
+        generic = f'"{cls.name}"(operands) <{{attributes}}> : (types) -> types'
+        raise Error.at(None, f"'{cls.name}' has no custom form; write it as {generic}")
+    return cls
+
+
+def generic_op(name: str, allow_unregistered: bool) -> type[Operation]:
+    if cls := find_op(name):
+        return cls
+    if allow_unregistered and name and not find_dialect(name.partition(".")[0]):
+        return unregistered_op(name)
+    raise _unknown(name, "; to carry it along unchecked, use --allow-unregistered-dialect")
+
+
+def _unknown(name: str, advice_for_unknown_dialect: str) -> Error:
+    prefix, dot, _ = name.partition(".")
+    if dot and (dialect := find_dialect(prefix)):
+        mnemonics = [found.partition(".")[2] for found in dialect.ops]
+        hint = did_you_mean(name.partition(".")[2], mnemonics, lambda found: f"'{prefix}.{found}'")
+        return Error.at(None, f"the {prefix} dialect has no op '{name}'{hint}")
+    known = [found for dialect in all_dialects() for found in dialect.ops]
+    if not dot:
+        by_mnemonic = {found.partition(".")[2]: found for found in reversed(known)}
+        hint = did_you_mean(name, by_mnemonic, lambda found: f"'{by_mnemonic[found]}'")
+        return Error.at(None, f"'{name}' is not an op{hint}")
+    hint = did_you_mean(name, known) or advice_for_unknown_dialect
+    return Error.at(None, f"the dialect of '{name}' is not known{hint}")

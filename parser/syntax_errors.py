@@ -1,0 +1,107 @@
+"""Syntax errors in the user's terms."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+
+from meshir.ir.diagnostics import Error, did_you_mean
+from meshir.ir.floats import FORMATS
+from meshir.ir.locations import Source, TextLocation
+from meshir.parser.tables import END, ISLANDS, TYPE, Tables
+
+_DESCRIPTIONS = {
+    "VALUE": "a value such as %x",
+    "TENSOR_HEAD": "a type",
+    "NAME": "a name",
+    "FLOAT": "a number",
+    "INTEGER": "a number",
+    "STRING": "a quoted string",
+    "SYMBOL": "a name such as @main",
+    "BLOCK": "a label such as ^bb0",
+    "HASH_NAME": "an alias such as #name",
+    "BANG_NAME": "an alias such as !name",
+    "TYPE": "a type",
+    "ATTRIBUTE": "an attribute value",
+    "DICTIONARY": "attributes in '{...}'",
+    "REGION": "a body in '{...}'",
+    "LOCATION": "'loc(...)'",
+}
+# What word processors and web pages put in place of plain characters.
+_LOOK_ALIKES = (
+    ("\u201c\u201d\u201e\u2018\u2019", 'a curly quote; replace it with a straight one (")'),
+    ("\u00a0\u2007\u202f", "a non-breaking space; replace it with an ordinary space"),
+    ("\u200b\u200c\u200d\u2060\ufeff", "an invisible character; delete it"),
+    ("\u2013\u2014\u2212", "a typographic dash; replace it with a hyphen (-)"),
+    ("\u00d7", "a multiplication sign; replace it with the letter x"),
+    ("\u2192", "an arrow; write it as ->"),
+)
+_STRAYS = {
+    '"': "this string is not closed before the end of the line",
+    "'": "strings take double quotes (\"), not single ones",
+    "/": "a comment starts with '//'",
+    "#": "'#' must be followed by a name; a comment starts with '//'",
+    "%": "'%' must be followed by a name or a number",
+    "@": "'@' must be followed by a name; quote one that starts with a digit, as in @\"1\"",
+}
+_TYPE_NAMES = ("tensor", "tuple", "complex", "index", "i1", "i8", "i32", "i64", "ui32", *FORMATS)
+_OTHER_SPELLINGS = re.compile(r"(?:(b?f)(?:loat|p)|(u?i)nt)(\d+)|bool")
+
+
+def unexpected_token(
+    source: Source,
+    tables: Tables,
+    row: Mapping[int | str, int],
+    previous_end: int,
+    match: re.Match[str],
+) -> Error:
+    kind = match.lastgroup or ""
+    token, start = match[kind], match.start(kind)
+    if kind == "STRAY":
+        return stray_character(TextLocation(source, start), token)
+    names = {key: name for name, key in (*tables.scanner.groupindex.items(), *ISLANDS.items())}
+    literals = sorted(key for key in row if isinstance(key, str))
+    described = [_describe(names[key]) for key in row if isinstance(key, int) and key != END]
+    if "a number" in described:
+        literals = [literal for literal in literals if literal != "-"]
+    message = f"expected {_either([*map(repr, literals), *sorted(set(described))])}"
+    message += f", but found {describe_token(token)}"
+    if kind == "NAME":
+        message += type_hint(token) if TYPE in row else did_you_mean(token, literals)
+    # As in MLIR, something missing is reported at the end of the line that lacks it.
+    if previous_end and (kind == "EOF" or "\n" in source.text[previous_end:start]):
+        return Error.at(TextLocation(source, previous_end), message)
+    return Error.at(TextLocation(source, start), message)
+
+
+def describe_token(token: str) -> str:
+    if not token:
+        return "the end of the file"
+    return f"'{token}'" if len(token) <= 40 else f"'{token[:37]}...'"
+
+
+def stray_character(location: TextLocation, character: str) -> Error:
+    code = f"U+{ord(character):04X}"
+    for characters, advice in _LOOK_ALIKES:
+        if character in characters:
+            return Error.at(location, f"{code} is {advice}")
+    if 0xDC80 <= ord(character) <= 0xDCFF:
+        return Error.at(location, f"byte 0x{code[-2:]} is not UTF-8 text; save the file as UTF-8")
+    shown = f"'{character}'" if character.isprintable() else code
+    advice = "" if character.isascii() else "; only strings and comments may go beyond ASCII"
+    return Error.at(location, _STRAYS.get(character, f"unexpected character {shown}{advice}"))
+
+
+def type_hint(word: str) -> str:
+    if other := _OTHER_SPELLINGS.fullmatch(word):
+        return f"; did you mean '{''.join(other.groups('')) or 'i1'}'?"
+    return did_you_mean(word, (name for name in _TYPE_NAMES if name != word))
+
+
+def _describe(terminal: str) -> str:
+    return _DESCRIPTIONS.get(terminal) or terminal.lower().replace("_", " ")
+
+
+def _either(choices: Iterable[str]) -> str:
+    *others, last = list(choices) or ["nothing more"]
+    return f"{', '.join(others)} or {last}" if others else last

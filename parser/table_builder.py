@@ -1,0 +1,67 @@
+"""Lark compiles a grammar; this flattens its LALR tables to plain data that loads without Lark."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from lark import Lark
+from lark.exceptions import LarkError
+from lark.grammar import Rule
+from lark.lexer import Lexer, PatternStr
+from lark.parsers.lalr_analysis import Shift
+
+from meshir.ir.diagnostics import Error
+from meshir.parser.tables import BLANKS, END, ISLANDS, KEEP, PLACEHOLDER, SPLICE, TableData
+
+
+class _NoLexer(Lexer):
+    def __init__(self, configuration: object) -> None:
+        pass
+
+    def lex(self, lexer_state: Any, parser_state: Any) -> Any:
+        raise NotImplementedError
+
+
+def build_tables(name: str, grammar: str, starts: Sequence[str]) -> TableData:
+    try:
+        lark = Lark(grammar, parser="lalr", lexer=_NoLexer, start=["token", *starts])
+    except LarkError as error:
+        raise Error.at(None, f"the grammar of the {name} dialect is faulty: {error}") from None
+    table = lark.parser.parser.parser.parse_table
+    literals = {t.name: t.pattern.value for t in lark.terminals if isinstance(t.pattern, PatternStr)}
+    patterns = {t.name: t.pattern.to_regexp() for t in lark.terminals if t.name not in literals}
+    named = "|".join(f"(?P<{terminal}>{pattern})" for terminal, pattern in patterns.items())
+    scanner = rf"{BLANKS}(?:{named}|(?P<STRAY>[\s\S])|(?P<EOF>\Z))"
+    keys: dict[str, int | str] = {"$END": END, **ISLANDS, **re.compile(scanner).groupindex}
+    keys.update(literals)
+    rules = {rule: index for index, rule in enumerate(lark.rules)}
+    rows: list[dict[int | str, int]] = [{} for _ in table.states]
+    gotos: list[dict[str, int]] = [{} for _ in table.states]
+    for state, entries in table.states.items():
+        for symbol, (action, target) in entries.items():
+            if symbol in keys:
+                rows[state][keys[symbol]] = target if action is Shift else ~rules[target]
+            else:
+                gotos[state][str(symbol)] = target
+    entry_points = {s: (table.start_states[s], table.end_states[s]) for s in starts}
+    return scanner, patterns, rows, gotos, [_flatten(rule) for rule in rules], entry_points
+
+
+def _flatten(rule: Rule) -> tuple[str, int, tuple[tuple[int, int], ...], str, bool]:
+    """The rule's name and length, how to make its children, its action, and if it is `?inline`."""
+    plan: list[tuple[int, int]] = []
+    symbols = enumerate(rule.expansion)
+    for is_absent in rule.options.empty_indices or [False] * len(rule.expansion):
+        if is_absent:
+            plan.append((PLACEHOLDER, 0))
+            continue
+        index, symbol = next(symbols)
+        if not symbol.is_term:
+            plan.append((SPLICE if symbol.name.startswith("_") else KEEP, index))
+        elif rule.options.keep_all_tokens or not getattr(symbol, "filter_out", False):
+            plan.append((KEEP, index))
+    name = str(rule.origin.name)
+    inlined = rule.options.expand1 and not rule.alias
+    return name, len(rule.expansion), tuple(plan), str(rule.alias or name), inlined
