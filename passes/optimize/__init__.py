@@ -1,3 +1,5 @@
 """Passes that make a program smaller or cheaper without changing what it computes."""
 
-PASSES: dict[str, str] = {}
+PASSES = {
+    "symbol-dce": "symbol_dce",
+}

@@ -1,0 +1,54 @@
+"""The argument parser that the commands share."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Iterable, Sequence
+from typing import NoReturn
+
+from meshir import __version__
+from meshir.ir.diagnostics import Error, did_you_mean
+
+
+class UsageError(Error):
+    """The command was called wrongly, which exits with status 2."""
+
+
+class CommandParser(argparse.ArgumentParser):
+    """Takes long flags with one dash too, as mlir-opt does, and suggests the nearest flag."""
+
+    def __init__(self, command: str, description: str, epilog: str | None = None) -> None:
+        super().__init__(command, description=description, epilog=epilog, allow_abbrev=False)
+        self.add_argument("--version", action="version", version=f"meshir {__version__}")
+
+    def add_input(self) -> None:
+        """The file to read, which `files.read_module` takes."""
+        self.add_argument("input", nargs="?", default="-", help="an .mlir file (default: stdin)")
+        self.add_argument(
+            "--allow-unregistered-dialect",
+            action="store_true",
+            help="carry along generic-form ops of unknown dialects",
+        )
+
+    def is_flag(self, flag: str) -> bool:
+        return flag in self._option_string_actions
+
+    def with_two_dashes(self, argument: str) -> str:
+        is_long = self.is_flag(f"-{argument.partition('=')[0]}") and argument[:2] != "--"
+        return f"-{argument}" if is_long and argument[:1] == "-" else argument
+
+    def other_flags(self) -> Iterable[str]:
+        """Flags that are handled outside argparse, to suggest."""
+        return ()
+
+    def read(self, arguments: Sequence[str]) -> argparse.Namespace:
+        options, extra = self.parse_known_intermixed_args(list(map(self.with_two_dashes, arguments)))
+        if flags := [word.partition("=")[0] for word in extra if word[:1] == "-" != word]:
+            known = [*self._option_string_actions, *self.other_flags()]
+            self.error(f"unknown flag '{flags[0]}'{did_you_mean(flags[0], known)}")
+        if extra:
+            self.error(f"unexpected argument '{extra[0]}'")
+        return options
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError.at(None, message).note(None, f"see '{self.prog} --help'")

@@ -1,0 +1,76 @@
+"""Running passes over a module, with verification and observers around each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from meshir.ir.diagnostics import Error
+from meshir.ir.limits import bulk_work
+from meshir.ir.operation import Operation
+from meshir.ir.rewriter import Rewriter
+from meshir.ir.verifier import find_faults, verify
+from meshir.passes.analysis import Analyses
+from meshir.passes.base import Pass, Pipeline
+from meshir.passes.pipeline_text import parse_pipeline
+
+
+class Observer:
+    """Hears of every pass, those within pipelines too. A pipeline's calls bracket its members'."""
+
+    def before(self, current: Pass[Any], module: Operation) -> None:
+        pass
+
+    def after(self, current: Pass[Any], module: Operation) -> None:
+        pass
+
+
+class PassManager:
+    """Verifies the module after each pass it is given; with `verify_each`, within pipelines too."""
+
+    def __init__(self, observers: Sequence[Observer] = (), verify_each: bool = False) -> None:
+        self.observers = observers
+        self.verify_each = verify_each
+
+    def run(self, module: Operation, passes: Iterable[Pass[Any]]) -> None:
+        """`module` must be valid."""
+        analyses = Analyses(module)
+        with bulk_work():
+            for current in passes:
+                self._run(current, analyses, is_outermost=True)
+
+    def _run(self, current: Pass[Any], analyses: Analyses, is_outermost: bool) -> None:
+        module, current.analyses = analyses.module, analyses
+        for observer in self.observers:
+            observer.before(current, module)
+        if isinstance(current, Pipeline):
+            for member in current.passes():
+                self._run(member, analyses, is_outermost=False)
+        else:
+            for root in _roots(module, current.root):
+                current.run(root, Rewriter())
+            analyses.invalidate(current.preserves)
+        if (is_outermost or self.verify_each) and (faults := find_faults(module)):
+            raise Error(faults).note(None, f"the module was valid before the pass '{current.name}'")
+        for observer in reversed(self.observers):
+            observer.after(current, module)
+
+
+def _roots(module: Operation, cls: type[Operation]) -> list[Operation]:
+    if isinstance(module, cls):
+        return [module]
+    found: list[Operation] = []
+    for op in module.regions[0].block:
+        if isinstance(op, cls):
+            found += [op] if all(region.blocks for region in op.regions) else []
+        elif op.is_symbol_table:
+            found += _roots(op, cls)
+    return found
+
+
+def run_passes(module: Operation, passes: str | Pass[Any] | Iterable[str | Pass[Any]]) -> None:
+    """Run a pipeline, given as text or as passes, on `module` in place."""
+    items = [passes] if isinstance(passes, str | Pass) else passes
+    pipeline = [p for item in items for p in (parse_pipeline(item) if isinstance(item, str) else [item])]
+    verify(module)
+    PassManager().run(module, pipeline)

@@ -1,0 +1,34 @@
+"""Removing functions that nothing can reach."""
+
+from __future__ import annotations
+
+from meshir.dialects.builtin import Module
+from meshir.ir.attributes import Dictionary, StringAttr
+from meshir.ir.operation import Operation
+from meshir.ir.rewriter import Rewriter
+from meshir.ir.symbols import SymbolTable, referenced_symbols, symbol_name
+from meshir.passes.base import Pass, requires
+
+
+class SymbolDce(Pass[Module], name="symbol-dce", preserves=(SymbolTable,)):
+    """Removes private symbols that no public one refers to, however indirectly."""
+
+    symbols: SymbolTable = requires(SymbolTable)
+
+    def run(self, root: Module, rewriter: Rewriter) -> None:
+        unreached = {name: op for name, op in self.symbols.symbols.items() if _is_private(op)}
+        pending = [op for op in root.body.block if symbol_name(op) not in unreached]
+        seen: set[Dictionary] = set()
+        found = {root.attributes}
+        while unreached and (found or pending):
+            for attributes in found:
+                pending += (unreached.pop(n) for n in referenced_symbols(attributes) if n in unreached)
+            seen |= found
+            found = {op.attributes for op in pending.pop().walk()} - seen if pending else set()
+        self.statistics["symbols removed"] += len(unreached)
+        for op in unreached.values():
+            self.symbols.erase(op)
+
+
+def _is_private(op: Operation) -> bool:
+    return op.attributes.get("sym_visibility") in (StringAttr("private"), StringAttr("nested"))
