@@ -87,6 +87,10 @@ class Func(Operation, dialect=FUNC):
     def set_argument_shardings(self, shardings: Sequence[TensorSharding | None]) -> None:
         self.set_argument_attributes(_with_shardings(self.argument_attributes(), shardings))
 
+    def input_shardings(self) -> list[TensorSharding | None]:
+        """The shardings on the arguments of the signature, also of a declaration."""
+        return [_sharding_in(dictionary) for dictionary in self.argument_attributes()]
+
     def output_shardings(self) -> list[TensorSharding | None]:
         """The shardings on the results of the signature."""
         return [_sharding_in(dictionary) for dictionary in self.result_attributes()]
