@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from meshir.ir.node import Node
 
 TensorMapping = tuple[tuple[int, ...], ...]  # for each dimension, its factors, major first
+FACTOR_MARKS = ("reduction", "need_replication", "permutation", "blocked_propagation")
 Dims = int | Sequence[int | None] | None
 
 
@@ -52,17 +53,17 @@ class ShardingRule(Attribute):
             return FactorKind.NEED_REPLICATION
         return FactorKind.PERMUTATION if factor in self.permutation else FactorKind.PLAIN
 
+    def marks(self) -> dict[str, tuple[int, ...]]:
+        """The sets of special factors, under their labels in the text."""
+        sets = (self.reduction, self.need_replication, self.permutation, self.blocked)
+        return dict(zip(FACTOR_MARKS, sets))
+
     def spell(self) -> str:
         text = f"({_spell_mappings(self.operands)})->({_spell_mappings(self.results)})"
         if self.sizes:
             sizes = (f"{factor_name(factor)}={size}" for factor, size in enumerate(self.sizes))
             text += f" {{{comma_separated(sizes)}}}"
-        for label, factors in (
-            ("reduction", self.reduction),
-            ("need_replication", self.need_replication),
-            ("permutation", self.permutation),
-            ("blocked_propagation", self.blocked),
-        ):
+        for label, factors in self.marks().items():
             if factors:
                 text += f" {label}={{{comma_separated(map(factor_name, factors))}}}"
         return f"#sdy.op_sharding_rule<{text}{', custom' * self.is_custom}>"

@@ -1,6 +1,6 @@
 """Shardy's dialect: meshes, shardings and the ops that carry them."""
 
-from meshir.dialects.sdy import reading  # noqa: F401
+from meshir.dialects.sdy import discardable, reading  # noqa: F401
 from meshir.dialects.sdy.constraints import (
     PropagationBarrier,
     Reshard,

@@ -15,6 +15,7 @@ from meshir.dialects.sdy.base import (
 )
 from meshir.dialects.sdy.sharding_checks import axes_fault, check_sharding, checked_mesh
 from meshir.ir.constraints import ANY_TENSOR
+from meshir.ir.effects import ANNOTATES
 from meshir.ir.fields import attribute, operand
 from meshir.ir.sharding import Axes, Mesh, TensorSharding, spell_axes
 from meshir.ir.spelling import bracketed, counted
@@ -29,6 +30,7 @@ class Collective(IdentityOp, abstract=True):
 
     __slots__ = ()
     tensor: Value = operand(ANY_TENSOR)
+    effects = ANNOTATES  # as in Shardy, an unused one stays
     takes_unsharded_operand: ClassVar[bool] = False
 
     def result_sharding(self, index: int) -> TensorSharding | None:

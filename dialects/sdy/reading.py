@@ -23,11 +23,10 @@ from meshir.dialects.sdy.mesh import mesh_problem
 from meshir.ir.attributes import SymbolRef
 from meshir.ir.diagnostics import Error, did_you_mean
 from meshir.ir.sharding import Axes, AxisRef, DimSharding, Mesh, ShardingPerValue, TensorSharding
-from meshir.ir.sharding_rule import ShardingRule, TensorMapping, factor_name
+from meshir.ir.sharding_rule import FACTOR_MARKS, ShardingRule, TensorMapping, factor_name
 from meshir.ir.spelling import quoted
 
 _FACTOR = r"z_[1-9][0-9]{0,17}(?![0-9])|[i-z]"
-_FACTOR_SETS = ("reduction", "need_replication", "permutation", "blocked_propagation")
 
 SDY.add_attribute("mesh", "mesh")
 SDY.add_attribute("sharding", "sharding")
@@ -165,13 +164,13 @@ def factor_sizes(*entries: list[Any]) -> tuple[int, ...]:
 def factor_sets(*entries: list[str]) -> list[tuple[int, ...]]:
     sets: list[tuple[int, ...]] = []
     for label, *names in entries:
-        if label not in _FACTOR_SETS[len(sets) :]:
-            hint = "" if label in _FACTOR_SETS else did_you_mean(label, _FACTOR_SETS)
-            order = f"a rule can mark factors as {', '.join(_FACTOR_SETS)}, once and in this order"
+        if label not in FACTOR_MARKS[len(sets) :]:
+            hint = "" if label in FACTOR_MARKS else did_you_mean(label, FACTOR_MARKS)
+            order = f"a rule can mark factors as {', '.join(FACTOR_MARKS)}, once and in this order"
             raise _refuse(f"{order}, so '{label}' cannot stand here{hint}")
-        sets += [()] * (_FACTOR_SETS.index(label) - len(sets))
+        sets += [()] * (FACTOR_MARKS.index(label) - len(sets))
         sets.append(tuple(map(_factor, names)))
-    return sets + [()] * (len(_FACTOR_SETS) - len(sets))
+    return sets + [()] * (len(FACTOR_MARKS) - len(sets))
 
 
 @SDY.action

@@ -42,6 +42,20 @@ def set_shardings(shardings: Mapping[Value, TensorSharding | None]) -> None:
         block.parent_op.set_argument_shardings(updated(block.arguments))
 
 
+def shardings_in(ops: Iterable[Operation]) -> set[TensorSharding]:
+    """The distinct shardings that these ops hold."""
+    found: set[TensorSharding] = set()
+
+    def collect(sharding: TensorSharding) -> TensorSharding:
+        found.add(sharding)
+        return sharding
+
+    mapped = _MappedAttributes(collect)
+    for attributes in {op.attributes for op in ops}:
+        mapped[attributes]
+    return found
+
+
 def map_shardings(root: Operation, function: ShardingMap) -> None:
     """Replace every sharding in `root`. `function` is called once for each distinct one."""
     mapped = _MappedAttributes(function)

@@ -1,3 +1,17 @@
 """Passes that turn a propagated module back into one that XLA takes."""
 
-PASSES: dict[str, str] = {}
+PASSES: dict[str, str] = {
+    "sdy-clean-up-collectives": "clean_up_collectives",
+    "sdy-close-shardings": "close_shardings",
+    "sdy-constant-or-scalar-merger": "merge_constants",
+    "sdy-drop-sharding-and-mesh": "drop_shardings",
+    "sdy-drop-sharding-rules": "drop_rules",
+    "sdy-export-pipeline": "pipeline",
+    "sdy-insert-explicit-reshards": "explicit_reshards",
+    "sdy-insert-func-call-reshards": "call_reshards",
+    "sdy-remove-sharding-groups": "remove_groups",
+    "sdy-remove-sub-axes-in-input-output-shardings": "remove_sub_axes",
+    "sdy-sharding-constraint-to-reshard": "constraints_to_reshards",
+    "sdy-sink-data-flow-edges": "sink_edges",
+    "sdy-update-non-divisible-input-output-shardings": "divisible_boundaries",
+}

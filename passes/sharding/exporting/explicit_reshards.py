@@ -1,0 +1,184 @@
+"""Making the movement of data explicit, as reshards and reductions around the ops that need it."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+
+from meshir.dialects import func
+from meshir.dialects.sdy import (
+    AllReduce,
+    Collective,
+    ManualComputation,
+    NamedComputation,
+    Reshard,
+    without_manual_axes,
+)
+from meshir.dialects.stablehlo.contraction import Dot, DotGeneral
+from meshir.dialects.stablehlo.shape import Concatenate
+from meshir.ir.builder import Builder
+from meshir.ir.operation import Operation
+from meshir.ir.rewriter import Rewriter
+from meshir.ir.sharding import TensorSharding
+from meshir.ir.symbols import SymbolTable
+from meshir.ir.values import Use, Value
+from meshir.passes.base import Pass, option, requires
+from meshir.passes.sharding.editing import shardings_in
+from meshir.passes.sharding.exporting.factor_choice import Situation, choose_as_shardy
+from meshir.passes.sharding.exporting.op_reshards import OpPlan, ShardedOp, working_mesh
+from meshir.passes.sharding.exporting.resharding import (
+    gained_unreduced_axes,
+    interpose,
+    reduce_for,
+    replicated_like,
+    same_placement,
+    unreduce,
+)
+from meshir.passes.sharding.rules import ShardingRules
+
+from meshir.dialects.builtin import Module
+from meshir.ir.sharding import Axes
+
+# Without unreduced axes, the minimal version has nothing to do on any other op.
+_MINIMAL_OPS = frozenset({func.Call, NamedComputation, Concatenate, Dot, DotGeneral})
+
+
+class InsertExplicitReshards(
+    Pass[Module], name="sdy-insert-explicit-reshards", preserves=(SymbolTable,)
+):
+    """Inserts the reshards that XLA's partitioner needs, or all that make each op local.
+
+    Override `choose` to run ops on other axes than Shardy would.
+    """
+
+    enable_full_version: bool = option(
+        default=False, help="reshard around every op, so that each can run on local shards"
+    )
+    symbols: SymbolTable = requires(SymbolTable)
+
+    def choose(self, situation: Situation) -> Sequence[Axes]:
+        """The axes of each factor. It is asked once for all ops that are alike."""
+        return choose_as_shardy(situation)
+
+    def run(self, root: Module, rewriter: Rewriter) -> None:
+        self._rewriter = rewriter
+        self._rules = ShardingRules()
+        self._plans: dict[Hashable, OpPlan | None] = {}
+        ops = root.walk()
+        self._any_unreduced = any(sharding.unreduced for sharding in shardings_in(ops))
+        if not (self.enable_full_version or self._any_unreduced):
+            ops = [op for op in ops if type(op) in _MINIMAL_OPS]
+        for op in _inner_first(ops):
+            self._visit(op)
+
+    def _visit(self, op: Operation) -> None:
+        if isinstance(op, func.Return):
+            assert isinstance(function := op.parent, func.Func)
+            for index, target in enumerate(function.output_shardings()):
+                self._deliver((op, index), target, self.enable_full_version, Builder.before(op))
+        elif isinstance(op, func.Call):
+            for index, target in enumerate(self.symbols.get(op.callee, func.Func).input_shardings()):
+                self._deliver((op, index), target, True)
+        elif edges := op.data_flow_edges():
+            is_full = self.enable_full_version or isinstance(op, NamedComputation)
+            for edge in sorted(edges, key=lambda edge: edge.targets[0].op is None):
+                target = _sharding_at_sources(op, edge.targets[0])
+                for source in edge.sources:
+                    self._deliver(source, target, is_full)
+        elif op.results:
+            if self._any_unreduced:
+                self._settle_unreduced(op)
+            if op.block is not None and (plan := self._plan(op)):
+                _apply(op, plan)
+
+    def _deliver(
+        self, use: Use, target: TensorSharding | None, is_full: bool, emit: Builder | None = None
+    ) -> None:
+        """Bring an operand into `target`: by default, right where it is defined."""
+        user, index = use
+        value = user.operands[index]
+        if value.sharding is target:
+            return
+        emit = emit or Builder.after_definition(value)
+        emit.location = value.location
+        value = reduce_for(emit, value, target, self.symbols)
+        source = value.sharding
+        if target is not None and gained_unreduced_axes(source, target, self.symbols):
+            value = unreduce(emit, value, target, self.symbols)
+        elif is_full and not same_placement(source, target, self.symbols):
+            assert (known := target or source) is not None
+            value = emit(Reshard(value, target or replicated_like(known)))
+        if value is not user.operands[index]:
+            user.set_operand(index, value)
+
+    def _settle_unreduced(self, op: Operation) -> None:
+        if isinstance(op, Collective):
+            return
+        emit, target = Builder.before(op), op.results[0].sharding
+        for index, value in enumerate(op.operands):
+            if (reduced := reduce_for(emit, value, target, self.symbols)) is not value:
+                op.set_operand(index, reduced)
+        if isinstance(op, Reshard) and gained_unreduced_axes(op.input.sharding, target, self.symbols):
+            self._rewriter.replace(op, unreduce(emit, op.input, op.sharding, self.symbols))
+
+    def _plan(self, op: Operation) -> OpPlan | None:
+        shardings = [value.sharding for value in (*op.operands, *op.results)]
+        is_full = self.enable_full_version or _always_needs_reshards(op, shardings)
+        is_dot = isinstance(op, Dot | DotGeneral)
+        output = shardings[len(op.operands)]
+        if not (is_full or (output and (is_dot or output.unreduced))):
+            return None
+        rule = self._rules.of(op)
+        if rule is None or rule.is_custom:
+            return None
+        key = (op.signature(), rule, *shardings)
+        if key not in self._plans:
+            self._plans[key] = None
+            if (mesh := working_mesh(shardings, self.symbols)) is not None:
+                sharded = ShardedOp(op, rule, shardings, mesh, self.symbols)
+                plan = sharded.full_plan(self.choose) if is_full else sharded.minimal_plan(is_dot)
+                self._plans[key] = plan if plan.reduced or any(plan.wanted) else None
+        return self._plans[key]
+
+
+def _always_needs_reshards(op: Operation, shardings: Sequence[TensorSharding | None]) -> bool:
+    """XLA's partitioner handles a concatenation well only if nothing has to move."""
+    return isinstance(op, Concatenate) and len(set(shardings)) > 1
+
+
+def _inner_first(ops: Iterable[Operation]) -> Iterator[Operation]:
+    """Ops in walking order, except that each comes after those in its regions."""
+    enclosing: list[Operation] = []
+    for op in ops:
+        while enclosing and enclosing[-1] not in op.ancestors():
+            yield enclosing.pop()
+        if op.regions:
+            enclosing.append(op)
+        else:
+            yield op
+    yield from reversed(enclosing)
+
+
+def _sharding_at_sources(op: Operation, owner: Value) -> TensorSharding | None:
+    """Only outside a manual computation do values have its manual axes."""
+    if not isinstance(op, ManualComputation):
+        return owner.sharding
+    if owner.op is None:
+        return op.in_shardings[owner.index]
+    return without_manual_axes(op.out_shardings[owner.index], op.manual_axes)
+
+
+def _apply(op: Operation, plan: OpPlan) -> None:
+    count = len(op.operands)
+    before, after = Builder.before(op), Builder.after(op)
+    for index, wanted in enumerate(plan.wanted[:count]):
+        if wanted is not None:
+            op.set_operand(index, before(Reshard(op.operands[index], wanted)))
+    results = list(zip(op.results, plan.stated[count:], plan.wanted[count:]))
+    if any(plan.wanted[count:]):
+        op.set_result_shardings([wanted or stated for _, stated, wanted in results])
+    for result, stated, wanted in results:
+        if wanted is not None:
+            interpose(after, Reshard(result, stated))
+    after = Builder.after(op)
+    for result, stated, wanted in results if plan.reduced else ():
+        interpose(after, AllReduce(result, plan.reduced, wanted or stated))

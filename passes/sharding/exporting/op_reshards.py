@@ -1,0 +1,134 @@
+"""What must move so that one op can run on local shards."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from meshir.dialects.sdy import resolve_mesh
+from meshir.dialects.stablehlo.shape import Reshape
+from meshir.ir.attributes import SymbolRef
+from meshir.ir.operation import Operation
+from meshir.ir.sharding import Axes, Mesh, TensorSharding, sharded_rank
+from meshir.ir.sharding_rule import ShardingRule
+from meshir.ir.symbols import SymbolTable
+from meshir.ir.types import TensorType
+from meshir.passes.sharding.exporting.factor_choice import FactorChoice, Situation
+from meshir.passes.sharding.exporting.resharding import without
+from meshir.passes.sharding.projection import Factors, project_all, unproject
+
+
+class OpPlan(NamedTuple):
+    """`wanted` has, for each operand and then each result, a new sharding or None to keep it.
+
+    `stated` has the shardings that they have, replicated for none. The results are partial sums
+    along `reduced`.
+    """
+
+    stated: Sequence[TensorSharding]
+    wanted: Sequence[TensorSharding | None]
+    reduced: Axes
+
+
+class ShardedOp:
+    """An op's rule and shardings, on the mesh that it runs on."""
+
+    def __init__(
+        self,
+        op: Operation,
+        rule: ShardingRule,
+        shardings: Sequence[TensorSharding | None],
+        mesh_name: SymbolRef | Mesh,
+        symbols: SymbolTable,
+    ) -> None:
+        types = op.operand_types + op.result_types
+        self._rule, self._mesh_name, self._symbols = rule, mesh_name, symbols
+        self._stated = [
+            sharding or TensorSharding.closed(mesh_name, [()] * sharded_rank(type))
+            for sharding, type in zip(shardings, types)
+        ]
+        self._mesh = resolve_mesh(TensorSharding(mesh_name, ()), symbols)
+        counts = [type.element_count if isinstance(type, TensorType) else 0 for type in types]
+        tensors = project_all(rule, self._stated, self._mesh)
+        self._situation = Situation(rule, self._mesh, tensors, counts, isinstance(op, Reshape))
+
+    def full_plan(self, choose: FactorChoice) -> OpPlan:
+        chosen = choose(self._situation)
+        wanted = [self._resharded(index, chosen) for index in range(len(self._stated))]
+        return OpPlan(self._stated, wanted, self._left_to_reduce(chosen))
+
+    def minimal_plan(self, is_dot: bool) -> OpPlan:
+        """Nothing moves, except where XLA's partitioner would do badly or cannot know."""
+        operands = self._situation.tensors[: len(self._rule.operands)]
+        implied: list[Axes] = [()] * len(self._rule.sizes)
+        for tensor in reversed(operands):
+            for factor, part in tensor.items():
+                implied[factor] = part.axes
+        wanted: list[TensorSharding | None] = [None] * len(self._stated)
+        if is_dot and self._is_reduce_scatter(implied):
+            wanted[-1] = self._resharded(len(operands), implied)
+        is_unreduced = self._rule.results and self._stated[len(operands)].unreduced
+        return OpPlan(self._stated, wanted, self._left_to_reduce(implied) if is_unreduced else ())
+
+    def _is_reduce_scatter(self, implied: Sequence[Axes]) -> bool:
+        """Whether a dot's result trades one operand's free axes for the contracting ones."""
+        lhs, rhs, result = self._situation.tensors
+        if any(part.axes != implied[factor] for factor, part in rhs.items()):
+            return False
+        left, right = (_free_axes(a, b) for a, b in ((lhs, rhs), (rhs, lhs)))
+        differing = [factor for factor, part in result.items() if part.axes != implied[factor]]
+        if len(differing) != 1 or any(a.overlaps(b) for a in left for b in right):
+            return False
+        (factor,) = differing
+        counts = self._situation.element_counts
+        contracting = self._reduction_axes(implied)
+        return (
+            bool(implied[factor] and contracting)
+            and counts[0 if factor in lhs else 1] >= counts[2]
+            and result[factor].axes == contracting
+        )
+
+    def _resharded(self, index: int, chosen: Sequence[Axes]) -> TensorSharding | None:
+        tensor, stated = self._situation.tensors[index], self._stated[index]
+        fits = all(part.axes == chosen[f] and not part.overflow for f, part in tensor.items())
+        if fits and (stated.is_fully_replicated or self._has_device_order(stated)):
+            return None
+        factors = {f: part._replace(axes=chosen[f], overflow=()) for f, part in tensor.items()}
+        mapping = self._situation.mappings[index]
+        moved = unproject(factors, mapping, self._rule.sizes, self._mesh, stated)
+        replicated = without(moved.replicated, moved.splitting_axes, self._mesh)
+        return moved.replace(mesh=self._mesh_name, replicated=replicated)
+
+    def _has_device_order(self, sharding: TensorSharding) -> bool:
+        return resolve_mesh(sharding, self._symbols).device_ids == self._mesh.device_ids
+
+    def _reduction_axes(self, chosen: Sequence[Axes]) -> Axes:
+        return tuple(axis for factor in self._rule.reduction for axis in chosen[factor])
+
+    def _left_to_reduce(self, chosen: Sequence[Axes]) -> Axes:
+        if not self._rule.results:
+            return ()
+        mesh, unreduced = self._mesh, self._stated[len(self._rule.operands)].unreduced
+        return mesh.merged(mesh.sorted(without(self._reduction_axes(chosen), unreduced, mesh)))
+
+
+def _free_axes(tensor: Factors, other: Factors) -> Axes:
+    return tuple(axis for f, part in tensor.items() if f not in other for axis in part.axes)
+
+
+def working_mesh(
+    shardings: Sequence[TensorSharding | None], symbols: SymbolTable
+) -> SymbolRef | Mesh | None:
+    """The mesh that most sharded tensors are on; None if there is none to run the op on."""
+    placed = [(s, resolve_mesh(s, symbols)) for s in shardings if s is not None]
+    usable = [(sharding, mesh) for sharding, mesh in placed if not mesh.is_empty] or placed
+    if len({mesh.axes for _, mesh in usable}) != 1 or any(mesh.is_maximal for _, mesh in usable):
+        return None
+    best, most = usable[0][0].mesh, 0
+    votes: Counter[Mesh] = Counter()
+    for sharding, mesh in usable:
+        votes[mesh] += not sharding.is_fully_replicated
+        if votes[mesh] > most:
+            best, most = sharding.mesh, votes[mesh]
+    return best

@@ -1,0 +1,37 @@
+"""The passes that follow propagation, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from meshir.passes.base import Pass, Pipeline, option
+from meshir.passes.sharding.exporting.clean_up_collectives import CleanUpCollectives
+from meshir.passes.sharding.exporting.close_shardings import CloseShardings
+from meshir.passes.sharding.exporting.constraints_to_reshards import ConstraintsToReshards
+from meshir.passes.sharding.exporting.divisible_boundaries import DivisibleBoundaries
+from meshir.passes.sharding.exporting.drop_rules import DropRules
+from meshir.passes.sharding.exporting.explicit_reshards import InsertExplicitReshards
+from meshir.passes.sharding.exporting.merge_constants import MergeConstants
+from meshir.passes.sharding.exporting.remove_groups import RemoveGroups
+from meshir.passes.sharding.exporting.remove_sub_axes import RemoveSubAxes
+from meshir.passes.sharding.exporting.sink_edges import SinkDataFlowEdges
+
+
+class ExportPipeline(Pipeline, name="sdy-export-pipeline"):
+    """Turns a propagated module into one with closed shardings that XLA can partition."""
+
+    keep_sharding_rules: bool = option(default=False, help="leave sdy.sharding_rule attributes")
+
+    def passes(self) -> Iterator[Pass[Any]]:
+        yield MergeConstants()
+        yield SinkDataFlowEdges()
+        yield RemoveGroups()
+        yield ConstraintsToReshards()
+        yield DivisibleBoundaries()
+        yield RemoveSubAxes()
+        yield CloseShardings()
+        yield InsertExplicitReshards()
+        yield CleanUpCollectives()
+        if not self.keep_sharding_rules:
+            yield DropRules()

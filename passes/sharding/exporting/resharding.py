@@ -1,0 +1,103 @@
+"""Putting reshards and collectives between a value and its users."""
+
+from __future__ import annotations
+
+from meshir.dialects.sdy import (
+    AllReduce,
+    ReplicatedToUnreduced,
+    Reshard,
+    ShardedToUnreduced,
+    resolve_mesh,
+)
+from meshir.ir.builder import Builder
+from meshir.ir.operation import Operation
+from meshir.ir.sharding import Axes, Mesh, TensorSharding
+from meshir.ir.symbols import SymbolTable
+from meshir.ir.values import Value
+
+
+def replicated_like(sharding: TensorSharding) -> TensorSharding:
+    return TensorSharding.closed(sharding.mesh, [()] * len(sharding.dims))
+
+
+def same_placement(
+    a: TensorSharding | None, b: TensorSharding | None, symbols: SymbolTable
+) -> bool:
+    """Whether each device holds the same data under both. No sharding means replicated."""
+    if a is b:
+        return True
+    if a is None or b is None or a.is_fully_replicated or b.is_fully_replicated:
+        return all(sharding is None or sharding.is_fully_replicated for sharding in (a, b))
+    return (
+        a.dim_axes == b.dim_axes
+        and a.unreduced == b.unreduced
+        and resolve_mesh(a, symbols) is resolve_mesh(b, symbols)
+    )
+
+
+def interpose(emit: Builder, op: Operation) -> None:
+    """Insert `op`, and let it take over the other uses of its operand."""
+    value = op.operands[0]
+    value.replace_uses(op.result)
+    op.location = value.location
+    emit.insert(op)
+
+
+def without(axes: Axes, removed: Axes, mesh: Mesh) -> Axes:
+    """The parts of `axes`, in their order, that are not in `removed`."""
+    kept = []
+    for axis in axes:
+        start, end = axis.span(mesh)
+        holes = sorted(other.span(mesh) for other in removed if other.overlaps(axis))
+        if not holes:
+            kept.append(axis)
+            continue
+        for hole_start, hole_end in (*holes, (end, end)):
+            if start < hole_start and hole_start % start == 0:
+                kept.append(mesh.piece(axis.name, start, hole_start))
+            start = max(start, hole_end)
+    return tuple(kept)
+
+
+def reduce_for(
+    emit: Builder, value: Value, target: TensorSharding | None, symbols: SymbolTable
+) -> Value:
+    """`value`, summed over those of its unreduced axes that `target` lacks."""
+    source = value.sharding
+    if source is None or not source.unreduced:
+        return value
+    mesh = resolve_mesh(source, symbols)
+    axes = without(source.unreduced, target.unreduced if target else (), mesh)
+    if not axes:
+        return value
+    reduced = source.replace(unreduced=without(source.unreduced, axes, mesh))
+    return emit(AllReduce(value, axes, reduced))
+
+
+def gained_unreduced_axes(
+    source: TensorSharding | None, target: TensorSharding | None, symbols: SymbolTable
+) -> Axes:
+    if source is None or target is None or not target.unreduced:
+        return ()
+    mesh = resolve_mesh(target, symbols)
+    is_same_mesh = mesh is resolve_mesh(source, symbols)
+    return without(target.unreduced, source.unreduced, mesh) if is_same_mesh else ()
+
+
+def unreduce(emit: Builder, value: Value, target: TensorSharding, symbols: SymbolTable) -> Value:
+    """`value` in `target`, which has all of its unreduced axes and more."""
+    source, mesh = value.sharding, resolve_mesh(target, symbols)
+    assert source is not None
+    gained = gained_unreduced_axes(source, target, symbols)
+    from_dims = tuple(without(axes, without(axes, gained, mesh), mesh) for axes in source.dim_axes)
+    from_replicas = without(gained, source.splitting_axes, mesh)
+    dims = tuple(
+        dim.with_axes(mesh.merged(dim.axes + more)) for dim, more in zip(target.dims, from_dims)
+    )
+    staged = target.replace(dims=dims, unreduced=source.unreduced)
+    if staged.dim_axes != source.dim_axes:
+        value = emit(Reshard(value, staged))
+    if from_replicas:
+        unreduced = mesh.merged(mesh.sorted(source.unreduced + from_replicas))
+        value = emit(ReplicatedToUnreduced(value, from_replicas, staged.replace(unreduced=unreduced)))
+    return emit(ShardedToUnreduced(value, from_dims, target)) if any(from_dims) else value

@@ -1,0 +1,42 @@
+"""Moving the shardings of data-flow edges back onto the ops that own them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from meshir.dialects.func import Func
+from meshir.dialects.sdy import DataFlowEdgeOp
+from meshir.ir.operation import Operation
+from meshir.ir.rewriter import Rewriter
+from meshir.ir.sharding import TensorSharding, fill_open
+from meshir.ir.symbols import SymbolTable
+from meshir.ir.values import Value
+from meshir.passes.base import Pass
+from meshir.passes.sharding.editing import set_shardings
+
+
+class SinkDataFlowEdges(Pass[Func], name="sdy-sink-data-flow-edges", preserves=(SymbolTable,)):
+    """Removes each sdy.data_flow_edge, and stores its sharding on the op that has the edge."""
+
+    def run(self, root: Func, rewriter: Rewriter) -> None:
+        found: dict[Value, TensorSharding] = {}
+        for edge in [op for op in root.walk() if type(op) is DataFlowEdgeOp]:
+            if edge.sharding is not None:
+                found[edge.input] = edge.sharding
+            rewriter.replace(edge, edge.input)
+        for op in dict.fromkeys(map(_holder, found)):
+            owners = [edge.targets[0] for edge in op.data_flow_edges()]
+            _store([owner for owner in owners if owner.op is None], found)
+            _store([owner for owner in owners if owner.op is not None], found)
+
+
+def _holder(value: Value) -> Operation:
+    holder = value.op or (value.block.parent_op if value.block else None)
+    assert holder is not None
+    return holder
+
+
+def _store(owners: Sequence[Value], found: Mapping[Value, TensorSharding]) -> None:
+    filled = fill_open([found.get(owner) for owner in owners], [owner.type for owner in owners])
+    if filled is not None:
+        set_shardings(dict(zip(owners, filled.shardings)))
