@@ -62,7 +62,7 @@ class Collective(IdentityOp, abstract=True):
     def _check_meshes(
         self, source: TensorSharding, source_mesh: Mesh, target: TensorSharding, mesh: Mesh
     ) -> None:
-        if source_mesh is not mesh and not source.is_fully_replicated:
+        if source_mesh is not mesh:
             raise self.error(
                 f"cannot change the mesh, but the operand is {source.spell_body()} and "
                 f"out_sharding is {target.spell_body()}"
@@ -274,7 +274,6 @@ class ReplicatedToUnreduced(Collective):
     axes: Axes = attribute(AXIS_LIST)
     out_sharding: TensorSharding = attribute(TENSOR_SHARDING)
     syntax = f"$axes {_TAIL}"
-    takes_unsharded_operand = True
 
     def _check_change(self, source: TensorSharding, target: TensorSharding, mesh: Mesh) -> None:
         if not self.axes:

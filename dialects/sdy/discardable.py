@@ -15,6 +15,8 @@ from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import Type
 from meshir.ir.values import Value
 
+_EDGES = "sdy.propagation_edges"
+
 
 def _check_signature_sharding(
     function: Operation, what: str, type: Type, found: Attribute, symbols: SymbolTable
@@ -32,9 +34,7 @@ def _check_result_shardings(op: Operation, name: str, symbols: SymbolTable) -> N
         hint = f"; write {ShardingPerValue((found,))}" if isinstance(found, TensorSharding) else ""
         raise op.error(f"{name} of an op must be a #sdy.sharding_per_value, not {found}{hint}")
     shardings = found.shardings
-    # An op without results can still be placed on a device.
-    is_placement = not op.results and len(shardings) == 1
-    if is_placement and checked_mesh(op, "sharding", shardings[0], symbols).is_maximal:
+    if not op.results and len(shardings) == 1:  # it places the op itself on a mesh
         check_sharding(op, "sharding", shardings[0], None, symbols)
     else:
         check_shardings(op, name, shardings, "result", op.result_types, symbols)
@@ -52,24 +52,7 @@ def _check_edges(op: Operation, name: str, symbols: SymbolTable) -> None:
     edges = op.attributes[name]
     if not isinstance(edges, PropagationEdges):
         raise op.error(f"{name} must be a #sdy.propagation_edges, not {edges}")
-    _check_steps(op, name, edges, symbols)
-
-
-def _check_edge_list(op: Operation, name: str, symbols: SymbolTable) -> None:
-    found = op.attributes[name]
-    for edges in found.items if isinstance(found, ArrayAttr) else [None]:
-        if not isinstance(edges, PropagationEdges):
-            raise op.error(f"{name} must be a list of #sdy.propagation_edges, not {found}")
-        _check_steps(op, name, edges, symbols)
-
-
-def _check_steps(op: Operation, name: str, edges: PropagationEdges, symbols: SymbolTable) -> None:
-    numbers = set()
-    for step in edges.steps:
-        if step.number < 0 or step.number in numbers:
-            raise op.error(f"{name} needs distinct step numbers from 0 up, but has {step.number}")
-        numbers.add(step.number)
-        _check_flows(op, f"step {step.number} of {name}", step)
+    _check_steps(op, name, edges)
     flows = [flow for step in edges.steps for flow in step.flows]
     values = [_value(op, name, ref) for flow in flows for ref in (flow.source, *flow.targets)]
     meshes = [checked_mesh(op, name, s, symbols) for value in values if (s := value.sharding)]
@@ -78,6 +61,30 @@ def _check_steps(op: Operation, name: str, edges: PropagationEdges, symbols: Sym
     for flow in flows:
         if not any(flow.axis.name in mesh.sizes for mesh in meshes):
             raise op.error(f"{name} moves {flow.axis}, which is in no mesh of the values it names")
+
+
+def _check_signature_edges(
+    function: Operation, what: str, type: Type, found: Attribute, symbols: SymbolTable
+) -> None:
+    if isinstance(found, PropagationEdges):
+        _check_steps(function, f"{_EDGES} of {what}", found)
+
+
+def _check_edge_list(op: Operation, name: str, symbols: SymbolTable) -> None:
+    found = op.attributes[name]
+    for edges in found.items if isinstance(found, ArrayAttr) else [None]:
+        if not isinstance(edges, PropagationEdges):
+            raise op.error(f"{name} must be a list of #sdy.propagation_edges, not {found}")
+        _check_steps(op, name, edges)
+
+
+def _check_steps(op: Operation, name: str, edges: PropagationEdges) -> None:
+    numbers = set()
+    for step in edges.steps:
+        if step.number < 0 or step.number in numbers:
+            raise op.error(f"{name} needs distinct step numbers from 0 up, but has {step.number}")
+        numbers.add(step.number)
+        _check_flows(op, f"step {step.number} of {name}", step)
 
 
 def _check_flows(op: Operation, subject: str, step: PropagationStep) -> None:
@@ -95,12 +102,12 @@ def _value(op: Operation, name: str, ref: ValueRef) -> Value:
     return values[ref.index]
 
 
-SDY.signature_checks[SHARDING] = _check_signature_sharding
+SDY.signature_checks.update({SHARDING: _check_signature_sharding, _EDGES: _check_signature_edges})
 SDY.op_checks.update(
     {
         SHARDING: _check_result_shardings,
         SHARDING_RULE: _check_rule,
-        "sdy.propagation_edges": _check_edges,
+        _EDGES: _check_edges,
         "sdy.result_propagation_edges": _check_edge_list,
         "sdy.block_arg_propagation_edges": _check_edge_list,
     }

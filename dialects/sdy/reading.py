@@ -195,8 +195,8 @@ def sharding_rule(
 
 
 @SDY.action
-def axis_move(axes: Axes, source: int, target: int) -> AxisMove:
-    return AxisMove(axes, _int64(source), _int64(target))
+def axis_move(axes: list[AxisRef], source: int, target: int) -> AxisMove:
+    return AxisMove(tuple(axes), _int64(source), _int64(target))
 
 
 @SDY.action

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import pairwise
@@ -17,7 +18,9 @@ from meshir.ir.operation import Operation
 from meshir.ir.sharding import Axes, AxisRef, Mesh, TensorSharding, spell_axes
 from meshir.ir.spelling import counted, quoted
 from meshir.ir.symbols import SymbolTable
-from meshir.ir.types import TensorType, TupleType, Type, UnrankedTensorType
+from meshir.ir.types import OpaqueType, TensorType, TupleType, Type, UnrankedTensorType
+
+_OPAQUE_SHAPE = r"(?:vector|memref)<((?:[0-9?]+x)*)"
 
 
 class Fault(NamedTuple):
@@ -126,12 +129,13 @@ def _sharding_fault(sharding: TensorSharding, mesh: Mesh, type: Type | None) -> 
         type = type.members[0]
     if isinstance(type, UnrankedTensorType):
         return Fault(f"only a tensor of known rank can have a sharding, and this is {type}")
-    if not isinstance(type, TensorType):
-        return None if is_bare else Fault(f"{type} is not a tensor to split, so write {bare}")
-    if len(sharding.dims) != type.rank:
+    if (rank := _rank(type)) is None:
+        reason = f"{type} is not a tensor" if type else "there is no result"
+        return None if is_bare else Fault(f"{reason} to split, so write {bare}")
+    if len(sharding.dims) != rank:
         return Fault(
             f"{sharding.spell_body()} describes {counted(len(sharding.dims), 'dimension')}, but "
-            f"{type} has {type.rank}; write one {{...}} for each"
+            f"{type} has {rank}; write one {{...}} for each"
         )
     for index, dim in enumerate(sharding.dims):
         if dim.priority is not None and dim.is_closed and not dim.axes:
@@ -140,6 +144,12 @@ def _sharding_fault(sharding: TensorSharding, mesh: Mesh, type: Type | None) -> 
     lists = {f"dimension {index}": axes for index, axes in enumerate(sharding.dim_axes)}
     unordered = {"replicated": sharding.replicated, "unreduced": sharding.unreduced}
     return axes_fault(lists, unordered, mesh, sharding.mesh)
+
+
+def _rank(type: Type | None) -> int | None:
+    if isinstance(type, OpaqueType) and (sizes := re.match(_OPAQUE_SHAPE, type.text)):
+        return sizes[1].count("x")
+    return type.rank if isinstance(type, TensorType) else None
 
 
 def axes_fault(
