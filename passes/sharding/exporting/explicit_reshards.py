@@ -13,7 +13,6 @@ from meshir.dialects.sdy import (
     Reshard,
     without_manual_axes,
 )
-from meshir.dialects.stablehlo.contraction import Dot, DotGeneral
 from meshir.dialects.stablehlo.shape import Concatenate
 from meshir.ir.builder import Builder
 from meshir.ir.operation import Operation
@@ -38,8 +37,9 @@ from meshir.passes.sharding.rules import ShardingRules
 from meshir.dialects.builtin import Module
 from meshir.ir.sharding import Axes
 
+_DOTS = ("stablehlo.dot", "stablehlo.dot_general")
 # Without unreduced axes, the minimal version has nothing to do on any other op.
-_MINIMAL_OPS = frozenset({func.Call, NamedComputation, Concatenate, Dot, DotGeneral})
+_MINIMAL_OPS = frozenset({func.Call.name, NamedComputation.name, Concatenate.name, *_DOTS})
 
 
 class InsertExplicitReshards(
@@ -66,7 +66,7 @@ class InsertExplicitReshards(
         ops = root.walk()
         self._any_unreduced = any(sharding.unreduced for sharding in shardings_in(ops))
         if not (self.enable_full_version or self._any_unreduced):
-            ops = [op for op in ops if type(op) in _MINIMAL_OPS]
+            ops = [op for op in ops if op.name in _MINIMAL_OPS]
         for op in _inner_first(ops):
             self._visit(op)
 
@@ -123,7 +123,7 @@ class InsertExplicitReshards(
     def _plan(self, op: Operation) -> OpPlan | None:
         shardings = [value.sharding for value in (*op.operands, *op.results)]
         is_full = self.enable_full_version or _always_needs_reshards(op, shardings)
-        is_dot = isinstance(op, Dot | DotGeneral)
+        is_dot = op.name in _DOTS
         output = shardings[len(op.operands)]
         if not (is_full or (output and (is_dot or output.unreduced))):
             return None
