@@ -42,7 +42,9 @@ class CommandParser(argparse.ArgumentParser):
         return ()
 
     def read(self, arguments: Sequence[str]) -> argparse.Namespace:
-        options, extra = self.parse_known_intermixed_args(list(map(self.with_two_dashes, arguments)))
+        options, extra = self.parse_known_intermixed_args(
+            list(map(self.with_two_dashes, arguments))
+        )
         if flags := [word.partition("=")[0] for word in extra if word[:1] == "-" != word]:
             known = [*self._option_string_actions, *self.other_flags()]
             self.error(f"unknown flag '{flags[0]}'{did_you_mean(flags[0], known)}")

@@ -23,7 +23,9 @@ def read_source(path: str) -> Source:
     try:
         with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
             if os.fstat(file.fileno()).st_size > MAX_INPUT_BYTES:
-                raise Error.at(None, f"{name} is larger than the limit of {MAX_INPUT_BYTES >> 30} GiB")
+                raise Error.at(
+                    None, f"{name} is larger than the limit of {MAX_INPUT_BYTES >> 30} GiB"
+                )
             data = _read_bounded(file)
     except OSError as error:
         raise Error.at(None, f"cannot read {name}: {error.strerror}") from None

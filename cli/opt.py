@@ -89,7 +89,9 @@ def main(arguments: Sequence[str]) -> int:
     job = _Job(options, passes)
     with job.timing.stage("read"):
         source = read_source(options.input)
-    outputs = [job.process(part) for part in (_split(source) if options.split_input_file else [source])]
+    outputs = [
+        job.process(part) for part in (_split(source) if options.split_input_file else [source])
+    ]
     # With --split-input-file the parts that worked are still shown, but no file is left behind.
     if not job.failed or options.output == "-":
         write_text(options.output, f"{_SPLIT_MARKER}\n".join(outputs))

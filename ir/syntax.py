@@ -15,7 +15,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 from meshir.ir.attributes import NO_ATTRIBUTES, Attribute, Dictionary
@@ -143,19 +142,38 @@ Element = Literal | Variable | Types | FunctionalType | AttrDict | Custom | Grou
 _PIECE = re.compile(r"`[^`]*`|[\w-]+\([^)]*\)|custom<\w+>|\$?[\w-]+|\)\?|\S")
 
 
-@cache
-def syntax_of(cls: type[Operation]) -> tuple[Element, ...]:
-    try:
-        return _sequence(cls, iter(_PIECE.findall(cls.syntax or "")))[0]
-    except (KeyError, IndexError) as unknown:
-        raise TypeError(f"the syntax of {cls.name} is wrong at {unknown}") from None
+class Syntax:
+    """An op's `syntax`, compiled."""
+
+    def __init__(self, cls: type[Operation]) -> None:
+        try:
+            self.elements = _sequence(cls, iter(_PIECE.findall(cls.syntax or "")))[0]
+        except (KeyError, IndexError) as unknown:
+            raise TypeError(f"the syntax of {cls.name} is wrong at {unknown}") from None
+        self.slots = list(_slots(self.elements))  # the elements that stand for a part of the op
+        self.written_attributes: set[str] = set()  # those that `attr-dict` leaves out
+        for slot in self.slots:
+            match slot:
+                case Variable(AttributeField(key=key)):
+                    self.written_attributes.add(key)
+                case Custom(directive):
+                    self.written_attributes.update(directive.attributes)
 
 
-def flattened(elements: Iterable[Element]) -> Iterator[Element]:
+_compiled: dict[type[Operation], Syntax] = {}
+
+
+def syntax_of(cls: type[Operation]) -> Syntax:
+    if cls not in _compiled:
+        _compiled[cls] = Syntax(cls)
+    return _compiled[cls]
+
+
+def _slots(elements: Iterable[Element]) -> Iterator[Element]:
     for element in elements:
         if isinstance(element, Group):
-            yield from flattened(element.elements)
-        else:
+            yield from _slots(element.elements)
+        elif not isinstance(element, Literal):
             yield element
 
 

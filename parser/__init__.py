@@ -25,7 +25,9 @@ def parse(
     return parse_source(Source(decode(text, filename), filename), allow_unregistered_dialects)
 
 
-def parse_source(source: Source, allow_unregistered: bool = False, use_caches: bool = True) -> Module:
+def parse_source(
+    source: Source, allow_unregistered: bool = False, use_caches: bool = True
+) -> Module:
     reader = Reader(source, allow_unregistered, use_caches)
     with bulk_work():
         try:
@@ -33,7 +35,9 @@ def parse_source(source: Source, allow_unregistered: bool = False, use_caches: b
         except LimitExceeded as error:
             raise Error((reader.faults + error.diagnostics)[:MAX_ERRORS]) from None
         recovery.define_stand_ins(reader.values.stand_ins)
-        later = recovery.independent_faults(find_faults(module), reader.skipped, reader.lost_symbols)
+        later = recovery.independent_faults(
+            find_faults(module), reader.skipped, reader.lost_symbols
+        )
     if faults := sorted(reader.faults, key=lambda fault: fault.line) + later:
         raise Error(faults[:MAX_ERRORS])
     return module

@@ -99,7 +99,9 @@ def number_attribute(text: str, written: Type | None) -> Attribute:
 
 
 def dense_array(element: Type, texts: list[str] | None) -> Attribute:
-    if not isinstance(element, IntegerType | FloatType) or (element.bit_width % 8 and element is not I1):
+    if not isinstance(element, IntegerType | FloatType) or (
+        element.bit_width % 8 and element is not I1
+    ):
         raise Error.at(None, f"array<...> holds i1, or whole bytes of numbers, not {element}")
     return DenseArray(tuple(literals.scalar_value(text, element) for text in texts or ()), element)
 

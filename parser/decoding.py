@@ -22,7 +22,7 @@ _BYTECODE = (
 )
 _HLO = (
     "this is XLA's HLO text, and meshir reads StableHLO; in JAX use `lowered.as_text()` "
-    "before compiling, without dialect=\"hlo\""
+    'before compiling, without dialect="hlo"'
 )
 
 
@@ -64,8 +64,8 @@ def _unzipped(data: bytes) -> bytes:
 def _to_text(data: bytes) -> str:
     encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), None)
     if encoding is None and len(data) >= 4:  # UTF-16 without a mark: ASCII has zero high bytes
-        zeros = tuple(byte == 0 for byte in data[:4])
-        encoding = {(False, True) * 2: "utf-16-le", (True, False) * 2: "utf-16-be"}.get(zeros)
+        outline = "".join("x" if byte else "0" for byte in data[:4])
+        encoding = {"x0x0": "utf-16-le", "0x0x": "utf-16-be"}.get(outline)
     if encoding is None:
         return data.decode("utf-8", "surrogateescape")
     try:

@@ -30,13 +30,15 @@ class DialectGrammar(Grammar):
     def __init__(self, dialect: Dialect) -> None:
         self.extent = _extent(dialect)
         bodies = {
-            cls: _lark_sequence(syntax_of(cls), in_group=False)
+            cls: _lark_sequence(syntax_of(cls).elements, in_group=False)
             for cls in dialect.ops.values()
             if cls.syntax is not None
         }
         names = {body: f"op_{i}" for i, body in enumerate(sorted(set(bodies.values())))}
         self.op_rules: dict[type[Operation], str] = {cls: names[bodies[cls]] for cls in bodies}
-        readers = {reader.rule for reader in (*dialect.attributes.values(), *dialect.types.values())}
+        readers = {
+            reader.rule for reader in (*dialect.attributes.values(), *dialect.types.values())
+        }
         self.text = "\n".join([dialect.grammar, *(f"{names[body]}: {body}" for body in names)])
         tables = load_tables(dialect.name, self.text, [*sorted(readers), *names.values()])
         super().__init__(tables, COMMON_ACTIONS | dialect.actions)

@@ -14,11 +14,9 @@ from meshir.ir.syntax import (
     Custom,
     Draft,
     FunctionalType,
-    Literal,
     Types,
     ValueName,
     Variable,
-    flattened,
     syntax_of,
 )
 from meshir.ir.types import FunctionType, Type
@@ -28,11 +26,10 @@ OperandTypes = dict[ValueName, Type]
 
 def fill_custom(draft: Draft, children: Sequence[Any]) -> OperandTypes:
     """Fill in the draft, and give the types that were written for its operands."""
-    elements = [found for found in flattened(syntax_of(draft.cls)) if not isinstance(found, Literal)]
     operands: dict[Field | str, list[ValueName]] = {}
     types: dict[Field | str, Sequence[Type]] = {}
     extra_attributes = None
-    for element, child in zip(elements, children, strict=True):
+    for element, child in zip(syntax_of(draft.cls).slots, children, strict=True):
         match element:
             case Types(subject):
                 types[subject] = _as_list(child)

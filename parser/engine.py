@@ -20,7 +20,13 @@ class Grammar:
     def __init__(self, tables: Tables, actions: Mapping[str, Callable[..., Any]]) -> None:
         self.tables = tables
         self.rules = [
-            (name, length, plan, None if inlined and len(plan) == 1 else actions.get(action), inlined)
+            (
+                name,
+                length,
+                plan,
+                None if inlined and len(plan) == 1 else actions.get(action),
+                inlined,
+            )
             for name, length, plan, action, inlined in tables.rules
         ]
         self.islands = [[key for key in _ISLANDS if key in row] for row in tables.rows]
@@ -37,7 +43,7 @@ class Engine:
         raise NotImplementedError
 
     def read_island(self, island: int, stack: list[Any]) -> Any:
-        """Read from `offset`, which is at the island's first token. `stack` has what came before."""
+        """Read from `offset`, the island's first token. `stack` has what came before."""
         raise NotImplementedError
 
     def at(self, offset: int) -> TextLocation:

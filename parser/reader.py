@@ -150,7 +150,9 @@ class Reader(TermReader):
                 visible[name] = op.results[0]
                 in_region.append(name)
             elif op.results:
-                self._name_results(op, [(ValueName(line.parts[1], self.at(start)), len(op.results))])
+                self._name_results(
+                    op, [(ValueName(line.parts[1], self.at(start)), len(op.results))]
+                )
             start = self.offset = line.next_token
             if line.key[1] == "loc":
                 self._read_origin(op)
@@ -209,7 +211,9 @@ class Reader(TermReader):
             and faults_before == (len(self.faults), len(self.values.stand_ins))
             and len(head.results or ()) == bool(op.results)
         ):
-            self._stamps.remember(line, op, head.results[0][0] if head.results else None, draft.operands)
+            self._stamps.remember(
+                line, op, head.results[0][0] if head.results else None, draft.operands
+            )
         if following == "loc":
             self.offset = next_token
             self._read_origin(op)
@@ -298,12 +302,16 @@ class Reader(TermReader):
         self.aliases.deferred.append(op.location)
 
     def _skip_statement(self, body: _Body, start: int) -> None:
-        names = [n for n in recovery.names_defined_at(self.text, start) if n not in self.values.visible]
+        names = [
+            n for n in recovery.names_defined_at(self.text, start) if n not in self.values.visible
+        ]
         op = recovery.unreadable([recovery.UNKNOWN_TYPE] * len(names), self.at(start))
         self.skipped.append(body.block().append(op))
         for name, result in zip(names, op.results):
             self.values.define(ValueName(name, self.at(start)), [result])
-        if body.dialect in ("", "builtin") and (symbol := recovery.symbol_defined_at(self.text, start)):
+        if body.dialect in ("", "builtin") and (
+            symbol := recovery.symbol_defined_at(self.text, start)
+        ):
             self.lost_symbols.append(symbol)
         self.offset = recovery.next_statement(self.text, start, self.offset)
 

@@ -67,7 +67,9 @@ def define_stand_ins(stand_ins: Iterable[Value]) -> None:
     for value in stand_ins:
         for user, index in list(value.uses):
             assert user.block is not None
-            user.set_operand(index, user.block.insert(unreadable([value.type], user.location), user).result)
+            user.set_operand(
+                index, user.block.insert(unreadable([value.type], user.location), user).result
+            )
 
 
 def independent_faults(

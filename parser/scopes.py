@@ -50,7 +50,9 @@ class ValueScopes:
             raise Error.at(written.location, f"a value cannot be defined as %{name}")
         if name in self.visible:
             error = Error.at(written.location, f"%{name} is defined a second time")
-            self._faults += error.note(self.visible[name].location, "first defined here").diagnostics
+            self._faults += error.note(
+                self.visible[name].location, "first defined here"
+            ).diagnostics
             return
         self._bind(name, values[0])
         if len(values) > 1:

@@ -38,7 +38,7 @@ _LOOK_ALIKES = (
 )
 _STRAYS = {
     '"': "this string is not closed before the end of the line",
-    "'": "strings take double quotes (\"), not single ones",
+    "'": 'strings take double quotes ("), not single ones',
     "/": "a comment starts with '//'",
     "#": "'#' must be followed by a name; a comment starts with '//'",
     "%": "'%' must be followed by a name or a number",

@@ -30,7 +30,9 @@ def build_tables(name: str, grammar: str, starts: Sequence[str]) -> TableData:
     except LarkError as error:
         raise Error.at(None, f"the grammar of the {name} dialect is faulty: {error}") from None
     table = lark.parser.parser.parser.parse_table
-    literals = {t.name: t.pattern.value for t in lark.terminals if isinstance(t.pattern, PatternStr)}
+    literals = {
+        t.name: t.pattern.value for t in lark.terminals if isinstance(t.pattern, PatternStr)
+    }
     patterns = {t.name: t.pattern.to_regexp() for t in lark.terminals if t.name not in literals}
     named = "|".join(f"(?P<{terminal}>{pattern})" for terminal, pattern in patterns.items())
     scanner = rf"{BLANKS}(?:{named}|(?P<STRAY>[\s\S])|(?P<EOF>\Z))"

@@ -79,7 +79,9 @@ class TermReader(Engine):
     def take(self, expected: str | None = None) -> str:
         token, start = self.peek()
         if expected not in (None, token):
-            raise Error.at(self.at(start), f"expected '{expected}', but found {describe_token(token)}")
+            raise Error.at(
+                self.at(start), f"expected '{expected}', but found {describe_token(token)}"
+            )
         self.offset = start + len(token)
         return token
 

@@ -26,7 +26,11 @@ class Option:
     def usage(self, key: str) -> str:
         """`my-option=default`, followed by the other choices if there is a fixed set."""
         default = ",".join(self.default) if isinstance(self.default, tuple) else self.default
-        text = str(default).lower() if isinstance(default, bool) else f"{'' if default is None else default}"
+        text = (
+            str(default).lower()
+            if isinstance(default, bool)
+            else f"{'' if default is None else default}"
+        )
         others = (choice for choice in self.choices if choice != text)
         return f"{key.replace('_', '-')}={'|'.join([text, *others])}"
 

@@ -40,5 +40,7 @@ class EffectAnalysis(Analysis):
 
     def _of_all(self, ops: list[Operation]) -> Effects:
         parts = {op.own_effects() for op in ops}
-        parts.update(self._of_function.get(name, UNKNOWN_EFFECTS) for op in ops for name in op.callees())
+        parts.update(
+            self._of_function.get(name, UNKNOWN_EFFECTS) for op in ops for name in op.callees()
+        )
         return PURE.union(*parts)

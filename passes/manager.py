@@ -71,6 +71,8 @@ def _roots(module: Operation, cls: type[Operation]) -> list[Operation]:
 def run_passes(module: Operation, passes: str | Pass[Any] | Iterable[str | Pass[Any]]) -> None:
     """Run a pipeline, given as text or as passes, on `module` in place."""
     items = [passes] if isinstance(passes, str | Pass) else passes
-    pipeline = [p for item in items for p in (parse_pipeline(item) if isinstance(item, str) else [item])]
+    pipeline = [
+        p for item in items for p in (parse_pipeline(item) if isinstance(item, str) else [item])
+    ]
     verify(module)
     PassManager().run(module, pipeline)

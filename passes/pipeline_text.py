@@ -27,7 +27,9 @@ def parse_pipeline(text: str) -> list[Pass[Any]]:
         item = pending.pop()
         match = re.fullmatch(r"([\w.-]+)\s*(?:\{(.*)\}|\((.*)\))?", item, re.DOTALL)
         if match is None:
-            raise PipelineError.at(None, f"expected a pass such as 'name{{option=value}}', not '{item}'")
+            raise PipelineError.at(
+                None, f"expected a pass such as 'name{{option=value}}', not '{item}'"
+            )
         name, options, nested = match.groups()
         if nested is None:
             passes.append(make_pass(name, options or ""))
@@ -52,7 +54,9 @@ def make_pass(name: str, options: str = "") -> Pass[Any]:
             hint = did_you_mean(key, declared) or f"; it has {', '.join(declared) or 'none'}"
             raise PipelineError.at(None, f"the pass '{name}' has no option '{key}'{hint}")
         try:
-            settings[declared[key]] = _convert(cls.options[declared[key]], value if equals else None)
+            settings[declared[key]] = _convert(
+                cls.options[declared[key]], value if equals else None
+            )
         except ValueError as expected:
             problem = f"option '{key}' of '{name}' cannot be '{value}': {expected}"
             raise PipelineError.at(None, problem) from None
@@ -71,7 +75,9 @@ def _convert(option: Option, text: str | None) -> Any:
     if option.parse is not None:
         return option.parse(text)
     if option.choices and text not in option.choices:
-        raise ValueError(f"expected one of {', '.join(option.choices)}{did_you_mean(text, option.choices)}")
+        raise ValueError(
+            f"expected one of {', '.join(option.choices)}{did_you_mean(text, option.choices)}"
+        )
     if isinstance(option.default, tuple):
         return tuple(_split(text, ","))
     if isinstance(option.default, int | float):

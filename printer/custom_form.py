@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
-from typing import Any
 
 from meshir.ir.fields import AttributeField, Field, OperandField, PositionalField, RegionField
 from meshir.ir.operation import Operation
@@ -19,7 +17,6 @@ from meshir.ir.syntax import (
     OpPrinter,
     Types,
     Variable,
-    flattened,
     syntax_of,
 )
 from meshir.ir.types import Type, spell_function_type
@@ -31,7 +28,7 @@ def custom_form(op: Operation, printer: OpPrinter) -> str:
     """The text after the op's name, spaced as MLIR spaces a declarative format."""
     pieces: list[str] = []
     wants_space, after_punctuation = True, False
-    for element, text in _written(syntax_of(type(op)), op, printer):
+    for element, text in _written(syntax_of(type(op)).elements, op, printer):
         is_literal = isinstance(element, Literal)
         if is_literal and not text.strip():
             pieces.append(text)
@@ -84,7 +81,7 @@ def _text(element: Element, op: Operation, printer: OpPrinter) -> str:
         case FunctionalType(inputs, outputs):
             return spell_function_type(_types(inputs, op), _types(outputs, op))
         case AttrDict(with_keyword):
-            rest = op.attributes.without(_written_elsewhere(type(op)))
+            rest = op.attributes.without(syntax_of(type(op)).written_attributes)
             return f"{'attributes ' * with_keyword}{rest}" if rest else ""
         case Custom(directive):
             return directive.write(op, printer)
@@ -95,15 +92,3 @@ def _types(subject: Field | str, op: Operation) -> Sequence[Type]:
     is_operand = subject == "operands" or isinstance(subject, OperandField)
     types = op.operand_types if is_operand else op.result_types
     return subject.select(op, types) if isinstance(subject, PositionalField) else types
-
-
-@cache
-def _written_elsewhere(cls: Any) -> frozenset[str]:
-    names: set[str] = set()
-    for element in flattened(syntax_of(cls)):
-        match element:
-            case Variable(AttributeField(key=key)):
-                names.add(key)
-            case Custom(directive):
-                names.update(directive.attributes)
-    return frozenset(names)

@@ -106,7 +106,9 @@ class Names:
 
     def _unique(self, stem: str, is_authored: bool) -> str:
         name = stem
-        while name in self._taken or ((name != stem or not is_authored) and name in self._reserved()):
+        while name in self._taken or (
+            (name != stem or not is_authored) and name in self._reserved()
+        ):
             name = f"{stem}_{self._suffix}"
             self._suffix += 1
         self._taken.add(name)

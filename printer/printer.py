@@ -46,7 +46,9 @@ class Printer:
         return f"\n{self._indent}"
 
     def op(self, op: Operation, default_dialect: str = "builtin") -> str:
-        return self._result_names(op) + self._body(op, default_dialect) + self._location(op.location)
+        return (
+            self._result_names(op) + self._body(op, default_dialect) + self._location(op.location)
+        )
 
     def region(self, region: Region, arguments: bool = True) -> str:
         owner, outer = region.op, self._indent
@@ -106,7 +108,7 @@ class Printer:
         if op.successors:
             text += bracketed(self._labels.get(block, "^<unknown>") for block in op.successors)
         others = op.attributes.without({*op.layout.attributes, PROPERTIES})
-        properties = op.attributes.get(PROPERTIES) or op.attributes.without(others)
+        properties = op.attributes.get(PROPERTIES) or op.attributes.without(others.entries)
         if properties:
             text += f" <{properties}>"
         if op.regions:

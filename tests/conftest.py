@@ -40,7 +40,9 @@ class RunLine(pytest.Item):
         words, checker = self.words[:pipe], self.words[pipe + 1 :]
         must_fail, merges_streams = words[0] == "not", words[-1] == "2>&1"
         program, *arguments = words[must_fail : len(words) - merges_streams]
-        status, stdout, stderr = command(*{"meshir": [], "meshir-opt": ["opt"]}[program], *arguments)
+        status, stdout, stderr = command(
+            *{"meshir": [], "meshir-opt": ["opt"]}[program], *arguments
+        )
         if bool(status) != must_fail:
             pytest.fail(f"exit status {status}\n{stderr}", pytrace=False)
         if checker:

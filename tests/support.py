@@ -88,5 +88,9 @@ def assert_round_trips_like_jaxlib(text):
     custom, generic = jaxlib_text(text), jaxlib_text(text, generic=True)
     assert meshir.parse(custom).to_text().strip() == custom.strip()
     module = meshir.parse(text)
-    for printed in (module.to_text(), module.to_text(generic=True), meshir.parse(generic).to_text()):
+    for printed in (
+        module.to_text(),
+        module.to_text(generic=True),
+        meshir.parse(generic).to_text(),
+    ):
         assert jaxlib_text(printed, generic=True) == generic
