@@ -1,0 +1,57 @@
+"""The largest elements of each row."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from meshir.dialects.chlo.base import ANY_RANK, ChloOp
+from meshir.dialects.stablehlo.base import bounded_tensor, bounds_of
+from meshir.dialects.stablehlo.numerics import total_order_key
+from meshir.dialects.stablehlo.pointwise import with_elements
+from meshir.ir.arrays import Array, np
+from meshir.ir.fields import attribute, operand
+from meshir.ir.kinds import I64_ATTR
+from meshir.ir.types import DYNAMIC, I32, TensorType, Type
+from meshir.ir.values import Value
+
+__all__ = ["TopK"]
+
+
+class TopK(ChloOp):
+    """The `k` largest along the last dimension in total order, and their indices.
+
+    They come in descending order, and of equal elements the earlier comes first.
+    """
+
+    __slots__ = ()
+    x: Value = operand(ANY_RANK)
+    k: int = attribute(I64_ATTR)
+    syntax = (
+        "`(` $x `,` `k` `=` $k `)` attr-dict `:` type($x) `->` `(` type(results) `)`"
+    )
+
+    def infer(self) -> tuple[Type, Type]:
+        values = self.x.type
+        if self.k < 0:
+            raise self.error(f"k cannot be negative, but is {self.k}")
+        if isinstance(values, TensorType):
+            self._check_rows(values.shape)
+            shape = (*values.shape[:-1], self.k)
+            values = bounded_tensor(shape, values.element_type, bounds_of(values))
+        return values, with_elements(values, I32)
+
+    def _check_rows(self, shape: Sequence[int]) -> None:
+        if not shape:
+            raise self.error("picks along the last dimension, but is given a scalar")
+        if shape[-1] != DYNAMIC and shape[-1] < self.k:
+            raise self.error(f"k is {self.k}, but the last dimension has the size {shape[-1]}")
+
+    def evaluate(self, x: Array) -> tuple[Array, Array]:
+        self._check_rows(x.shape)
+        key = total_order_key(x)
+        descending = -key if key.dtype.kind == "c" else ~key
+        indices = np.argsort(descending, kind="stable")[..., : self.k]
+        return np.take_along_axis(x, indices, -1), indices.astype(np.int32)
+
+    def suggested_result_names(self) -> Sequence[str]:
+        return ("values", "indices")
