@@ -71,7 +71,6 @@ class Operation(Node):
     is_symbol_table: ClassVar[bool] = False  # they hold symbols, and need no terminator
     single_block: ClassVar[bool] = True
     default_dialect: ClassVar[str] = ""  # ops directly inside may leave out this prefix
-    suggested_argument_name: ClassVar[str | None] = None
     shares_argument_names: ClassVar[bool] = False  # the custom form names them once for all
 
     # True if `sharding_rule` looks beyond `signature()`, so that it must not be memoized.
@@ -235,6 +234,9 @@ class Operation(Node):
 
     def suggested_result_names(self) -> Sequence[str]:
         return ()
+
+    def suggested_argument_name(self, argument: BlockArgument) -> str | None:
+        return None
 
     def diagnostic(self, severity: Severity, message: str) -> Diagnostic:
         has_text = isinstance(self.location, TextLocation)

@@ -129,4 +129,4 @@ class BlockArgument(Value):
 
     def suggested_name(self) -> str | None:
         owner = self._block.parent_op
-        return owner.suggested_argument_name if owner else None
+        return owner.suggested_argument_name(self) if owner else None

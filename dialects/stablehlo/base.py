@@ -158,7 +158,9 @@ def _within_bounds(sized: TensorType, bounded: TensorType) -> bool:
     return all(b == DYNAMIC or size <= b for size, b in zip(sized.shape, bounds_of(bounded)))
 
 
-class StableHloOp(Operation, dialect=STABLEHLO, abstract=True):
+class HloOp(Operation, abstract=True):
+    """What the ops of StableHLO and CHLO share."""
+
     __slots__ = ()
     effects = PURE
 
@@ -178,6 +180,10 @@ class StableHloOp(Operation, dialect=STABLEHLO, abstract=True):
     def check_dim(self, what: str, dim: int, rank: int) -> None:
         if not 0 <= dim < rank:
             raise self.error(f"{what} is {dim}, but must be at least 0 and below the rank {rank}")
+
+
+class StableHloOp(HloOp, dialect=STABLEHLO, abstract=True):
+    __slots__ = ()
 
 
 @STABLEHLO.directive

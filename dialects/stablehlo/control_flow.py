@@ -47,8 +47,10 @@ class While(StableHloOp):
     cond: Region = region()
     body: Region = region()
     syntax = "`` custom<LoopHeader> attr-dict-with-keyword `` custom<LoopRegions>"
-    suggested_argument_name = "iterArg"
     shares_argument_names = True
+
+    def suggested_argument_name(self, argument: Value) -> str:
+        return "iterArg"
 
     def infer(self) -> Sequence[Type]:
         carried = self.operand_types
