@@ -199,7 +199,10 @@ class Operation(Node):
 
     @property
     def is_elementwise(self) -> bool:
-        """Whether each result element depends only on the operand elements at its position."""
+        """Whether each result element depends only on the operand elements at its position.
+
+        An operand may be a scalar, which is then at every position.
+        """
         return False
 
     def data_flow_edges(self) -> Sequence[DataFlowEdge]:

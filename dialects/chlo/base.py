@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from meshir.dialects.stablehlo.base import ELEMENTS, TENSOR, types_agree
+from meshir.dialects.stablehlo.base import ELEMENTS, TENSOR, HloOp
 from meshir.ir.constraints import unranked_tensor_of
 from meshir.ir.dialect import Dialect, lark_files_beside
-from meshir.ir.effects import PURE
-from meshir.ir.operation import Operation
-from meshir.ir.types import Type
 
 CHLO = Dialect("chlo", lark_files_beside(__file__))
 
@@ -15,9 +12,5 @@ CHLO = Dialect("chlo", lark_files_beside(__file__))
 ANY_RANK = TENSOR | unranked_tensor_of(ELEMENTS)
 
 
-class ChloOp(Operation, dialect=CHLO, abstract=True):
+class ChloOp(HloOp, dialect=CHLO, abstract=True):
     __slots__ = ()
-    effects = PURE
-
-    def accepts_result(self, inferred: Type, written: Type) -> bool:
-        return types_agree(inferred, written)

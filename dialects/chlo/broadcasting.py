@@ -4,7 +4,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import zip_longest
 from typing import Any, ClassVar
 
 from meshir.dialects import stablehlo as hlo
@@ -16,7 +15,7 @@ from meshir.dialects.stablehlo.elementwise import BITS
 from meshir.dialects.stablehlo.kernels import COMPARISONS, compare
 from meshir.dialects.stablehlo.pointwise import Pointwise
 from meshir.ir.arrays import Array, np
-from meshir.ir.constraints import Constraint, tensor_of, unranked_tensor_of
+from meshir.ir.constraints import tensor_of, unranked_tensor_of
 from meshir.ir.fields import attribute, operand
 from meshir.ir.kinds import I64_ARRAY
 from meshir.ir.types import DYNAMIC, Shape, TensorType, Type, UnrankedTensorType

@@ -68,7 +68,11 @@ class ConstantLike(Pointwise, ChloOp):
     def fold(self) -> Folded:
         type = self.result.type
         is_static = isinstance(type, TensorType) and type.is_static
-        return DenseElements.from_bytes(self.result.tensor_type, self.scalar.data) if is_static else None
+        return (
+            DenseElements.from_bytes(self.result.tensor_type, self.scalar.data)
+            if is_static
+            else None
+        )
 
     def flops(self) -> int:
         return 0

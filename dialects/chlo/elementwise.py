@@ -9,7 +9,6 @@ from meshir.dialects.stablehlo.base import COMPLEXES, FLOATS, INTEGERS, TENSOR
 from meshir.dialects.stablehlo.elementwise import boolean
 from meshir.dialects.stablehlo.pointwise import Pointwise
 from meshir.ir.fields import operand
-from meshir.ir.sharding_rule import PropagationClass
 from meshir.ir.values import Value
 
 # fmt: off

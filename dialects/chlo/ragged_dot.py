@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 
-from meshir.dialects.chlo.base import ANY_RANK, CHLO, ChloOp
-from meshir.dialects.stablehlo.base import TENSOR
+from meshir.dialects.chlo.base import CHLO, ChloOp
+from meshir.dialects.stablehlo.base import INTEGERS, TENSOR
 from meshir.dialects.stablehlo.numerics import convert, wide_dtype, widen
 from meshir.ir.arrays import Array, dtype_of, np
 from meshir.ir.attributes import StructAttr
+from meshir.ir.constraints import tensor_of
 from meshir.ir.fields import attribute, operand, result_type
 from meshir.ir.kinds import array_of, instance_of
 from meshir.ir.spelling import counted
@@ -67,7 +68,7 @@ class RaggedDot(ChloOp):
     __slots__ = ()
     lhs: Value = operand(TENSOR)
     rhs: Value = operand(TENSOR)
-    group_sizes: Value = operand(TENSOR)
+    group_sizes: Value = operand(tensor_of(INTEGERS))
     ragged_dot_dimension_numbers: RaggedDotDimensions = attribute(
         instance_of(RaggedDotDimensions, "a #chlo.ragged_dot<...>")
     )
@@ -86,11 +87,17 @@ class RaggedDot(ChloOp):
         self.check_dims("lhs ragged", numbers.lhs_ragged_dimensions, self.lhs.rank)
         self.check_dims("lhs batching and contracting", batch + contracting, self.lhs.rank)
         self.check_dims(
-            "rhs group, batching and contracting", group + rhs_batch + rhs_contracting, self.rhs.rank
+            "rhs group, batching and contracting",
+            group + rhs_batch + rhs_contracting,
+            self.rhs.rank,
         )
         for kind, left, right in (
             ("batching", _sizes(self.lhs.shape, batch), _sizes(self.rhs.shape, rhs_batch)),
-            ("contracting", _sizes(self.lhs.shape, contracting), _sizes(self.rhs.shape, rhs_contracting)),
+            (
+                "contracting",
+                _sizes(self.lhs.shape, contracting),
+                _sizes(self.rhs.shape, rhs_contracting),
+            ),
         ):
             if not shapes_compatible(left, right):
                 raise self.error(f"{kind} sizes must match, but are {list(left)} and {list(right)}")
@@ -149,7 +156,10 @@ class RaggedDot(ChloOp):
 
     def _membership(self, shape: Shape, group_sizes: Array, run: Shape) -> Array:
         """The group at each batch and each position in `run`. Past the last one, their count."""
-        batch, grouped = self.ragged_dot_dimension_numbers.lhs_batching_dimensions, self._grouped_dims()
+        batch, grouped = (
+            self.ragged_dot_dimension_numbers.lhs_batching_dimensions,
+            self._grouped_dims(),
+        )
         ends = np.cumsum(group_sizes.astype(np.int64), axis=-1)
         groups = (np.arange(shape[grouped[-1]])[:, None] >= ends[..., None, :]).sum(axis=-1)
         sizes = _sizes(shape, batch + run)

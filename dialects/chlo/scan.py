@@ -78,12 +78,12 @@ class Scan(ChloOp):
             raise self.error(problem)
         for index, (passed, declared) in enumerate(zip(given, taken)):
             if not types_agree(passed, declared):
-                raise self.error(f"passes {passed} as argument {index}, but its body takes {declared}")
+                raise self.error(
+                    f"passes {passed} as argument {index}, but its body takes {declared}"
+                )
 
     def _sliced(self, type: Type) -> Type:
-        if not isinstance(type, TensorType):
-            return type
-        if self.dimension >= type.rank:
+        if not isinstance(type, TensorType) or self.dimension >= type.rank:
             raise self.error(f"scans dimension {self.dimension}, which {type} does not have")
         return type.with_shape(type.shape[: self.dimension] + type.shape[self.dimension + 1 :])
 
@@ -92,7 +92,9 @@ class Scan(ChloOp):
             return type
         if self.dimension > type.rank:
             raise self.error(f"cannot stack {type} along dimension {self.dimension}")
-        return type.with_shape((*type.shape[: self.dimension], steps, *type.shape[self.dimension :]))
+        return type.with_shape(
+            (*type.shape[: self.dimension], steps, *type.shape[self.dimension :])
+        )
 
     def _steps(self, shapes: Sequence[Sequence[int]]) -> int:
         sizes = {shape[self.dimension] for shape in shapes} | {self.scan_dim_size}
@@ -102,10 +104,12 @@ class Scan(ChloOp):
         return known[0] if known else DYNAMIC
 
     def infer(self) -> Sequence[Type]:
-        steps = self._steps([x.shape for x in self.inputs if isinstance(x.type, TensorType)])
+        steps = self._steps([x.shape for x in self.inputs])
         returned = self.body.signature[1]
         outputs = len(returned) - len(self.inits)
-        return [self._stacked(type, steps) if i < outputs else type for i, type in enumerate(returned)]
+        return [
+            self._stacked(type, steps) if i < outputs else type for i, type in enumerate(returned)
+        ]
 
     def execute(self, machine: Machine, operands: Sequence[Any]) -> Sequence[Any]:
         inputs, carries = operands[: len(self.inputs)], operands[len(self.inputs) :]

@@ -26,9 +26,7 @@ class TopK(ChloOp):
     __slots__ = ()
     x: Value = operand(ANY_RANK)
     k: int = attribute(I64_ATTR)
-    syntax = (
-        "`(` $x `,` `k` `=` $k `)` attr-dict `:` type($x) `->` `(` type(results) `)`"
-    )
+    syntax = "`(` $x `,` `k` `=` $k `)` attr-dict `:` type($x) `->` `(` type(results) `)`"
 
     def infer(self) -> tuple[Type, Type]:
         values = self.x.type

@@ -11,7 +11,6 @@ from meshir.ir.arrays import Array, np
 from meshir.ir.constraints import tensor_of
 from meshir.ir.diagnostics import Error
 from meshir.ir.fields import attribute, operand
-from meshir.ir.sharding_rule import PropagationClass
 from meshir.ir.spelling import counted
 from meshir.ir.syntax import Directive, Draft, OpPrinter
 from meshir.ir.types import FunctionType, IntegerType, Type, shapes_compatible, spell_function_type
@@ -51,13 +50,6 @@ class _WithScalars(Elementwise, abstract=True):
 
     __slots__ = ()
 
-    @property
-    def is_elementwise(self) -> bool:
-        return len({value.rank for value in self.operands}) == 1
-
-    def propagation_class(self) -> PropagationClass:
-        return PropagationClass.PASS_THROUGH
-
     def check_scalar_or_like(self, name: str, value: Value, other: Value) -> None:
         if value.rank and not shapes_compatible(value.shape, other.shape):
             raise self.error(
@@ -83,7 +75,9 @@ class Select(_WithScalars, kernel=lambda *operands: np.where(*operands)):
         return self.forwarded(self.on_false) if is_splat_of(self.pred, False) else None
 
 
-class Clamp(_WithScalars, kernel=lambda low, x, high: kernels.minimum(kernels.maximum(x, low), high)):
+class Clamp(
+    _WithScalars, kernel=lambda low, x, high: kernels.minimum(kernels.maximum(x, low), high)
+):
     """`minimum(maximum(x, min), max)`."""
 
     __slots__ = ()

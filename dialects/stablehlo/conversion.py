@@ -42,7 +42,9 @@ class _Cast(Unary, abstract=True):
 
     def infer(self) -> None:
         if not shapes_compatible(self.x.shape, self.result.shape):
-            raise self.error(f"must keep the shape, but turns {self.x.type} into {self.result.type}")
+            raise self.error(
+                f"must keep the shape, but turns {self.x.type} into {self.result.type}"
+            )
 
     def fold(self) -> Folded:
         return self.forwarded(self.x)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from meshir.dialects.stablehlo.base import BOOLEANS, FLOATS, INTEGERS, STABLEHLO, StableHloOp
-from meshir.dialects.stablehlo.numerics import bitcast, convert, element_of, from_bits, widen
+from meshir.dialects.stablehlo.numerics import convert, from_bits, widen
 from meshir.dialects.stablehlo.random_bits import philox, three_fry
 from meshir.ir.arrays import Array, dtype_of, np
 from meshir.ir.constraints import Constraint, tensor_of
@@ -14,7 +14,7 @@ from meshir.ir.effects import DRAWS_RANDOM
 from meshir.ir.fields import attribute, operand, result_type
 from meshir.ir.sharding_rule import FactorKind, RuleBuilder, ShardingRule
 from meshir.ir.symbols import SymbolTable
-from meshir.ir.types import INDEX, UI64, FloatType, TensorType, shapes_compatible
+from meshir.ir.types import INDEX, FloatType, TensorType, shapes_compatible
 from meshir.ir.values import Value
 
 if TYPE_CHECKING:
@@ -67,7 +67,8 @@ class Rng(StableHloOp):
 
     def execute(self, machine: Machine, operands: Sequence[Any]) -> Sequence[Array]:
         a, b, sizes = map(widen, operands)
-        shape, element, generator = sizes.tolist(), self.type.element_type, machine.generator
+        shape, element = sizes.tolist(), self.type.element_type
+        generator = machine.random_generator()
         self._check_sizes(shape)
         if self.rng_distribution == "NORMAL":
             return [convert(np.asarray(a + b * generator.standard_normal(shape)), element)]

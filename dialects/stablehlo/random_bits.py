@@ -21,7 +21,11 @@ def three_fry(state: list[int], shape: Shape, wide: bool) -> tuple[list[int], Ar
     # in the largest.
     sizes = shape or (1,)
     dim = next((d for d, size in enumerate(sizes) if size % 2 == 0), sizes.index(max(sizes)))
-    before, pairs, after = math.prod(sizes[:dim]), (sizes[dim] + 1) // 2, math.prod(sizes[dim + 1 :])
+    before, pairs, after = (
+        math.prod(sizes[:dim]),
+        (sizes[dim] + 1) // 2,
+        math.prod(sizes[dim + 1 :]),
+    )
     count = math.prod(shape) if wide else before * pairs * after
     low, high = _three_fry_2x32(key, np.arange(count, dtype=np.uint64) + counter)
     if wide:
