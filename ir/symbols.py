@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import count
 from typing import TypeVar
 
 from meshir.ir.attributes import Attribute, StringAttr, SymbolRef
@@ -33,7 +34,7 @@ class SymbolTable:
     def __init__(self, root: Operation) -> None:
         self.root = root
         self.symbols: dict[str, Operation] = {}
-        self._last_suffix: dict[str, int] = {}
+        self._suffixes = count()
         for region in root.regions:
             for block in region.blocks:
                 for op in block:
@@ -60,11 +61,10 @@ class SymbolTable:
         return [name for name, op in self.symbols.items() if isinstance(op, cls)]
 
     def unique_name(self, stem: str) -> str:
-        """`stem` if it is free, else `stem_0`, `stem_1` and so on."""
+        """`stem` if it is free, else `stem_0`, `stem_1` and so on; as in MLIR, on one counter."""
         name = stem
         while name in self.symbols:
-            suffix = self._last_suffix[stem] = self._last_suffix.get(stem, -1) + 1
-            name = f"{stem}_{suffix}"
+            name = f"{stem}_{next(self._suffixes)}"
         return name
 
     def insert(self, op: Operation, before: Operation | None = None) -> str:

@@ -24,6 +24,9 @@ class FactorSharding(NamedTuple):
     is_last: bool
     overflow: Axes = ()
 
+    def with_axes(self, axes: Axes) -> FactorSharding:
+        return FactorSharding(axes, self.is_closed, self.is_last, self.overflow)
+
 
 Factors = Mapping[int, FactorSharding]  # of one tensor; it lacks the factors that are not keys
 

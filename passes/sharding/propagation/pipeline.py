@@ -1,0 +1,49 @@
+"""The whole job: import, propagation and export."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from meshir.passes.base import Pass, Pipeline, option
+from meshir.passes.optimize.symbol_dce import SymbolDce
+from meshir.passes.sharding.exporting.call_reshards import InsertCallReshards
+from meshir.passes.sharding.exporting.pipeline import ExportPipeline
+from meshir.passes.sharding.importing.apply_constraints import ApplyConstraints
+from meshir.passes.sharding.importing.calls_to_computations import CallsToComputations
+from meshir.passes.sharding.importing.computations_to_calls import ComputationsToCalls
+from meshir.passes.sharding.importing.flatten_calls import FlattenCalls
+from meshir.passes.sharding.importing.function_edges import AddFunctionEdges, SinkFunctionEdges
+from meshir.passes.sharding.importing.import_groups import ImportGroups
+from meshir.passes.sharding.importing.order_functions import OrderFunctions
+from meshir.passes.sharding.importing.pipeline import ImportPipeline
+from meshir.passes.sharding.importing.result_shardings import ShardFunctionResults
+from meshir.passes.sharding.importing.unflatten_calls import UnflattenCalls
+from meshir.passes.sharding.listener import Audible
+from meshir.passes.sharding.propagation.propagate import UserPriorityPropagate
+
+
+class PropagationPipeline(Audible, Pipeline, name="sdy-propagation-pipeline"):
+    """Works out a sharding for every value from those that the module states."""
+
+    dedup_functions_fully: bool = option(
+        default=False, help="shard each function once for all its calls, rather than per call"
+    )
+
+    def passes(self) -> Iterator[Pass[Any]]:
+        per_call = not self.dedup_functions_fully
+        yield ImportPipeline()
+        if per_call:
+            yield from (FlattenCalls(), CallsToComputations(), SymbolDce())
+        yield ApplyConstraints().with_listener(self.listener)
+        yield ImportGroups()
+        if not per_call:
+            yield AddFunctionEdges()
+        yield OrderFunctions()
+        yield UserPriorityPropagate().with_listener(self.listener)
+        if per_call:
+            yield from (ComputationsToCalls(), ShardFunctionResults())
+        else:
+            yield from (ShardFunctionResults(), SinkFunctionEdges())
+        yield from (UnflattenCalls(), SymbolDce(), InsertCallReshards())
+        yield ExportPipeline()
