@@ -15,7 +15,11 @@ from meshir.ir.sharding import SHARDING
 from meshir.passes.base import Pass, option, requires
 from meshir.passes.call_graph import CallGraph
 from meshir.passes.sharding.importing.add_edges import add_edges
-from meshir.passes.sharding.importing.function_copies import check_flattenable, original_name, plain_calls
+from meshir.passes.sharding.importing.function_copies import (
+    check_flattenable,
+    original_name,
+    plain_calls,
+)
 
 
 class CallsToComputations(Pass[Module], name="sdy-import-func-calls"):

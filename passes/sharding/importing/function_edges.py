@@ -9,9 +9,9 @@ from meshir.ir.rewriter import Rewriter
 from meshir.ir.symbols import SymbolTable
 from meshir.passes.base import Pass, requires
 from meshir.passes.call_graph import CallGraph
-from meshir.passes.sharding.importing.function_copies import plain_calls
 from meshir.passes.sharding.editing import set_shardings
 from meshir.passes.sharding.importing.add_edges import put_edge_ops
+from meshir.passes.sharding.importing.function_copies import plain_calls
 
 
 class AddFunctionEdges(

@@ -9,7 +9,11 @@ from meshir.dialects.func import Func
 from meshir.ir.rewriter import Rewriter
 from meshir.passes.base import Pass, option, requires
 from meshir.passes.call_graph import CallGraph
-from meshir.passes.sharding.importing.function_copies import ORIGINAL_NAME, original_name, plain_calls
+from meshir.passes.sharding.importing.function_copies import (
+    ORIGINAL_NAME,
+    original_name,
+    plain_calls,
+)
 
 
 class UnflattenCalls(Pass[Module], name="sdy-unflatten-call-graph"):
