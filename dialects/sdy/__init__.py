@@ -8,7 +8,7 @@ from meshir.dialects.sdy.constraints import (
     ShardingGroup,
 )
 from meshir.dialects.sdy.attributes import AxisMove
-from meshir.dialects.sdy.base import SDY, SdyOp
+from meshir.dialects.sdy.base import SDY, IdentityOp, SdyOp
 from meshir.dialects.sdy.collectives import (
     AllGather,
     AllReduce,
@@ -33,7 +33,7 @@ from meshir.dialects.sdy.mesh import MeshOp, resolve_mesh
 
 __all__ = [
     "SDY", "AllGather", "AllReduce", "AllSlice", "AllToAll", "AxisMove", "Collective",
-    "CollectivePermute", "Computation", "Constant", "DataFlowEdgeOp", "FuncDataFlowEdge",
+    "CollectivePermute", "Computation", "Constant", "DataFlowEdgeOp", "FuncDataFlowEdge", "IdentityOp",
     "ManualComputation", "MeshOp", "NamedComputation", "PropagationBarrier", "ReduceScatter",
     "ReplicatedToUnreduced", "Reshard", "Return", "SdyOp", "ShardedToUnreduced",
     "ShardingConstraint", "ShardingGroup", "local_type", "resolve_mesh", "with_manual_axes",

@@ -60,7 +60,7 @@ def _contents_of(cls: Any, description: str, rule: str) -> Kind[Any]:
     )
 
 
-MESH = instance_of(Mesh, "a #sdy.mesh").written_as("mesh", Mesh.spell_body)
+MESH = instance_of(Mesh, "a #sdy.mesh").written_as("defined_mesh", Mesh.spell_body)
 TENSOR_SHARDING = instance_of(TensorSharding, "a #sdy.sharding").written_as(
     "sharding", TensorSharding.spell_body
 )

@@ -35,7 +35,7 @@ DIRECTION: Kind[str] = Kind(
     lambda found: I32_ATTR.accepts(found) and 0 <= I32_ATTR.unwrap(found) < len(_DIRECTIONS),
     _stored_direction,
     lambda found: _DIRECTIONS[found.value],
-    "keyword",
+    "direction",
 )
 
 

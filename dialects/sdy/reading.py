@@ -18,10 +18,11 @@ from meshir.dialects.sdy.attributes import (
     PropagationStep,
     ValueRef,
 )
-from meshir.dialects.sdy.base import SDY
+from meshir.dialects.sdy.base import MESH, SDY, TENSOR_SHARDING
 from meshir.dialects.sdy.mesh import mesh_problem
-from meshir.ir.attributes import SymbolRef
+from meshir.ir.attributes import Attribute, SymbolRef
 from meshir.ir.diagnostics import Error, did_you_mean
+from meshir.ir.kinds import Kind
 from meshir.ir.sharding import Axes, AxisRef, DimSharding, Mesh, ShardingPerValue, TensorSharding
 from meshir.ir.sharding_rule import FACTOR_MARKS, ShardingRule, TensorMapping, factor_name
 from meshir.ir.spelling import quoted
@@ -123,6 +124,23 @@ def sharding(mesh: SymbolRef | Mesh, dims: list[DimSharding], *lists: list[Any])
             raise _refuse(f"a sharding lists its {label} axes once; join the two lists")
         found[label] = tuple(axes)
     return TensorSharding(mesh, tuple(dims), **found)
+
+
+@SDY.action
+def sharding_in_full(found: Attribute) -> Attribute:
+    return _in_full(found, TENSOR_SHARDING)
+
+
+@SDY.action
+def mesh_in_full(found: Attribute) -> Attribute:
+    return _in_full(found, MESH)
+
+
+def _in_full(found: Attribute, kind: Kind[Any]) -> Attribute:
+    """Where `<...>` would do, the whole attribute or an alias of it may stand too."""
+    if not kind.accepts(found):
+        raise _refuse(f"expected `<...>` or {kind.description}, but found {found}")
+    return found
 
 
 @SDY.action

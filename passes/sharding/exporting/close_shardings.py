@@ -12,4 +12,9 @@ class CloseShardings(Pass[Module], name="sdy-close-shardings", preserves=(Symbol
     """Closes every dimension of every sharding, and drops the replicated axes."""
 
     def run(self, root: Module, rewriter: Rewriter) -> None:
-        map_shardings(root, lambda s: TensorSharding.closed(s.mesh, s.dim_axes, s.unreduced))
+        map_shardings(root, _closed)
+
+
+def _closed(sharding: TensorSharding) -> TensorSharding:
+    dims = tuple(dim.replace(is_closed=True).with_axes(dim.axes) for dim in sharding.dims)
+    return TensorSharding(sharding.mesh, dims, (), sharding.unreduced)

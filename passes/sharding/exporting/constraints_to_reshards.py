@@ -14,4 +14,5 @@ class ConstraintsToReshards(
 
     def run(self, root: Func, rewriter: Rewriter) -> None:
         for constraint in [op for op in root.walk() if type(op) is ShardingConstraint]:
-            rewriter.replace(constraint, Reshard(constraint.input, constraint.sharding))
+            parts = constraint.operands, constraint.result_types, constraint.attributes
+            rewriter.replace(constraint, Reshard.create(*parts))

@@ -2,14 +2,18 @@
 
 from meshir.dialects.builtin import Module
 from meshir.dialects.func import Func
-from meshir.dialects.sdy import MeshOp
+from meshir.dialects.sdy import IdentityOp, MeshOp
 from meshir.ir.rewriter import Rewriter
 from meshir.ir.sharding import SHARDING
+from meshir.ir.symbols import referenced_symbols
 from meshir.passes.base import Pass
 
 
 class DropShardings(Pass[Module], name="sdy-drop-sharding-and-mesh"):
-    """Removes the sdy.sharding attributes and the meshes."""
+    """Removes the sdy.sharding attributes, the meshes, and the ops that only refer to them.
+
+    A manual or named computation keeps its shardings, and so its mesh.
+    """
 
     def run(self, root: Module, rewriter: Rewriter) -> None:
         for op in root.walk():
@@ -17,5 +21,10 @@ class DropShardings(Pass[Module], name="sdy-drop-sharding-and-mesh"):
             if isinstance(op, Func):
                 op.set_argument_shardings([None] * len(op.function_type.inputs))
                 op.set_output_shardings([None] * len(op.function_type.results))
-            elif isinstance(op, MeshOp):
+            elif isinstance(op, IdentityOp) and any(referenced_symbols(op.attributes)):
+                rewriter.replace(op, op.operands)
+        ops = root.walk()
+        needed = {name for found in {op.attributes for op in ops} for name in referenced_symbols(found)}
+        for op in ops:
+            if isinstance(op, MeshOp) and op.sym_name not in needed:
                 rewriter.erase(op)

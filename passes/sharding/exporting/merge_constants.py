@@ -21,7 +21,7 @@ class MergeConstants(Pass[Func], name="sdy-constant-or-scalar-merger", preserves
         firsts: dict[tuple[Block | None, Hashable], Operation] = {}
         for op in root.walk():
             if isinstance(op, ConstantLike):
-                key: Hashable = (type(op), op.attributes)
+                key: Hashable = op.attributes
             elif isinstance(op, BroadcastInDim) and not op.operands[0].shape:
                 key = (op.operands[0], op.attributes, op.results[0].type)
             else:
