@@ -1,3 +1,280 @@
-"""Ops."""
+"""Sums of products of two tensors: dots and einsums."""
 
-__all__: list[str] = []
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from meshir.dialects.stablehlo.arithmetic import Arithmetic, rounded
+from meshir.dialects.stablehlo.base import STABLEHLO, TENSOR, is_quantized
+from meshir.dialects.stablehlo.movement import FUNCTION_TYPE_SYNTAX, spell_shape
+from meshir.dialects.stablehlo.precision import (
+    ALGORITHM,
+    PRECISIONS,
+    DotAlgorithm,
+    check_precisions,
+)
+from meshir.dialects.stablehlo.products import contract, promoted
+from meshir.ir.arrays import Array, np
+from meshir.ir.attributes import StructAttr
+from meshir.ir.dense import DenseElements
+from meshir.ir.fields import attribute, operand, result_type
+from meshir.ir.kinds import STRING, instance_of
+from meshir.ir.sharding_rule import FactorKind, RuleBuilder, ShardingRule
+from meshir.ir.spelling import bracketed, quoted
+from meshir.ir.syntax import Directive, Draft, OpPrinter
+from meshir.ir.types import Shape, TensorType, Type, shapes_compatible, sizes_compatible
+from meshir.ir.values import Value
+
+__all__ = ["Dot", "DotAlgorithm", "DotDimensionNumbers", "DotGeneral", "Einsum", "UnaryEinsum"]
+
+Dims = tuple[int, ...]
+DimPairs = Sequence[Sequence[int]]  # the dimensions of the lhs, and those of the rhs
+
+
+@STABLEHLO.struct("dot")
+class DotDimensionNumbers(StructAttr):
+    lhs_batching_dimensions: tuple[int, ...] = ()
+    rhs_batching_dimensions: tuple[int, ...] = ()
+    lhs_contracting_dimensions: tuple[int, ...] = ()
+    rhs_contracting_dimensions: tuple[int, ...] = ()
+
+    @staticmethod
+    def of(contracting: DimPairs, batching: DimPairs = ((), ())) -> DotDimensionNumbers:
+        return DotDimensionNumbers(*map(tuple, (*batching, *contracting)))
+
+    @property
+    def batching(self) -> tuple[Dims, Dims]:
+        return self.lhs_batching_dimensions, self.rhs_batching_dimensions
+
+    @property
+    def contracting(self) -> tuple[Dims, Dims]:
+        return self.lhs_contracting_dimensions, self.rhs_contracting_dimensions
+
+    def free(self, side: int, rank: int) -> Dims:
+        """The dimensions of the lhs (side 0) or the rhs (side 1) that are paired with none."""
+        paired = {*self.batching[side], *self.contracting[side]}
+        return tuple(dim for dim in range(rank) if dim not in paired)
+
+    def result_shape(self, lhs: Shape, rhs: Shape) -> Shape:
+        """The batch dimensions, then the free ones of the lhs, then those of the rhs."""
+        return (
+            *(max(lhs[left], rhs[right]) for left, right in zip(*self.batching)),
+            *(lhs[dim] for dim in self.free(0, len(lhs))),
+            *(rhs[dim] for dim in self.free(1, len(rhs))),
+        )
+
+
+DOT_DIMENSIONS = instance_of(DotDimensionNumbers, "a #stablehlo.dot<...>")
+
+
+class Product(Arithmetic, abstract=True):
+    """The shape of its result follows from the operands, but the element type is free."""
+
+    __slots__ = ()
+    lhs: Value = operand(TENSOR)
+    rhs: Value = operand(TENSOR)
+
+    def accepts_result(self, inferred: Type, written: Type) -> bool:
+        assert isinstance(inferred, TensorType) and isinstance(written, TensorType)
+        return shapes_compatible(inferred.shape, written.shape)
+
+
+class Contraction(Product, abstract=True):
+    """`dot` and `dot_general`."""
+
+    __slots__ = ()
+
+    @property
+    def numbers(self) -> DotDimensionNumbers:
+        raise NotImplementedError
+
+    def infer(self) -> TensorType:
+        numbers, lhs, rhs = self.numbers, self.lhs, self.rhs
+        for side, (name, value) in enumerate((("lhs", lhs), ("rhs", rhs))):
+            batching, contracting = numbers.batching[side], numbers.contracting[side]
+            self.check_dims(f"the {name}'s batching_dims", batching, value.rank)
+            self.check_dims(f"the {name}'s contracting_dims", contracting, value.rank)
+            if both := set(batching) & set(contracting):
+                raise self.error(f"both batches and contracts dimension {min(both)} of the {name}")
+        self._check_pairs("batching", *numbers.batching)
+        self._check_pairs("contracting", *numbers.contracting)
+        return self.result.tensor_type.with_shape(numbers.result_shape(lhs.shape, rhs.shape))
+
+    def _check_pairs(self, role: str, left: Dims, right: Dims) -> None:
+        if len(left) != len(right):
+            raise self.error(f"{role}_dims {list(left)} x {list(right)} must be equally long")
+        sizes = [self.lhs.shape[dim] for dim in left], [self.rhs.shape[dim] for dim in right]
+        if not all(map(sizes_compatible, *sizes)):
+            raise self.error(
+                f"{role} dimensions must have equal sizes, but {list(left)} of {self.lhs.type} are "
+                f"{spell_shape(sizes[0])} and {list(right)} of {self.rhs.type} are "
+                f"{spell_shape(sizes[1])}"
+            )
+
+    def evaluate(self, lhs: Array, rhs: Array) -> Array:
+        numbers, element = self.numbers, self.result.element_type
+        batch, summed = numbers.batching, numbers.contracting
+        lhs, rhs = promoted((lhs, rhs), element)
+        self.check_affordable(numbers.result_shape(lhs.shape, rhs.shape), lhs.dtype)
+        lhs = lhs.transpose((*batch[0], *numbers.free(0, lhs.ndim), *summed[0]))
+        rhs = rhs.transpose((*batch[1], *summed[1], *numbers.free(1, rhs.ndim)))
+        return rounded(contract(lhs, rhs, len(batch[0]), len(summed[0])), element)
+
+    def fold(self) -> DenseElements | None:
+        type = self.result.tensor_type
+        is_empty_sum = any(self.lhs.shape[dim] == 0 for dim in self.numbers.contracting[0])
+        if is_empty_sum and type.is_static and not is_quantized(type.element_type):
+            return DenseElements.splat(type, 0)
+        return None
+
+    def static_flops(self) -> int:
+        depth = math.prod(self.lhs.shape[dim] for dim in self.numbers.contracting[0])
+        return 2 * depth * math.prod(self.result.shape)
+
+    def sharding_rule(self) -> ShardingRule:
+        numbers, rule = self.numbers, RuleBuilder(self)
+        sources: list[Sequence[int | None]] = [
+            *zip(*numbers.batching),
+            *((dim, None) for dim in numbers.free(0, self.lhs.rank)),
+            *((None, dim) for dim in numbers.free(1, self.rhs.rank)),
+        ]
+        for dim, size in enumerate(self.result.shape):
+            rule.add(size, sources[dim], dim)
+        for pair in zip(*numbers.contracting):
+            rule.add(self.lhs.shape[pair[0]], pair, None, FactorKind.REDUCTION)
+        return rule.build()
+
+
+class Dot(Contraction):
+    """The product of vectors or matrices."""
+
+    __slots__ = ()
+    type: TensorType = result_type(TENSOR)
+    precision_config: tuple[str, ...] | None = attribute(PRECISIONS, default=None)
+    syntax = "$lhs `,` $rhs custom<DotPrecision>" + FUNCTION_TYPE_SYNTAX
+
+    @property
+    def numbers(self) -> DotDimensionNumbers:
+        return DotDimensionNumbers.of(([self.lhs.rank - 1], [0]))
+
+    def verify(self) -> None:
+        check_precisions(self, self.precision_config)
+        for value in self.operands:
+            if value.rank not in (1, 2):
+                raise self.error(f"takes vectors and matrices, not {value.type}; use dot_general")
+
+
+class DotGeneral(Contraction):
+    """Sums products over the contracting dimensions, once for each position in the batch."""
+
+    __slots__ = ()
+    dot_dimension_numbers: DotDimensionNumbers = attribute(DOT_DIMENSIONS)
+    type: TensorType = result_type(TENSOR)
+    precision_config: tuple[str, ...] | None = attribute(PRECISIONS, default=None)
+    algorithm: DotAlgorithm | None = attribute(ALGORITHM, default=None)
+    syntax = "$lhs `,` $rhs `,` custom<DotDimensions> custom<DotOptions>" + FUNCTION_TYPE_SYNTAX
+
+    @staticmethod
+    def of(
+        lhs: Value,
+        rhs: Value,
+        contracting: DimPairs,
+        batching: DimPairs = ((), ()),
+        element: Type | None = None,
+        **attributes: Any,
+    ) -> DotGeneral:
+        """`DotGeneral.of(a, b, ([1], [0]))`. By default the result has the elements of `lhs`."""
+        numbers = DotDimensionNumbers.of(contracting, batching)
+        scalar = TensorType((), element or lhs.element_type)
+        op = DotGeneral(lhs, rhs, numbers, scalar, **attributes)
+        op.infer_results()
+        return op
+
+    @property
+    def numbers(self) -> DotDimensionNumbers:
+        return self.dot_dimension_numbers
+
+    def verify(self) -> None:
+        check_precisions(self, self.precision_config, self.algorithm)
+
+
+@STABLEHLO.directive
+class DotDimensions(Directive):
+    attributes = ("dot_dimension_numbers",)
+
+    def read(self, draft: Draft, parsed: list[DimPairs]) -> None:
+        batching, contracting = parsed
+        draft.set(dot_dimension_numbers=DotDimensionNumbers.of(contracting, batching or ((), ())))
+
+    def write(self, op: DotGeneral, printer: OpPrinter) -> str:
+        numbers = op.numbers
+        batching = f"batching_dims = {' x '.join(map(bracketed, numbers.batching))}, "
+        contracting = f"contracting_dims = {' x '.join(map(bracketed, numbers.contracting))}"
+        return batching + contracting if any(numbers.batching) else contracting
+
+
+@STABLEHLO.directive
+class DotPrecision(Directive):
+    attributes: tuple[str, ...] = ("precision_config",)  # type: ignore[misc]
+
+    def read(self, draft: Draft, parsed: list[Any]) -> None:
+        draft.set(**dict(zip(self.attributes, parsed)))
+
+    def write(self, op: Dot | DotGeneral, printer: OpPrinter) -> str:
+        precisions = op.precision_config
+        return "" if precisions is None else f", precision = {bracketed(precisions)}"
+
+
+@STABLEHLO.directive
+class DotOptions(DotPrecision):
+    attributes = ("precision_config", "algorithm")
+
+    def write(self, op: Any, printer: OpPrinter) -> str:
+        algorithm = f", algorithm = <{op.algorithm.spell_fields()}>" if op.algorithm else ""
+        return super().write(op, printer) + algorithm
+
+
+class _Einsum(Arithmetic, abstract=True):
+    """As in MLIR, the equation is not held against the types until the op is run."""
+
+    __slots__ = ()
+    einsum_config: str
+
+    def evaluate(self, *operands: Array) -> Array:
+        type, equation = self.result.tensor_type, self.einsum_config
+        operands = tuple(promoted(operands, type.element_type))
+        try:
+            result = np.einsum(equation, *operands, dtype=operands[0].dtype, optimize=True)
+        except (ValueError, IndexError, KeyError, TypeError):
+            shapes = " and ".join(spell_shape(x.shape) for x in operands)
+            raise self.error(f"config {quoted(equation)} does not fit the shapes {shapes}") from None
+        if not shapes_compatible(result.shape, type.shape):
+            shape = spell_shape(result.shape)
+            raise self.error(f"config {quoted(equation)} gives the shape {shape}, not {type}")
+        return rounded(result, type.element_type)
+
+    def static_flops(self) -> int | None:
+        terms = self.einsum_config.replace(" ", "").partition("->")[0].split(",")
+        if "." in self.einsum_config or list(map(len, terms)) != [v.rank for v in self.operands]:
+            return None
+        sizes = dict(zip("".join(terms), (size for v in self.operands for size in v.shape)))
+        return len(terms) * math.prod(sizes.values())
+
+
+class Einsum(_Einsum):
+    __slots__ = ()
+    lhs: Value = operand(TENSOR)
+    rhs: Value = operand(TENSOR)
+    einsum_config: str = attribute(STRING)
+    type: TensorType = result_type(TENSOR)
+    syntax = "$lhs `,` $rhs `,` `config` `=` $einsum_config" + FUNCTION_TYPE_SYNTAX
+
+
+class UnaryEinsum(_Einsum):
+    __slots__ = ()
+    x: Value = operand(TENSOR)
+    einsum_config: str = attribute(STRING)
+    type: TensorType = result_type(TENSOR)
+    syntax = "$x `,` `config` `=` $einsum_config" + FUNCTION_TYPE_SYNTAX

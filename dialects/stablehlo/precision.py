@@ -1,0 +1,99 @@
+"""How precisely dots and convolutions ask to be computed.
+
+The interpreter always works in at least f32, which is as precise as any of these requests.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from meshir.dialects.stablehlo.base import STABLEHLO
+from meshir.ir.attributes import Attribute, StructAttr
+from meshir.ir.diagnostics import Error
+from meshir.ir.dialect import read_struct
+from meshir.ir.kinds import array_of, instance_of
+from meshir.ir.operation import Operation
+from meshir.ir.spelling import bracketed, comma_separated
+from meshir.ir.types import F32, FloatType, Type
+
+PRECISION = STABLEHLO.enum("precision", "DEFAULT", "HIGH", "HIGHEST")
+PRECISIONS = array_of(PRECISION)
+
+# For the type of both operands and the type of the sum, how many dots may make up the result.
+_KNOWN_ALGORITHMS = {
+    ("bf16", "bf16"): (1,),
+    ("bf16", "f32"): (1, 3, 6, 9),
+    ("f16", "f16"): (1,),
+    ("f16", "f32"): (1,),
+    ("tf32", "f32"): (1, 3),
+    ("f32", "f32"): (1,),
+    ("f64", "f64"): (1,),
+}
+
+
+class DotAlgorithm(StructAttr):
+    qualified_name = "stablehlo.dot_algorithm"
+    lhs_precision_type: Type
+    rhs_precision_type: Type
+    accumulation_type: Type
+    lhs_component_count: int
+    rhs_component_count: int
+    num_primitive_operations: int
+    allow_imprecise_accumulation: bool
+
+    def fault(self) -> str:
+        """Why no hardware has this algorithm, or "" if some does."""
+        lhs, rhs, total = self.lhs_precision_type, self.rhs_precision_type, self.accumulation_type
+        components = self.lhs_component_count, self.rhs_component_count
+        if components != (1, 1):
+            return f"a dot algorithm's component counts must be 1, not {list(components)}"
+        if _is_f8(lhs) and _is_f8(rhs) and total is F32:
+            counts: tuple[int, ...] | None = (1,)
+        elif self.allow_imprecise_accumulation:
+            return "only a dot algorithm that sums 8-bit floats in f32 may accumulate imprecisely"
+        else:
+            counts = _KNOWN_ALGORITHMS.get((str(lhs), str(total))) if lhs is rhs else None
+        if counts is None:
+            return f"no dot algorithm multiplies {lhs} by {rhs} and accumulates in {total}"
+        if self.num_primitive_operations not in counts:
+            return (
+                f"num_primitive_operations of a dot algorithm on {lhs} must be "
+                f"{'one of ' * (len(counts) > 1)}{comma_separated(counts)}, "
+                f"not {self.num_primitive_operations}"
+            )
+        return ""
+
+
+ALGORITHM = instance_of(DotAlgorithm, "a #stablehlo.dot_algorithm<...>")
+STABLEHLO.add_attribute("dot_algorithm", "algorithm_fields")
+
+
+@STABLEHLO.action
+def algorithm_fields(entries: Sequence[tuple[str, Attribute]]) -> DotAlgorithm:
+    algorithm: DotAlgorithm = read_struct(DotAlgorithm, entries)
+    if fault := algorithm.fault():
+        raise Error.at(None, fault)
+    return algorithm
+
+
+@STABLEHLO.action
+def precision_case(case: str) -> str:
+    PRECISION.wrap(case)  # so that a misspelling is reported at its own place
+    return case
+
+
+def check_precisions(
+    op: Operation, precisions: Sequence[str] | None, algorithm: DotAlgorithm | None = None
+) -> None:
+    if precisions and len(precisions) > 2:
+        raise op.error(f"takes at most a precision for each operand, not {bracketed(precisions)}")
+    if algorithm is None:
+        return
+    if fault := algorithm.fault():
+        raise op.error(fault)
+    if precisions and set(precisions) != {"DEFAULT"}:
+        raise op.error(f"has an algorithm, so precision must be DEFAULT: {bracketed(precisions)}")
+
+
+def _is_f8(type: Type) -> bool:
+    return isinstance(type, FloatType) and type.bit_width == 8 and type.format.signed
