@@ -7,12 +7,12 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from meshir.dialects import func
 from meshir.dialects.sdy import (
     AllReduce,
-    Collective,
+    ReduceScatter,
     ManualComputation,
-    NamedComputation,
     Reshard,
     without_manual_axes,
 )
+from meshir.dialects.stablehlo.contraction import Dot, DotGeneral
 from meshir.dialects.stablehlo.shape import Concatenate
 from meshir.ir.builder import Builder
 from meshir.ir.operation import Operation
@@ -37,9 +37,8 @@ from meshir.passes.sharding.rules import ShardingRules
 from meshir.dialects.builtin import Module
 from meshir.ir.sharding import Axes
 
-_DOTS = ("stablehlo.dot", "stablehlo.dot_general")
 # Without unreduced axes, the minimal version has nothing to do on any other op.
-_MINIMAL_OPS = frozenset({func.Call.name, NamedComputation.name, Concatenate.name, *_DOTS})
+_MINIMAL_OPS = frozenset({func.Call, Concatenate, Dot, DotGeneral})
 
 
 class InsertExplicitReshards(
@@ -66,7 +65,7 @@ class InsertExplicitReshards(
         ops = root.walk()
         self._any_unreduced = any(sharding.unreduced for sharding in shardings_in(ops))
         if not (self.enable_full_version or self._any_unreduced):
-            ops = [op for op in ops if op.name in _MINIMAL_OPS]
+            ops = [op for op in ops if type(op) in _MINIMAL_OPS]
         for op in _inner_first(ops):
             self._visit(op)
 
@@ -76,14 +75,16 @@ class InsertExplicitReshards(
             for index, target in enumerate(function.output_shardings()):
                 self._deliver((op, index), target, self.enable_full_version, Builder.before(op))
         elif isinstance(op, func.Call):
-            for index, target in enumerate(self.symbols.get(op.callee, func.Func).input_shardings()):
+            callee = self.symbols.get(op.callee, func.Func)
+            for index, target in enumerate(callee.input_shardings()):
+                if target is None and (source := op.operands[index].sharding):
+                    target = TensorSharding.open(source.mesh, len(source.dims))
                 self._deliver((op, index), target, True)
         elif edges := op.data_flow_edges():
-            is_full = self.enable_full_version or isinstance(op, NamedComputation)
             for edge in sorted(edges, key=lambda edge: edge.targets[0].op is None):
                 target = _sharding_at_sources(op, edge.targets[0])
                 for source in edge.sources:
-                    self._deliver(source, target, is_full)
+                    self._deliver(source, target, self.enable_full_version)
         elif op.results:
             if self._any_unreduced:
                 self._settle_unreduced(op)
@@ -111,7 +112,7 @@ class InsertExplicitReshards(
             user.set_operand(index, value)
 
     def _settle_unreduced(self, op: Operation) -> None:
-        if isinstance(op, Collective):
+        if isinstance(op, AllReduce | ReduceScatter):  # they do the reducing themselves
             return
         emit, target = Builder.before(op), op.results[0].sharding
         for index, value in enumerate(op.operands):
@@ -123,7 +124,7 @@ class InsertExplicitReshards(
     def _plan(self, op: Operation) -> OpPlan | None:
         shardings = [value.sharding for value in (*op.operands, *op.results)]
         is_full = self.enable_full_version or _always_needs_reshards(op, shardings)
-        is_dot = op.name in _DOTS
+        is_dot = isinstance(op, Dot | DotGeneral)
         output = shardings[len(op.operands)]
         if not (is_full or (output and (is_dot or output.unreduced))):
             return None

@@ -14,6 +14,7 @@ from meshir.ir.operation import Operation
 from meshir.ir.sharding import Axes, Mesh, TensorSharding
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.values import Value
+from meshir.passes.sharding.axes import after_prefix, is_prefix
 
 
 def replicated_like(sharding: TensorSharding) -> TensorSharding:
@@ -89,8 +90,10 @@ def unreduce(emit: Builder, value: Value, target: TensorSharding, symbols: Symbo
     source, mesh = value.sharding, resolve_mesh(target, symbols)
     assert source is not None
     gained = gained_unreduced_axes(source, target, symbols)
-    from_dims = tuple(without(axes, without(axes, gained, mesh), mesh) for axes in source.dim_axes)
-    from_replicas = without(gained, source.splitting_axes, mesh)
+    pairs = zip(source.dim_axes, target.dim_axes)
+    tails = (after_prefix(old, new, mesh) if is_prefix(new, old) else () for old, new in pairs)
+    from_dims = tuple(() if without(tail, gained, mesh) else tail for tail in tails)
+    from_replicas = without(gained, sum(from_dims, ()), mesh)
     dims = tuple(
         dim.with_axes(mesh.merged(dim.axes + more)) for dim, more in zip(target.dims, from_dims)
     )
