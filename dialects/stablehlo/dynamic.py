@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from meshir.dialects.stablehlo.base import (
-    INTEGERS,
     TENSOR,
     bounded_tensor,
     bounds_of,
     types_agree,
 )
-from meshir.dialects.stablehlo.movement import FUNCTION_TYPE_SYNTAX, Movement
+from meshir.dialects.stablehlo.movement import FUNCTION_TYPE_SYNTAX, INTEGERS_OR_INDEX, Movement
 from meshir.dialects.stablehlo.shape import (
     broadcast_in_dim,
     check_broadcast,
@@ -26,7 +25,7 @@ from meshir.ir.dense import DenseElements
 from meshir.ir.fields import attribute, operand, result_type
 from meshir.ir.kinds import I64_ARRAY, I64_ATTR
 from meshir.ir.symbols import SymbolTable
-from meshir.ir.types import DYNAMIC, I32, INDEX, Shape, TensorType, shapes_compatible
+from meshir.ir.types import DYNAMIC, I32, Shape, TensorType
 from meshir.ir.values import Value
 
 __all__ = [
@@ -39,8 +38,7 @@ __all__ = [
     "SetDimensionSize",
 ]
 
-_SIZES = INTEGERS | Constraint("indices", lambda element: element is INDEX)
-SIZE_VECTOR = tensor_of(_SIZES, rank=1, static=True)
+SIZE_VECTOR = tensor_of(INTEGERS_OR_INDEX, rank=1, static=True)
 _SIZE_TYPE = TensorType((), I32)
 
 
@@ -55,9 +53,9 @@ class _DynamicShape(Movement, abstract=True):
 
     def checked_shape(self, sizes: Sequence[int]) -> Shape:
         """`sizes`, if the result type allows them."""
-        shape = tuple(sizes)
-        if min(shape, default=0) < 0 or not shapes_compatible(shape, self.result.shape):
-            raise self.error(f"result {self.result.type} cannot have the shape {list(shape)}")
+        shape, type = tuple(sizes), self.result.tensor_type
+        if min(shape, default=0) < 0 or not types_agree(type.with_shape(shape), type):
+            raise self.error(f"result {type} cannot have the shape {list(shape)}")
         return shape
 
     def output_shape_from(self, sizes: Array) -> Shape:
@@ -84,7 +82,8 @@ class DynamicBroadcastInDim(_DynamicShape):
 
     def verify(self) -> None:
         self.check_same_elements(operand=self.x, result=self.result)
-        self.check_lengths(self.type.rank, "result", output_dimensions=self.output_dimensions)
+        if self.x.rank:  # as in StableHLO's verifier; for a scalar, running finds the fault
+            self.check_lengths(self.type.rank, "result", output_dimensions=self.output_dimensions)
         check_broadcast(self, self.x.shape, self.broadcast_dimensions, self.type.shape)
         hints = self.known_expanding_dimensions + self.known_nonexpanding_dimensions
         self.check_dims("the list of known expanding and nonexpanding dims", hints, self.x.rank)
@@ -172,16 +171,15 @@ class DynamicPad(_DynamicShape):
         )
         _check_same_type(self, "low, high and interior padding", self.operands[2:])
         self.check_lengths(self.x.rank, "operand", padding=self.edge_padding_low)
+        if self.type.rank != self.x.rank:
+            raise self.error(f"result must have the rank of {self.x.type}, but is {self.type}")
 
     def verify_in_context(self, symbols: SymbolTable) -> None:
         low, high, interior = map(constant_sizes, self.operands[2:])
-        if interior is not None:
-            self.check_not_negative("interior padding", interior)
-            if low is not None and high is not None:
-                shape = padded_shape(self, self.x.shape, low, high, interior)
-                if not shapes_compatible(shape, self.type.shape):
-                    expected = self.type.with_shape(shape)
-                    raise self.error(f"result must be {expected}, but is written as {self.type}")
+        self.check_not_negative("interior padding", interior or ())
+        is_static = self.x.tensor_type.is_static and self.type.is_static
+        if is_static and low and high and interior:
+            self.checked_shape(padded_shape(self, self.x.shape, low, high, interior))
 
     def evaluate(self, x: Array, padding_value: Array, *amounts: Array) -> Array:
         low, high, interior = (amount.tolist() for amount in amounts)
@@ -194,9 +192,9 @@ class RealDynamicSlice(_DynamicShape):
 
     __slots__ = ()
     x: Value = operand(TENSOR)
-    start_indices: Value = operand(tensor_of(_SIZES, rank=1))
-    limit_indices: Value = operand(tensor_of(_SIZES, rank=1))
-    strides: Value = operand(tensor_of(_SIZES, rank=1))
+    start_indices: Value = operand(tensor_of(INTEGERS_OR_INDEX, rank=1))
+    limit_indices: Value = operand(tensor_of(INTEGERS_OR_INDEX, rank=1))
+    strides: Value = operand(tensor_of(INTEGERS_OR_INDEX, rank=1))
     type: TensorType = result_type(TENSOR)
     syntax = "$x `,` $start_indices `,` $limit_indices `,` $strides" + FUNCTION_TYPE_SYNTAX
 

@@ -13,7 +13,7 @@ from meshir.dialects.stablehlo.base import (
     types_agree,
 )
 from meshir.dialects.stablehlo.dynamic import constant_sizes
-from meshir.dialects.stablehlo.indexing import INDICES, Indexing
+from meshir.dialects.stablehlo.indexing import Indexing
 from meshir.dialects.stablehlo.movement import Movement, indexed, spell_shape
 from meshir.ir.arrays import Array, np
 from meshir.ir.attributes import StructAttr
@@ -38,6 +38,7 @@ class GatherDimensionNumbers(StructAttr):
     index_vector_dim: int = 0
 
 
+INDICES = tensor_of(INTEGERS)
 GATHER_DIMENSIONS = instance_of(GatherDimensionNumbers, "a #stablehlo.gather<...>")
 
 
@@ -106,14 +107,19 @@ class DynamicGather(Movement):
 
     def verify_in_context(self, symbols: SymbolTable) -> None:
         if (sizes := constant_sizes(self.slice_sizes)) is not None:
-            _check_slice_sizes(self, sizes, self.x.shape)
+            self._check_sizes(sizes, self.x.shape)
 
     def evaluate(self, x: Array, start_indices: Array, slice_sizes: Array) -> Array:
         sizes = tuple(slice_sizes.tolist())
-        _check_slice_sizes(self, sizes, x.shape)
-        if not types_agree(_gathered_type(self, sizes), self.result.type):
-            raise self.error(f"slices of sizes {list(sizes)} do not make a {self.result.type}")
+        self._check_sizes(sizes, x.shape)
         return _gather(self, self.indexing, x, start_indices, sizes)
+
+    def _check_sizes(self, sizes: Shape, shape: Shape) -> None:
+        _check_slice_sizes(self, sizes, shape)
+        if not types_agree(gathered := _gathered_type(self, sizes), self.result.type):
+            raise self.error(
+                f"slice_sizes {list(sizes)} give {gathered}, but the result is {self.result.type}"
+            )
 
 
 class TorchIndexSelect(Movement):

@@ -10,14 +10,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from meshir.dialects.stablehlo.base import INTEGERS, StableHloOp
+from meshir.dialects.stablehlo.base import StableHloOp
 from meshir.dialects.stablehlo.shape import iota, is_increasing
 from meshir.ir.arrays import Array, np
-from meshir.ir.constraints import tensor_of
 from meshir.ir.spelling import counted
 from meshir.ir.types import Shape, sizes_compatible
 
-INDICES = tensor_of(INTEGERS)
 
 
 class SliceDim(NamedTuple):

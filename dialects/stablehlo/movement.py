@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence, Sized
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from meshir.dialects.stablehlo.base import StableHloOp, same_elements
+from meshir.dialects.stablehlo.base import INTEGERS, StableHloOp, same_elements
 from meshir.ir.arrays import Array, DType
+from meshir.ir.constraints import Constraint
 from meshir.ir.limits import MAX_ARRAY_BYTES
 from meshir.ir.spelling import bracketed, counted
-from meshir.ir.types import DYNAMIC
+from meshir.ir.types import DYNAMIC, INDEX
 from meshir.ir.values import Value
 
-if TYPE_CHECKING:
-    from meshir.ir.machine import Machine
-
 FUNCTION_TYPE_SYNTAX = " attr-dict `:` functional-type(operands, results)"
+INTEGERS_OR_INDEX = INTEGERS | Constraint("index", lambda element: element is INDEX)
 
 
 class Movement(StableHloOp, abstract=True):
@@ -26,22 +25,6 @@ class Movement(StableHloOp, abstract=True):
 
     def flops(self) -> int | None:
         return 0
-
-    def execute(self, machine: Machine, operands: Sequence[Any]) -> Sequence[Any]:
-        self.check_actual_shapes(operands)
-        return (self.evaluate(*operands),)
-
-    def check_actual_shapes(self, arrays: Sequence[Array]) -> None:
-        """Apply the op's rules to the sizes that dynamic dimensions turned out to have."""
-        if all(value.tensor_type.is_static for value in self.operands):
-            return
-        actual = [
-            Value(value.tensor_type.with_shape(array.shape), None, 0)
-            for value, array in zip(self.operands, arrays)
-        ]
-        op = self.rebuild(actual, self.result_types)
-        op.verify()
-        op.infer()
 
     def unchanged(self, value: Value, is_identity: bool = True) -> Value | None:
         """For `fold`: `value`, if the op leaves it as it is, its type included."""

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 from meshir.dialects.stablehlo.base import STABLEHLO, TENSOR, is_float
 from meshir.dialects.stablehlo.combiner import accumulator_elements, combining_op, verify_combiner
 from meshir.dialects.stablehlo.elementwise import Add, And, Maximum, Minimum, Multiply, Or
-from meshir.dialects.stablehlo.indexing import INDICES, Indexing
-from meshir.dialects.stablehlo.movement import Movement
+from meshir.dialects.stablehlo.indexing import Indexing
+from meshir.dialects.stablehlo.movement import INTEGERS_OR_INDEX, Movement
+from meshir.ir.constraints import tensor_of
 from meshir.dialects.stablehlo.pointwise import Binary
 from meshir.ir.arrays import Array, dtype_of, np
 from meshir.ir.attributes import StructAttr
@@ -42,7 +43,7 @@ class Scatter(Movement):
 
     __slots__ = ()
     inputs: Sequence[Value] = operands(TENSOR)
-    scatter_indices: Value = operand(INDICES)
+    scatter_indices: Value = operand(tensor_of(INTEGERS_OR_INDEX))
     updates: Sequence[Value] = operands(TENSOR)
     scatter_dimension_numbers: ScatterDimensionNumbers = attribute(
         instance_of(ScatterDimensionNumbers, "a #stablehlo.scatter<...>")
@@ -105,7 +106,6 @@ class Scatter(Movement):
         return [x.tensor_type.with_element_type(type) for x, type in zip(self.inputs, elements)]
 
     def execute(self, machine: Machine, operands: Sequence[Array]) -> list[Array]:
-        self.check_actual_shapes(operands)
         count = len(self.inputs)
         inputs, indices, updates = operands[:count], operands[count], operands[count + 1 :]
         shape = inputs[0].shape

@@ -74,6 +74,7 @@ class BroadcastInDim(Movement):
         check_broadcast(self, self.x.shape, self.broadcast_dimensions, self.type.shape)
 
     def verify_in_context(self, symbols: SymbolTable) -> None:
+        # Not in `verify`, which also runs on the static shapes that operands have at run time.
         if self.type.is_static:
             return
         for size, dim in zip(self.x.shape, self.broadcast_dimensions):
