@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from itertools import combinations
+from itertools import combinations, dropwhile, pairwise
 from typing import NamedTuple
 
 from meshir.ir.sharding import Axes, AxisRef, Mesh
@@ -110,7 +110,7 @@ class _Vote:
         self._awaited: list[set[int]] = [set() for _ in self._rule.sizes]
         for mapping in situation.mappings:
             for factors in mapping:
-                for major, minor in zip(factors, factors[1:]):
+                for major, minor in pairwise(factors):
                     self._awaited[minor].add(major)
 
     def _first_bids(self, situation: Situation) -> list[_Bid]:
@@ -161,18 +161,12 @@ def _with_replication(situation: Situation, chosen: list[Axes]) -> list[Axes]:
     rule, mesh = situation.rule, situation.mesh
     ranked = [{f for factors in mapping for f in factors} for mapping in situation.mappings if mapping]
     everywhere = set.intersection(*ranked)
-    spare: list[AxisRef] = []
+    hosts = [factor for factor in sorted(everywhere) if rule.kind(factor) is FactorKind.PLAIN]
     for factor in rule.need_replication:
-        if factor in everywhere:
-            spare += chosen[factor]
-        chosen[factor] = ()
-    for factor in sorted(everywhere):
-        while spare and rule.kind(factor) is FactorKind.PLAIN:
-            longer = (*chosen[factor], spare[0])
-            if rule.sizes[factor] % mesh.size_of(longer):
-                break
-            chosen[factor] = mesh.merged(longer)
-            del spare[0]
+        spare, chosen[factor] = chosen[factor], ()
+        for host in hosts if factor in everywhere else ():
+            while spare and rule.sizes[host] % mesh.size_of(chosen[host] + spare[:1]) == 0:
+                chosen[host], spare = mesh.merged(chosen[host] + spare[:1]), spare[1:]
     return chosen
 
 
@@ -191,12 +185,16 @@ def _redealt(situation: Situation) -> list[Axes]:
     ]
     axes = mesh.merged(max(sides, key=mesh.size_of))
     operand, result = (_dealt(axes, mapping, rule.sizes, mesh) for mapping in situation.mappings)
-    return list(map(common_prefix, operand, result))
+    return [
+        common_prefix(operand.get(f, result.get(f, ())), result.get(f, operand.get(f, ())))
+        for f in range(len(rule.sizes))
+    ]
 
 
-def _dealt(axes: Axes, mapping: TensorMapping, sizes: Sequence[int], mesh: Mesh) -> list[Axes]:
-    dealt: list[Axes] = [()] * len(sizes)
+def _dealt(axes: Axes, mapping: TensorMapping, sizes: Sequence[int], mesh: Mesh) -> dict[int, Axes]:
+    """The axes of one side's factors, if each piece goes to the first factor that it divides."""
     room = {factor: sizes[factor] for factors in mapping for factor in factors}
+    dealt: dict[int, Axes] = dict.fromkeys(room, ())
     for axis in axes:
         rest: AxisRef | None = axis
         for factor in room:
@@ -204,4 +202,7 @@ def _dealt(axes: Axes, mapping: TensorMapping, sizes: Sequence[int], mesh: Mesh)
                 piece, rest = split(rest, shared, mesh)
                 dealt[factor] = mesh.merged((*dealt[factor], piece))
                 room[factor] //= shared
+    for factors in mapping:
+        for minor in list(dropwhile(lambda factor: room[factor] == 1, factors))[1:]:
+            dealt[minor] = ()
     return dealt
