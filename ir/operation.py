@@ -235,6 +235,11 @@ class Operation(Node):
 
     # Text and messages.
 
+    @property
+    def has_custom_form(self) -> bool:
+        """False where `syntax` would lose something, so that the generic form is printed."""
+        return self.syntax is not None
+
     def suggested_result_names(self) -> Sequence[str]:
         return ()
 

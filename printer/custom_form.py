@@ -33,11 +33,11 @@ def custom_form(op: Operation, printer: OpPrinter) -> str:
         if is_literal and not text.strip():
             pieces.append(text)
             wants_space = False
-        elif text:
+        elif text or isinstance(element, Variable):  # an empty list of operands keeps its space
             if is_literal:
                 hugs = text in _CLOSERS or (text in _OPENERS and not after_punctuation)
             else:
-                hugs = text[0] in ", \n"
+                hugs = text.startswith((",", " ", "\n"))
             if (wants_space and not hugs) or isinstance(element, AttrDict):
                 pieces.append(" ")
             pieces.append(text)

@@ -65,7 +65,7 @@ class Names:
 
     def _name_arguments(self, block: Block, owner: Operation, is_entry: bool) -> None:
         models = block.arguments
-        if owner.shares_argument_names and not self._generic:
+        if owner.shares_argument_names and owner.has_custom_form and not self._generic:
             models = owner.regions[-1].arguments
         for argument, model in zip(block.arguments, models):
             name = self._preferred_name(model)

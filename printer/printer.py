@@ -98,7 +98,7 @@ class Printer:
         return f"{comma_separated(groups)} = " if groups else ""
 
     def _body(self, op: Operation, default_dialect: str) -> str:
-        if self._generic or op.syntax is None:
+        if self._generic or not op.has_custom_form:
             return self._generic_form(op)
         prefix, _, mnemonic = op.name.partition(".")
         return (mnemonic if prefix == default_dialect else op.name) + custom_form(op, self)
@@ -118,7 +118,7 @@ class Printer:
         return f"{text} : {spell_function_type(op.operand_types, op.result_types)}"
 
     def _entry_needs_label(self, block: Block, owner: Operation | None) -> bool:
-        if self._generic or owner is None or owner.syntax is None:
+        if self._generic or owner is None or not owner.has_custom_form:
             return bool(block.arguments) or block.first is None
         if owner.shares_argument_names:
             return False

@@ -67,6 +67,12 @@ class While(StableHloOp):
             raise self.error(f"condition must return one {_PREDICATE}, but returns {found}")
         return carried
 
+    @property
+    def has_custom_form(self) -> bool:
+        """It writes one list of types for the operands, the results and both regions."""
+        others = (self.result_types, self.cond.signature[0], self.body.signature[0])
+        return others == (self.operand_types,) * 3
+
     def data_flow_edges(self) -> Sequence[DataFlowEdge]:
         end = self.body.block.terminator
         targets = zip(self.results, self.cond.arguments, self.body.arguments)
