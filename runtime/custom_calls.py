@@ -13,7 +13,7 @@ from meshir.ir.attributes import Attribute, DenseArray, Dictionary, plain_value
 from meshir.ir.dense import DenseElements
 from meshir.ir.diagnostics import Error, did_you_mean
 from meshir.ir.machine import Machine, token
-from meshir.ir.types import FloatType
+from meshir.ir.types import FloatType, TupleType, Type
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
@@ -65,9 +65,21 @@ def run_custom_call(op: CustomCall, operands: Sequence[Any], machine: Machine) -
     except Exception as fault:
         raise op.error(f"@{name} raised {type(fault).__name__}: {fault}") from fault
     types = [type for type in op.result_types if type is not TOKEN_TYPE]
-    results = iter(checked_values(returned, types, f"the result of custom call @{name}"))
+    results = iter(
+        checked_values(_as_list(returned, types), types, f"the result of custom call @{name}")
+    )
     # Copied, because the function may go on to reuse its buffers.
-    return [token() if type is TOKEN_TYPE else _frozen(next(results)) for type in op.result_types]
+    return [token() if type is TOKEN_TYPE else _copied(next(results)) for type in op.result_types]
+
+
+def _as_list(returned: Any, types: Sequence[Type]) -> Sequence[Any]:
+    """A single result needs no tuple around it, even if it is a tuple or a list of numbers."""
+    if not isinstance(returned, tuple | list):
+        return [] if returned is None else [returned]
+    is_single = len(types) == 1 and (
+        isinstance(types[0], TupleType) or not any(isinstance(r, np.ndarray) for r in returned)
+    )
+    return [returned] if is_single else returned
 
 
 def _built_in(op: CustomCall) -> _Target:
@@ -88,8 +100,6 @@ def _describe(function: Callable[..., Any]) -> _Target:
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except ValueError:  # some functions written in C have no signature
-        parameters = []
-    if isinstance(function, np.ufunc):
         parameters = []
     keywords = frozenset(found.name for found in parameters if found.kind is found.KEYWORD_ONLY)
     return _Target(function, keywords, any(found.kind is found.VAR_KEYWORD for found in parameters))
@@ -124,7 +134,7 @@ def _read_only(value: Any) -> Any:
     return view
 
 
-def _frozen(value: Any) -> Any:
+def _copied(value: Any) -> Any:
     if isinstance(value, tuple):
-        return tuple(map(_frozen, value))
+        return tuple(map(_copied, value))
     return value.copy() if value.flags.writeable else value

@@ -112,4 +112,6 @@ class Interpreter:
     def count_ops(self, count: int) -> None:
         self._ops_run += count
         if self.max_ops is not None and self._ops_run > self.max_ops:
-            raise Error.at(None, f"the run was stopped at its limit of {self.max_ops:,} ops")
+            raise Error.at(
+                None, f"the run was stopped at its limit of {counted(self.max_ops, 'op')}"
+            )

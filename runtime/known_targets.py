@@ -8,14 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from meshir.dialects.chlo import Erf
 from meshir.dialects.stablehlo import CustomCall
+from meshir.dialects.stablehlo.numerics import total_order_key
 from meshir.ir.arrays import Array, dtype_of
-from meshir.ir.attributes import plain_value
+from meshir.ir.attributes import FALSE, Dictionary, plain_value
 from meshir.ir.diagnostics import Error
+from meshir.ir.machine import Machine
+from meshir.runtime.lapack import LAPACK_TARGETS
 
 
-def _identity(*operands: Array) -> tuple[Array, ...]:
-    return operands
+def _identity(*operands: Array, op: CustomCall) -> tuple[Array, ...]:
+    return operands[: len(op.results)]
 
 
 def _shape_assertion(holds: Array, *sizes: Array, op: CustomCall) -> None:
@@ -32,8 +36,51 @@ def _allocate(*, op: CustomCall) -> list[Array]:
     return [np.zeros(result.shape, dtype_of(result.element_type)) for result in op.results]
 
 
+def _erf(x: Array, *, op: CustomCall) -> Any:
+    return Erf.create(op.operands, op.result_types).evaluate(x)
+
+
+def _ranking(x: Array, count: int, dim: int, largest: bool) -> Array:
+    """The positions of the `count` most extreme elements; of equal ones, the earlier first."""
+    key = total_order_key(x)
+    return np.argsort(~key if largest else key, dim, kind="stable").take(np.arange(count), dim)
+
+
+def _top_k(x: Array, *, op: CustomCall) -> tuple[Array, Array]:
+    options = op.attributes.get("mhlo.attributes")
+    largest = not isinstance(options, Dictionary) or options.get("largest") is not FALSE
+    indices = _ranking(x, op.results[0].shape[-1], -1, largest)
+    return np.take_along_axis(x, indices, -1), indices.astype(np.int32)
+
+
+def _approximate_top_k(
+    *operands: Array, op: CustomCall, machine: Machine, reduction_dim: int
+) -> list[Array]:
+    """Exact, as on XLA's CPU. Of the comparator, only the direction matters."""
+    x, *others = inputs = operands[: len(op.results)]
+    pairs = [np.ones((), x.dtype), np.zeros((), x.dtype)]
+    pairs += [np.zeros((), other.dtype) for other in others for _ in range(2)]
+    (largest,) = machine.call(op.called_computations[0], pairs)
+    indices = _ranking(x, op.results[0].shape[reduction_dim], reduction_dim, largest)
+    return [np.take_along_axis(array, indices, reduction_dim) for array in inputs]
+
+
+# These only say where a value lies, or how.
+_PLACEMENTS = (
+    "Sharding",
+    "InspectSharding",
+    "LayoutConstraint",
+    "MoveToDevice",
+    "MoveToHost",
+    "annotate_device_placement",
+    "xla.sdy.FuncResultSharding",
+)
 KNOWN_TARGETS: dict[str, Callable[..., Any]] = {
-    "Sharding": _identity,
-    "shape_assertion": _shape_assertion,
+    **dict.fromkeys(_PLACEMENTS, _identity),
+    **LAPACK_TARGETS,
     "AllocateBuffer": _allocate,
+    "ApproxTopK": _approximate_top_k,
+    "mhlo.erf": _erf,
+    "mhlo.topk": _top_k,
+    "shape_assertion": _shape_assertion,
 }

@@ -14,12 +14,19 @@ from meshir.ir.types import TensorType, Type, UnrankedTensorType
 from meshir.ir.values import Value
 
 
+def size_problem(type: Type) -> str:
+    """Why a value of this type is too large to hold, or ""."""
+    if not isinstance(type, TensorType) or type.byte_size <= MAX_ARRAY_BYTES:
+        return ""
+    return (
+        f"a {type}, which takes {type.byte_size >> 30:,} GiB; "
+        f"the interpreter's limit for one array is {MAX_ARRAY_BYTES >> 30} GiB"
+    )
+
+
 def check_size(op: Operation, type: Type) -> None:
-    if isinstance(type, TensorType) and type.byte_size > MAX_ARRAY_BYTES:
-        raise op.error(
-            f"gives a {type}, which takes {type.byte_size / 2**30:,.1f} GiB; "
-            f"the interpreter's limit for one array is {MAX_ARRAY_BYTES >> 30} GiB"
-        )
+    if problem := size_problem(type):
+        raise op.error(f"gives {problem}")
 
 
 def actual_type(declared: Type, value: Any) -> Type:

@@ -38,24 +38,13 @@ def checked_arguments(function: Func, given: Sequence[Any]) -> list[Any]:
     return values
 
 
-def checked_values(given: Any, types: Sequence[Type], what: str) -> list[Any]:
-    """One value for each type, from a sequence. A single value needs no sequence around it."""
-    if given is None:
-        given = []
-    elif not isinstance(given, tuple | list) or _is_the_only_value(given, types):
-        given = [given]
+def checked_values(given: Sequence[Any], types: Sequence[Type], what: str) -> list[Any]:
     if len(given) != len(types):
         raise Error.at(None, f"{what} must be {counted(len(types), 'value')}, not {len(given)}")
     return [
         checked(value, type, f"value {index} of {what}" if len(types) > 1 else what)
         for index, (value, type) in enumerate(zip(given, types))
     ]
-
-
-def _is_the_only_value(given: Sequence[Any], types: Sequence[Type]) -> bool:
-    if len(types) != 1:
-        return False
-    return isinstance(types[0], TupleType) or not (len(given) == 1 and hasattr(given[0], "dtype"))
 
 
 def checked(value: Any, type: Type, what: str) -> Any:
@@ -94,7 +83,7 @@ def _from_python(value: Any, dtype: DType, what: str) -> Array:
     if plain.dtype.kind != "c" or dtype.kind == "c":
         with np.errstate(all="ignore"):
             array = plain.astype(dtype)
-        if not is_exact(dtype) or np.array_equal(array.astype(plain.dtype), plain):
+        if not is_exact(dtype) or array.tolist() == plain.tolist():
             return array
     raise Error.at(None, f"{what} holds values that {dtype.name} cannot represent")
 

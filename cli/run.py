@@ -1,0 +1,119 @@
+"""`meshir run`: run a program on NumPy, a simulated mesh or XLA."""
+
+from __future__ import annotations
+
+import os
+import runpy
+from argparse import ArgumentTypeError, Namespace
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from meshir.cli.arguments import CommandParser
+from meshir.cli.files import output_file, read_module, write_text
+from meshir.cli.run_inputs import add_input_flags, gather_inputs, whole_number
+from meshir.dialects.builtin import Module
+from meshir.ir.arrays import Array, type_of
+from meshir.ir.diagnostics import Error
+from meshir.ir.spelling import counted
+from meshir.runtime.array_files import write_array, write_arrays
+from meshir.runtime.interpreter import Interpreter, find_entry
+from meshir.runtime.values import leaves
+
+
+def _parser() -> CommandParser:
+    parser = CommandParser(
+        "meshir run",
+        "Run a function, and print or save its results.",
+        "ARG is the name or the position of an argument. Inputs that are not given are random.",
+    )
+    parser.add_input()
+    parser.add_argument("--entry", default="main", metavar="NAME", help="default: main")
+    add_input_flags(parser)
+    parser.add_argument(
+        "-o",
+        dest="output",
+        type=_output_path,
+        default="-",
+        metavar="FILE",
+        help="save the results to an .npz file, or a single one to an .npy file",
+    )
+    parser.add_argument("--backend", choices=("numpy", "xla"), default="numpy")
+    parser.add_argument(
+        "--load",
+        action="append",
+        default=[],
+        metavar="PYTHON",
+        help="first run this .py file or import this module, to register custom calls",
+    )
+    parser.add_argument(
+        "--max-ops", type=whole_number, metavar="N", help="stop after running this many ops"
+    )
+    return parser
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = _parser()
+    options = parser.read(arguments)
+    if options.backend == "xla" and options.max_ops is not None:
+        parser.error("--max-ops works only with --backend numpy")
+    for name in options.load:
+        _load(name)
+    module = read_module(options.input, options.allow_unregistered_dialect)
+    inputs = gather_inputs(find_entry(module, options.entry), options)
+    _write(_run(module, inputs, options), options.output)
+    return 0
+
+
+def _output_path(path: str) -> str:
+    if path != "-" and not path.endswith((".npy", ".npz")):
+        raise ArgumentTypeError(f"'{path}' must end in .npz or .npy")
+    return path
+
+
+def _load(name: str) -> None:
+    try:
+        if name.endswith(".py") or os.path.isfile(name):
+            runpy.run_path(name)
+        else:
+            import_module(name)
+    except Exception as fault:
+        raise Error.at(None, f"cannot load {name}: {type(fault).__name__}: {fault}") from fault
+
+
+def _run(module: Module, inputs: Sequence[Any], options: Namespace) -> dict[str, Array]:
+    """The results by name, and after them whatever the program sent to the host."""
+    if options.backend == "xla":
+        from meshir.runtime.xla import evaluate_with_xla
+
+        return _numbered("result", evaluate_with_xla(module, *inputs, entry=options.entry))
+    interpreter = Interpreter(module, seed=options.seed or 0, max_ops=options.max_ops)
+    named = _numbered("result", interpreter.run(*inputs, entry=options.entry))
+    for channel, messages in interpreter.host.outgoing.items():
+        stem = "outfeed" if channel is None else f"channel{channel}_"
+        named |= _numbered(stem, [array for message in messages for array in message])
+    return named
+
+
+def _numbered(stem: str, values: Sequence[Any]) -> dict[str, Array]:
+    return {f"{stem}{index}": array for index, array in enumerate(leaves(values))}
+
+
+def _write(results: Mapping[str, Array], path: str) -> None:
+    if path == "-":
+        write_text(path, "".join(map(_shown, results, results.values())))
+    elif path.endswith(".npz"):
+        with output_file(path) as file:
+            write_arrays(file, results)
+    elif len(results) == 1:
+        with output_file(path) as file:
+            write_array(file, *results.values())
+    else:
+        problem = f"an .npy file holds one array, not {counted(len(results), 'result')}"
+        raise Error.at(None, f"{problem}; save to an .npz file")
+
+
+def _shown(name: str, array: Array) -> str:
+    return f"{name}: {type_of(array)}\n{np.array2string(array, max_line_width=100)}\n"

@@ -1,0 +1,124 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import meshir
+from meshir.runtime import custom_calls
+from meshir.runtime.comparison import compare_results
+
+X = np.array([1, 2], np.float32)
+
+
+@pytest.fixture(autouse=True)
+def fresh_registry(monkeypatch):
+    monkeypatch.setattr(custom_calls, "_registered", {})
+
+
+def call(target, attributes=""):
+    module = meshir.parse(f"""func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {{
+      %0 = stablehlo.custom_call @{target}(%x) {{{attributes}}} : (tensor<2xf32>) -> tensor<2xf32>
+      return %0 : tensor<2xf32>
+    }}""")
+    return meshir.evaluate(module, X)[0].tolist()
+
+
+def test_an_unregistered_target_says_how_to_register():
+    meshir.register_custom_call("double", lambda x: 2 * x)
+    with pytest.raises(
+        meshir.Error, match=r"(?s)did you mean @double.*register_custom_call\('duble'"
+    ) as raised:
+        call("duble")
+    assert raised.value.line == 2
+
+
+def test_keywords_come_from_the_configuration():
+    @meshir.register_custom_call("scale")
+    def scale(x, *, by, shift=0):
+        return by * x + shift
+
+    assert call("scale", "api_version = 4 : i32, backend_config = {by = 3, unused = 1}") == [3, 6]
+    assert call("scale", "mhlo.backend_config = {by = 2, shift = 0.5 : f32}") == [2.5, 4.5]
+
+
+def test_a_ufunc_will_do_and_overrides_a_built_in():
+    assert call("Sharding") == [1, 2]
+    meshir.register_custom_call("Sharding", np.negative)
+    assert call("Sharding", "mhlo.backend_config = {unused = 1}") == [-1, -2]
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: x[:1], "must be a tensor<2xf32>, but is a tensor<1xf32>"),
+        (lambda x: x.astype(np.float64), "has dtype float64"),
+        (lambda x: (x, x), "must be 1 value, not 2"),
+        (lambda x: None, "must be 1 value, not 0"),
+        (lambda x: 1 / 0, "@faulty raised ZeroDivisionError"),
+        (lambda x: x.fill(0), "read-only"),
+    ],
+)
+def test_a_faulty_function_is_located(function, message):
+    meshir.register_custom_call("faulty", function)
+    with pytest.raises(meshir.Error, match=message) as raised:
+        call("faulty")
+    assert raised.value.line == 2
+
+
+def test_tokens_are_passed_around_the_function():
+    seen = []
+    meshir.register_custom_call("log", lambda x: seen.append(float(x)))
+    module = meshir.parse("""func.func @main(%t: !stablehlo.token, %x: tensor<f32>) -> !stablehlo.token {
+      %0 = stablehlo.custom_call @log(%t, %x) {has_side_effect = true} : (!stablehlo.token, tensor<f32>) -> !stablehlo.token
+      return %0 : !stablehlo.token
+    }""")
+    assert len(meshir.evaluate(module, 1.5)) == 1
+    assert seen == [1.5]
+
+
+def test_mhlo_targets():
+    np.testing.assert_allclose(call("mhlo.erf"), [0.8427008, 0.9953223], rtol=1e-6)
+    module = meshir.parse("""func.func @main(%x: tensor<4xf32>) -> (tensor<2xf32>, tensor<2xi32>) {
+      %0:2 = stablehlo.custom_call @mhlo.topk(%x) {mhlo.attributes = {k = 2 : i64, largest = true}} : (tensor<4xf32>) -> (tensor<2xf32>, tensor<2xi32>)
+      return %0#0, %0#1 : tensor<2xf32>, tensor<2xi32>
+    }""")
+    assert [found.tolist() for found in meshir.evaluate(module, [1, 5, 3, 5])] == [[5, 5], [1, 3]]
+
+
+def test_shape_assertions_of_exported_programs():
+    spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape("2*b"), np.float32)
+    exported = jax.export.export(jax.jit(lambda x: x.reshape(-1, 2).sum(1)))(spec)
+    module = meshir.parse(exported.mlir_module())
+    assert meshir.evaluate(module, [1, 2, 3, 4])[0].tolist() == [3, 7]
+    with pytest.raises(meshir.Error, match="remainder 1"):
+        meshir.evaluate(module, [1, 2, 3])
+
+
+def symmetric(x):
+    return x @ x.mT.conj() + jnp.eye(x.shape[-2], dtype=x.dtype)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+def test_linear_algebra_as_jax_lowers_it_for_the_cpu(dtype):
+    def decompose(x):
+        square = symmetric(x)
+        u, s, vt = jnp.linalg.svd(x, full_matrices=False)
+        values, vectors = jnp.linalg.eigh(square)
+        return (
+            jnp.linalg.cholesky(square), jnp.linalg.solve(square, x), *jnp.linalg.qr(x),
+            values, abs(vectors), s, u @ vt, jnp.linalg.svdvals(x),
+        )  # fmt: skip
+
+    parts = np.random.default_rng(0).normal(size=(2, 2, 3, 4))
+    x = (parts[0] + 1j * parts[1] if dtype is np.complex64 else parts[0]).astype(dtype)
+    compiled = jax.jit(decompose)
+    results = meshir.evaluate(meshir.parse(compiled.lower(x).as_text()), x)
+    assert compare_results(results, list(map(np.asarray, compiled(x))), slack=10).problem == ""
+
+
+@pytest.mark.parametrize("select", [jax.lax.approx_max_k, jax.lax.approx_min_k])
+def test_approximate_top_k_is_exact(select):
+    x = np.random.default_rng(0).normal(size=(9, 2)).astype(np.float32)
+    compiled = jax.jit(lambda x: select(x, 3, reduction_dimension=0))
+    results = meshir.evaluate(meshir.parse(compiled.lower(x).as_text()), x)
+    assert compare_results(results, list(map(np.asarray, compiled(x)))).problem == ""
