@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from meshir.dialects import stablehlo as hlo
 from meshir.dialects.chlo import elementwise
 from meshir.dialects.chlo.base import ANY_RANK, CHLO, ChloOp
-from meshir.dialects.stablehlo.base import BOOLEANS, FLOATS, same_elements
+from meshir.dialects.stablehlo.base import BOOLEANS, FLOATS, bounded_tensor, bounds_of, same_elements
 from meshir.dialects.stablehlo.comparison import COMPARISON_TYPES
 from meshir.dialects.stablehlo.elementwise import BITS
 from meshir.dialects.stablehlo.kernels import COMPARISONS, compare
@@ -48,6 +48,11 @@ def _aligned(shapes: Sequence[Shape], dims: Sequence[int] | None) -> list[Shape]
     return aligned
 
 
+def _limits(type: TensorType) -> Shape:
+    """The size of each dimension, or else its bound."""
+    return tuple(map(max, type.shape, bounds_of(type)))
+
+
 def _broadcast_shape(aligned: Sequence[Shape]) -> Shape | None:
     stretched = [set(sizes) - {1} for sizes in zip(*aligned)]
     if any(len(sizes - {DYNAMIC}) > 1 for sizes in stretched):
@@ -83,9 +88,12 @@ class Broadcasting(Pointwise, ChloOp, abstract=True):
             raise self.error(f"needs one element type, but is given {a.type} and {b.type}")
         element = self.result_element(a.element_type)
         if all(isinstance(type, TensorType) for type in self.operand_types):
-            aligned = _aligned([value.shape for value in self.operands], self.placement())
+            types = [value.tensor_type for value in self.operands]
+            aligned = _aligned([type.shape for type in types], self.placement())
             if aligned and (shape := _broadcast_shape(aligned)) is not None:
-                return TensorType(shape, element)
+                limits = _aligned(list(map(_limits, types)), self.placement()) or ()
+                bounds = [DYNAMIC if DYNAMIC in sizes else max(sizes) for sizes in zip(*limits)]
+                return bounded_tensor(shape, element, bounds)
         return UnrankedTensorType(element)
 
     def evaluate(self, *operands: Array) -> Array:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import wraps
 
-from meshir.dialects.stablehlo.kernels import special
+from meshir.dialects.stablehlo.kernels import make_complex, special
 from meshir.dialects.stablehlo.numerics import (
     Kernel,
     convert,
@@ -32,9 +32,24 @@ def in_double(kernel: Kernel) -> Kernel:
     return run
 
 
-def scipy(name: str) -> Kernel:
-    """The function of that name in `scipy.special`, which loads on the first call."""
-    return in_double(lambda *operands: getattr(special, name)(*operands))
+def odd(name: str) -> Kernel:
+    """A function of `scipy.special` that has the sign of its argument. SciPy loses that of -0."""
+    return in_double(lambda x: np.copysign(getattr(special, name)(x), x))
+
+
+@in_double
+def erfc(x: Array) -> Array:
+    return np.asarray(special.erfc(x))
+
+
+@widened
+def square(x: Array) -> Array:
+    if x.dtype.kind != "c":
+        return x * x
+    # Factored, the real part neither cancels nor overflows too early.
+    a, b = np.abs(x.real), np.abs(x.imag)
+    real = np.where((a == b) & np.isfinite(a), 0, (a - b) * (a + b))
+    return make_complex(real, x.real * x.imag * 2)
 
 
 @in_double
@@ -65,9 +80,8 @@ def zeta(x: Array, q: Array) -> Array:
 @widened
 def asin_acos_kernel(z: Array) -> Array:
     """`a + b * i` such that `atan2(z.real, a)` and `b` are the parts of `asin(z)`, b unsigned."""
-    angle = np.arcsin(z)
-    height = np.abs(angle.imag)
-    return np.sin(np.arccos(z).real) * np.cosh(height) + 1j * height
+    height = np.abs(np.arcsin(z).imag)
+    return make_complex(np.sin(np.arccos(z).real) * np.cosh(height), height)
 
 
 def next_after(x: Array, toward: Array) -> Array:
@@ -92,4 +106,4 @@ def mulhi(x: Array, y: Array) -> Array:
     lowest = unsigned_bits(np.asarray(x & low)) * unsigned_bits(np.asarray(y & low))
     middle = (x >> 32) * (y & low) + (lowest >> 32).astype(dtype)
     crossed = (x & low) * (y >> 32) + (middle & low)
-    return (x >> 32) * (y >> 32) + (middle >> 32) + (crossed >> 32)
+    return np.asarray((x >> 32) * (y >> 32) + (middle >> 32) + (crossed >> 32))

@@ -42,7 +42,7 @@ class Scan(ChloOp):
     scan_dim_size: int | None = attribute(I64_ATTR, default=None)
     is_reverse: bool = attribute(BOOL, default=False)
     is_associative: bool | None = attribute(BOOL, default=None)
-    syntax = "custom<ScanOperands> attr-dict-with-keyword $body `:` custom<ScanType>"
+    syntax = "`` custom<ScanOperands> attr-dict-with-keyword $body `:` custom<ScanType>"
     is_isolated = True
 
     @property

@@ -126,7 +126,7 @@ class BitcastConvert(StableHloOp):
 
     def sharding_rule(self) -> ShardingRule:
         source, target = self.x.shape, self.type.shape
-        rule = RuleBuilder(self).add_pointwise(min(source, target, key=len))
+        rule = RuleBuilder(self).add_pointwise(source[: len(target)])
         if len(source) > len(target):
             rule.add(source[-1], operands=len(target), kind=FactorKind.NEED_REPLICATION)
         elif len(source) < len(target):

@@ -46,13 +46,13 @@ def sign(x: Array) -> Array:
 @widened
 def round_away(x: Array) -> Array:
     whole = np.trunc(x)
-    return whole + np.copysign(np.abs(x - whole) >= 0.5, x)
+    return np.asarray(whole + np.copysign(np.abs(x - whole) >= 0.5, x))
 
 
 @widened
 def cbrt(x: Array) -> Array:
     if x.dtype.kind == "c":
-        return np.cbrt(np.abs(x)) * np.exp(1j * (np.angle(x) / 3))
+        return np.asarray(np.cbrt(np.abs(x)) * np.exp(1j * (np.angle(x) / 3)))
     return np.cbrt(x)
 
 
@@ -63,7 +63,7 @@ def rsqrt(x: Array) -> Array:
 
 @widened
 def logistic(x: Array) -> Array:
-    return 1 / (1 + np.exp(-x))
+    return np.asarray(1 / (1 + np.exp(-x)))
 
 
 @widened
@@ -119,7 +119,7 @@ def power(x: Array, y: Array) -> Array:
 @widened
 def atan2(y: Array, x: Array) -> Array:
     if y.dtype.kind == "c":
-        return -1j * np.log((x + 1j * y) / np.sqrt(x * x + y * y))
+        return np.asarray(-1j * np.log((x + 1j * y) / np.sqrt(x * x + y * y)))
     return np.arctan2(y, x)
 
 
@@ -175,4 +175,6 @@ def reduce_precision(x: Array, exponent_bits: int, mantissa_bits: int) -> Array:
         exponent, reach = bits >> format.fraction_bits, (1 << (exponent_bits - 1)) - 1
         bits = np.where(exponent > format.bias + reach, infinity, bits)
         bits = np.where(exponent <= format.bias - reach, 0, bits)
-    return np.where(is_nan, x, from_bits(signs | bits, x.dtype))
+    # A format with no mantissa has no NaN.
+    nan = unsigned_bits(x) if mantissa_bits else infinity
+    return from_bits(np.where(is_nan, nan, signs | bits), x.dtype)

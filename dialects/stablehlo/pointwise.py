@@ -112,7 +112,7 @@ class Pointwise(Operation, abstract=True):
         type = common_type(self, self.operands)
         return with_elements(type, self.result_element(element_type_of(type)))
 
-    def evaluate(self, *operands: Array) -> Array:
+    def evaluate(self, *operands: Any, **_: Any) -> Array:
         result, element = np.asarray(self.kernel(*operands)), self.results[0].element_type
         return quantize(result, element) if is_quantized(element) else result
 
@@ -136,6 +136,9 @@ class Elementwise(Pointwise, StableHloOp, abstract=True):
     """StableHLO's pointwise ops. Shardings pass through them, unlike through CHLO's."""
 
     __slots__ = ()
+
+    def accepts_result(self, inferred: Type, written: Type) -> bool:
+        return isinstance(written, TensorType) and types_agree(inferred, written)
 
     def sharding_rule(self) -> ShardingRule | None:
         return pointwise_rule(self)

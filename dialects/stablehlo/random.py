@@ -54,7 +54,7 @@ class Rng(StableHloOp):
             raise self.error(f"draws only floats from a normal distribution, not {element}")
         if self.shape.shape != (self.type.rank,):
             raise self.error(
-                f"needs a size for each dimension of {self.type}, but its shape is {self.shape.type}"
+                f"needs a size for each dimension of {self.type}, but is given {self.shape.type}"
             )
 
     def verify_in_context(self, symbols: SymbolTable) -> None:

@@ -51,7 +51,8 @@ def philox(state: list[int], shape: Shape, wide: bool) -> tuple[list[int], Array
 def _three_fry_2x32(key: int, counters: Array) -> tuple[Array, Array]:
     keys = [key & _LOW_32, key >> 32]
     keys.append(keys[0] ^ keys[1] ^ 0x1BD11BDA)
-    x, y = counters.astype(np.uint32) + keys[0], (counters >> 32).astype(np.uint32) + keys[1]
+    x: Array = counters.astype(np.uint32) + keys[0]
+    y: Array = (counters >> 32).astype(np.uint32) + keys[1]
     for step in range(1, 6):
         for rotation in _ROTATIONS[(step - 1) % 2]:
             x += y
