@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from meshir.dialects.stablehlo.base import (
+    INTEGERS,
     TENSOR,
     bounded_tensor,
     bounds_of,
     types_agree,
 )
-from meshir.dialects.stablehlo.movement import FUNCTION_TYPE_SYNTAX, INTEGERS_OR_INDEX, Movement
+from meshir.dialects.stablehlo.movement import FUNCTION_TYPE_SYNTAX, Movement
 from meshir.dialects.stablehlo.shape import (
     broadcast_in_dim,
     check_broadcast,
@@ -25,7 +26,7 @@ from meshir.ir.dense import DenseElements
 from meshir.ir.fields import attribute, operand, result_type
 from meshir.ir.kinds import I64_ARRAY, I64_ATTR
 from meshir.ir.symbols import SymbolTable
-from meshir.ir.types import DYNAMIC, I32, Shape, TensorType
+from meshir.ir.types import DYNAMIC, I32, INDEX, Shape, TensorType
 from meshir.ir.values import Value
 
 __all__ = [
@@ -38,7 +39,8 @@ __all__ = [
     "SetDimensionSize",
 ]
 
-SIZE_VECTOR = tensor_of(INTEGERS_OR_INDEX, rank=1, static=True)
+_SIZES = INTEGERS | Constraint("index", lambda element: element is INDEX)
+SIZE_VECTOR = tensor_of(_SIZES, rank=1, static=True)
 _SIZE_TYPE = TensorType((), I32)
 
 
@@ -46,10 +48,6 @@ class _DynamicShape(Movement, abstract=True):
     """An op whose result shape follows from the values of its operands."""
 
     __slots__ = ()
-
-    def check_lengths(self, rank: int, of: str, **vectors: Value) -> None:
-        for name, vector in vectors.items():
-            self.check_one_per_dim(name, range(vector.shape[0]), rank, of)
 
     def checked_shape(self, sizes: Sequence[int]) -> Shape:
         """`sizes`, if the result type allows them."""
@@ -62,10 +60,6 @@ class _DynamicShape(Movement, abstract=True):
         shape = self.checked_shape(sizes.tolist())
         self.check_affordable(shape, dtype_of(self.result.element_type))
         return shape
-
-    def check_constant_shape(self, output_shape: Value) -> None:
-        if (sizes := constant_sizes(output_shape)) is not None:
-            self.checked_shape(sizes)
 
 
 class DynamicBroadcastInDim(_DynamicShape):
@@ -82,14 +76,14 @@ class DynamicBroadcastInDim(_DynamicShape):
 
     def verify(self) -> None:
         self.check_same_elements(operand=self.x, result=self.result)
-        if self.x.rank:  # as in StableHLO's verifier; for a scalar, running finds the fault
-            self.check_lengths(self.type.rank, "result", output_dimensions=self.output_dimensions)
         check_broadcast(self, self.x.shape, self.broadcast_dimensions, self.type.shape)
         hints = self.known_expanding_dimensions + self.known_nonexpanding_dimensions
         self.check_dims("the list of known expanding and nonexpanding dims", hints, self.x.rank)
 
     def verify_in_context(self, symbols: SymbolTable) -> None:
-        self.check_constant_shape(self.output_dimensions)
+        if (sizes := constant_sizes(self.output_dimensions)) is not None:
+            shape = self.checked_shape(sizes)
+            check_broadcast(self, self.x.shape, self.broadcast_dimensions, shape)
 
     def evaluate(self, x: Array, output_dimensions: Array) -> Array:
         shape = self.output_shape_from(output_dimensions)
@@ -114,7 +108,8 @@ class DynamicIota(_DynamicShape):
         self.check_dim("dim", self.iota_dimension, self.type.rank)
 
     def verify_in_context(self, symbols: SymbolTable) -> None:
-        self.check_constant_shape(self.output_shape)
+        if (sizes := constant_sizes(self.output_shape)) is not None:
+            self.checked_shape(sizes)
 
     def evaluate(self, output_shape: Array) -> Array:
         shape = self.output_shape_from(output_shape)
@@ -132,7 +127,7 @@ class DynamicReshape(_DynamicShape):
 
     def verify(self) -> None:
         self.check_same_elements(operand=self.x, result=self.result)
-        self.check_lengths(self.type.rank, "result", output_shape=self.output_shape)
+        self.check_one_per_dim("output_shape", self.output_shape.shape[0], self.type.rank, "result")
         check_element_count(self, self.x.shape, self.type.shape)
 
     def verify_in_context(self, symbols: SymbolTable) -> None:
@@ -170,7 +165,7 @@ class DynamicPad(_DynamicShape):
             operand=self.x, padding_value=self.padding_value, result=self.result
         )
         _check_same_type(self, "low, high and interior padding", self.operands[2:])
-        self.check_lengths(self.x.rank, "operand", padding=self.edge_padding_low)
+        self.check_one_per_dim("padding", self.edge_padding_low.shape[0], self.x.rank)
         if self.type.rank != self.x.rank:
             raise self.error(f"result must have the rank of {self.x.type}, but is {self.type}")
 
@@ -192,16 +187,16 @@ class RealDynamicSlice(_DynamicShape):
 
     __slots__ = ()
     x: Value = operand(TENSOR)
-    start_indices: Value = operand(tensor_of(INTEGERS_OR_INDEX, rank=1))
-    limit_indices: Value = operand(tensor_of(INTEGERS_OR_INDEX, rank=1))
-    strides: Value = operand(tensor_of(INTEGERS_OR_INDEX, rank=1))
+    start_indices: Value = operand(SIZE_VECTOR)
+    limit_indices: Value = operand(SIZE_VECTOR)
+    strides: Value = operand(SIZE_VECTOR)
     type: TensorType = result_type(TENSOR)
     syntax = "$x `,` $start_indices `,` $limit_indices `,` $strides" + FUNCTION_TYPE_SYNTAX
 
     def verify(self) -> None:
         self.check_same_elements(operand=self.x, result=self.result)
         _check_same_type(self, "start_indices, limit_indices and strides", self.operands[1:])
-        self.check_lengths(self.x.rank, "operand", start_indices=self.start_indices)
+        self.check_one_per_dim("start_indices", self.start_indices.shape[0], self.x.rank)
 
     def evaluate(self, x: Array, *ranges: Array) -> Array:
         starts, limits, strides = (entries.tolist() for entries in ranges)

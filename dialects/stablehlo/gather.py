@@ -102,7 +102,7 @@ class DynamicGather(Movement):
 
     def infer(self) -> TensorType:
         _check_dimension_numbers(self)
-        self.check_one_per_dim("slice_sizes", range(self.slice_sizes.shape[0]), self.x.rank)
+        self.check_one_per_dim("slice_sizes", self.slice_sizes.shape[0], self.x.rank)
         return _gathered_type(self, (DYNAMIC,) * self.x.rank)
 
     def verify_in_context(self, symbols: SymbolTable) -> None:

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence, Sized
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from meshir.dialects.stablehlo.base import INTEGERS, StableHloOp, same_elements
+from meshir.dialects.stablehlo.base import StableHloOp, same_elements
 from meshir.ir.arrays import Array, DType
-from meshir.ir.constraints import Constraint
 from meshir.ir.limits import MAX_ARRAY_BYTES
 from meshir.ir.spelling import bracketed, counted
-from meshir.ir.types import DYNAMIC, INDEX
+from meshir.ir.types import DYNAMIC
 from meshir.ir.values import Value
 
 FUNCTION_TYPE_SYNTAX = " attr-dict `:` functional-type(operands, results)"
-INTEGERS_OR_INDEX = INTEGERS | Constraint("index", lambda element: element is INDEX)
 
 
 class Movement(StableHloOp, abstract=True):
@@ -40,11 +38,11 @@ class Movement(StableHloOp, abstract=True):
                     f"{first.element_type}, but has {value.element_type}"
                 )
 
-    def check_one_per_dim(self, what: str, entries: Sized, rank: int, of: str = "operand") -> None:
-        if len(entries) != rank:
+    def check_one_per_dim(self, what: str, count: int, rank: int, of: str = "operand") -> None:
+        if count != rank:
             raise self.error(
                 f"{what} must have one entry for each dimension of the {of}, "
-                f"but has {counted(len(entries), 'entry', 'entries')} for rank {rank}"
+                f"but has {counted(count, 'entry', 'entries')} for rank {rank}"
             )
 
     def check_not_negative(self, what: str, entries: Sequence[int]) -> None:
@@ -52,7 +50,7 @@ class Movement(StableHloOp, abstract=True):
             raise self.error(f"{what} {list(entries)} must not be negative")
 
     def check_slice_sizes(self, sizes: Sequence[int], shape: Sequence[int]) -> None:
-        self.check_one_per_dim("slice_sizes", sizes, len(shape))
+        self.check_one_per_dim("slice_sizes", len(sizes), len(shape))
         self.check_not_negative("slice_sizes", sizes)
         self.check_fits("a slice", sizes, shape)
 

@@ -10,8 +10,8 @@ from meshir.dialects.stablehlo.base import STABLEHLO, TENSOR, is_float
 from meshir.dialects.stablehlo.combiner import accumulator_elements, combining_op, verify_combiner
 from meshir.dialects.stablehlo.elementwise import Add, And, Maximum, Minimum, Multiply, Or
 from meshir.dialects.stablehlo.indexing import Indexing
-from meshir.dialects.stablehlo.movement import INTEGERS_OR_INDEX, Movement
-from meshir.ir.constraints import tensor_of
+from meshir.dialects.stablehlo.movement import Movement
+from meshir.ir.constraints import Constraint, tensor_of
 from meshir.dialects.stablehlo.pointwise import Binary
 from meshir.ir.arrays import Array, dtype_of, np
 from meshir.ir.attributes import StructAttr
@@ -19,13 +19,15 @@ from meshir.ir.blocks import Region
 from meshir.ir.fields import attribute, operand, operands, region
 from meshir.ir.kinds import BOOL, instance_of
 from meshir.ir.sharding_rule import FactorKind, RuleBuilder, ShardingRule
-from meshir.ir.types import I1, Shape, TensorType, shapes_compatible, sizes_compatible
+from meshir.ir.types import I1, IndexType, IntegerType, Shape, TensorType, shapes_compatible, sizes_compatible
 from meshir.ir.values import Value
 
 if TYPE_CHECKING:
     from meshir.ir.machine import Machine
 
 __all__ = ["Scatter", "ScatterDimensionNumbers"]
+
+_INDICES = Constraint("integers", lambda element: isinstance(element, IntegerType | IndexType))
 
 
 @STABLEHLO.struct("scatter")
@@ -43,7 +45,7 @@ class Scatter(Movement):
 
     __slots__ = ()
     inputs: Sequence[Value] = operands(TENSOR)
-    scatter_indices: Value = operand(tensor_of(INTEGERS_OR_INDEX))
+    scatter_indices: Value = operand(tensor_of(_INDICES))
     updates: Sequence[Value] = operands(TENSOR)
     scatter_dimension_numbers: ScatterDimensionNumbers = attribute(
         instance_of(ScatterDimensionNumbers, "a #stablehlo.scatter<...>")

@@ -303,8 +303,9 @@ class Concatenate(Movement):
             if shape[dim] > bounds[dim]:
                 large, small = sizes.index(shape[dim]), limits.index(bounds[dim])
                 raise self.error(
-                    f"operands may differ only in dimension {self.dimension}, but {types[large]} "
-                    f"(operand {large}) and {types[small]} (operand {small}) differ in {dim}"
+                    f"operands may differ only in dimension {self.dimension}, but "
+                    f"{types[large]} (operand {large}) and {types[small]} (operand {small}) "
+                    f"differ in dimension {dim}"
                 )
         return bounded_tensor(shape, types[0].element_type, bounds)
 
@@ -341,7 +342,7 @@ def is_increasing(dims: Sequence[int]) -> bool:
 
 
 def check_broadcast(op: Movement, source: Shape, dims: Sequence[int], target: Shape) -> None:
-    op.check_one_per_dim("dims", dims, len(source))
+    op.check_one_per_dim("dims", len(dims), len(source))
     op.check_dims("dims", dims, len(target))
     for index, (size, dim) in enumerate(zip(source, dims)):
         if size != 1 and not sizes_compatible(size, target[dim]):

@@ -205,7 +205,7 @@ class DynamicUpdateSlice(Movement):
 
 
 def _check_start_indices(op: DynamicSlice | DynamicUpdateSlice) -> None:
-    op.check_one_per_dim("the list of start indices", op.start_indices, op.x.rank)
+    op.check_one_per_dim("the list of start indices", len(op.start_indices), op.x.rank)
     types = dict.fromkeys(index.element_type for index in op.start_indices)
     if len(types) > 1:
         raise op.error(f"start indices must have one element type, not {comma_separated(types)}")
@@ -221,7 +221,7 @@ def sliced_shape(
 ) -> Shape:
     """The shape of a slice, once it is checked to lie within `shape`."""
     for name, entries in zip(SliceRanges.attributes, (starts, limits, strides)):
-        op.check_one_per_dim(name, entries, len(shape))
+        op.check_one_per_dim(name, len(entries), len(shape))
     for dim, (size, start, limit, stride) in enumerate(zip(shape, starts, limits, strides)):
         if start < 0:
             problem = "must not start below 0"
@@ -245,7 +245,7 @@ def padded_shape(
     op: Movement, shape: Shape, lows: Amounts, highs: Amounts, interiors: Amounts
 ) -> Shape:
     for name, entries in (("low", lows), ("high", highs), ("interior", interiors)):
-        op.check_one_per_dim(f"{name} padding", entries, len(shape))
+        op.check_one_per_dim(f"{name} padding", len(entries), len(shape))
     op.check_not_negative("interior padding", interiors)
     result = []
     for dim, (size, low, high, interior) in enumerate(zip(shape, lows, highs, interiors)):
