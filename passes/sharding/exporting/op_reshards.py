@@ -16,7 +16,7 @@ from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import TensorType
 from meshir.passes.sharding.exporting.factor_choice import FactorChoice, Situation
 from meshir.passes.sharding.exporting.resharding import without
-from meshir.passes.sharding.projection import Factors, project_all, unproject
+from meshir.passes.sharding.projection import Factors, FactorSharding, project_all, unproject
 
 
 class OpPlan(NamedTuple):
@@ -85,7 +85,7 @@ class ShardedOp:
         contracting = self._reduction_axes(implied)
         return (
             bool(implied[factor] and contracting)
-            and counts[0 if factor in lhs else 1] >= counts[2]
+            and any(factor in side and count >= counts[2] for side, count in zip((lhs, rhs), counts))
             and result[factor].axes == contracting
         )
 
@@ -94,8 +94,8 @@ class ShardedOp:
         fits = all(part.axes == chosen[f] and not part.overflow for f, part in tensor.items())
         if fits and (stated.is_fully_replicated or self._has_device_order(stated)):
             return None
-        factors = {f: part._replace(axes=chosen[f], overflow=()) for f, part in tensor.items()}
         mapping = self._situation.mappings[index]
+        factors = {f: FactorSharding(chosen[f], True, f == dim[-1]) for dim in mapping for f in dim}
         moved = unproject(factors, mapping, self._rule.sizes, self._mesh, stated)
         replicated = without(moved.replicated, moved.splitting_axes, self._mesh)
         return moved.replace(mesh=self._mesh_name, replicated=replicated)
