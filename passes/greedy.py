@@ -1,0 +1,177 @@
+"""The greedy driver: applies rewrite patterns until none matches."""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from collections.abc import Sequence
+from functools import cached_property
+
+from meshir.dialects.stablehlo.constant import Constant
+from meshir.ir.dense import DenseElements
+from meshir.ir.diagnostics import Error
+from meshir.ir.operation import Operation
+from meshir.ir.patterns import Pattern, PatternSet
+from meshir.ir.rewriter import Replacement, Rewriter, replacement_values
+from meshir.ir.spelling import comma_separated
+from meshir.ir.values import Value
+from meshir.passes.analysis import Analyses
+from meshir.passes.effect_analysis import EffectAnalysis
+from meshir.passes.kept_shardings import has_shardings, with_sharding, would_lose_sharding
+
+DEAD_OPS = "dead ops removed"
+_SPARE_REWRITES = 100  # so that the limit is generous for a tiny program too
+_REMEMBERED_REWRITES = 64
+
+
+def apply_patterns(
+    root: Operation,
+    patterns: PatternSet,
+    statistics: Counter[str] | None = None,
+    *,
+    fold: bool = True,
+    keep_shardings: bool = True,
+    top_down: bool = True,
+    max_iterations: int | None = 10,
+    max_rewrites: int | None = None,
+) -> bool:
+    """Rewrite the ops inside `root` until nothing applies; False if `max_rewrites` ended it first.
+
+    An op is erased if it is dead, else folded, else offered to its patterns by falling benefit.
+    New ops get the location of the one they replace. With `keep_shardings`, a replaced result's
+    sharding moves to the new op or into a constraint, and no rewrite may bypass a sharded op.
+    More than `max_iterations` rewrites per op are an error that names the patterns at fault.
+    """
+    ops = root.walk()[1:]
+    counts = Counter[str]() if statistics is None else statistics
+    driver = _Driver(root, patterns, counts, fold, keep_shardings and has_shardings(ops))
+    budget = None if max_iterations is None else max_iterations * (len(ops) + _SPARE_REWRITES)
+    return driver.run(ops[::-1] if top_down else ops, budget, max_rewrites)
+
+
+def _fold(op: Operation) -> Replacement | None:
+    folded = op.fold()
+    return Constant(folded) if isinstance(folded, DenseElements) else folded
+
+
+class _Driver(Rewriter):
+    def __init__(
+        self,
+        root: Operation,
+        patterns: PatternSet,
+        statistics: Counter[str],
+        folds: bool,
+        minds_shardings: bool,
+    ) -> None:
+        self._root = root
+        self._patterns = patterns
+        self._statistics = statistics
+        self._folds = folds
+        self._minds_shardings = minds_shardings
+        self._by_root: dict[type[Operation], list[Pattern]] = {}
+        self._pending: dict[Operation, None] = {}  # a stack without repeats
+
+    def run(self, ops: list[Operation], budget: int | None, max_rewrites: int | None) -> bool:
+        pending = self._pending = dict.fromkeys(ops)
+        recent: deque[str] = deque(maxlen=_REMEMBERED_REWRITES)
+        count = 0
+        while pending and count != max_rewrites:
+            op = pending.popitem()[0]
+            if op.block is None:
+                continue
+            if not (op.results and op.results[0].uses) and self._is_dead(op):
+                self._statistics[DEAD_OPS] += 1
+                self.erase(op)
+            elif name := self._rewrite(op):
+                self._statistics[name] += 1
+                recent.append(name)
+                count += 1
+                if budget is not None and count > budget:
+                    raise _unsettled(op, count, recent)
+        return not pending
+
+    def _is_dead(self, op: Operation) -> bool:
+        if op.is_terminator or op.own_effects() or not op.is_unused:
+            return False
+        members = op.walk()
+        if any(member.callees() for member in members):
+            return self._effects.is_pure(op)
+        return not any(member.own_effects() for member in members)
+
+    @cached_property
+    def _effects(self) -> EffectAnalysis:
+        chain = [self._root, *self._root.ancestors()]
+        module = next((op for op in chain if op.is_symbol_table), chain[-1])
+        return Analyses(module).get(EffectAnalysis)
+
+    def _rewrite(self, op: Operation) -> str | None:
+        """Apply the first pattern that matches, and give its name."""
+        patterns = self._by_root.get(type(op))
+        if patterns is None:
+            patterns = self._by_root[type(op)] = self._patterns_for(type(op))
+        before = op.operands[:]
+        for pattern in patterns:
+            replacement = pattern.rule(op)
+            if replacement is None:
+                continue
+            if replacement is op:
+                self._changed_in_place(op, before)
+            elif not self._replaced(op, replacement):
+                continue
+            return f"fold {op.name}" if pattern.rule is _fold else pattern.name
+        return None
+
+    def _patterns_for(self, cls: type[Operation]) -> list[Pattern]:
+        folds = self._folds and cls.fold is not Operation.fold
+        return [Pattern((cls,), _fold)] * folds + self._patterns.rooted_at(cls)
+
+    def _replaced(self, op: Operation, replacement: Replacement) -> bool:
+        if self._minds_shardings and op.results:
+            values = replacement_values(replacement)
+            if would_lose_sharding(op, values):
+                return False
+            replacement = [with_sharding(new, old.sharding) for old, new in zip(op.results, values)]
+        self.replace(op, replacement)
+        return True
+
+    def _changed_in_place(self, op: Operation, earlier_operands: Sequence[Value]) -> None:
+        if op.block is None:  # the rule erased it
+            self._released(earlier_operands)
+            return
+        for value in op.operands:
+            if value.op is not None and value.op.block is None:
+                self.before(op).insert(value.op)
+        for result in op.results:
+            self._pending.update(dict.fromkeys(result.users))
+        self.on_insert(op)
+        self._released(earlier_operands)
+
+    def _released(self, values: Sequence[Value]) -> None:
+        """These values lost a user, so they may be dead, or left to one that can absorb them."""
+        for value in values:
+            if len(value.uses) <= 1 and value.op is not None:
+                for user, _ in value.uses:
+                    self._pending[user] = None
+                self._pending[value.op] = None
+
+    def on_insert(self, op: Operation) -> None:
+        for member in reversed(op.walk()):
+            self._pending[member] = None
+
+    def on_change(self, op: Operation) -> None:
+        self._pending[op] = None
+        if op.is_terminator and (parent := op.parent) is not None and parent is not self._root:
+            self._pending[parent] = None
+
+    def erase(self, op: Operation) -> None:
+        used = [value for member in op.walk() for value in member.operands]
+        op.erase()
+        self._released(used)
+
+
+def _unsettled(op: Operation, count: int, recent: Sequence[str]) -> Error:
+    names = comma_separated(f"'{name}'" for name in sorted(set(recent)))
+    return Error.at(
+        op.location,
+        f"rewriting has not settled after {count:,} rewrites; these patterns keep applying to "
+        f"'{op.name}' and the ops around it: {names}",
+    )

@@ -1,0 +1,90 @@
+"""What a rewrite must respect so that no sharding that the user wrote is lost."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from meshir.ir.effects import ANNOTATES
+from meshir.ir.operation import Operation
+from meshir.ir.sharding import SHARDING, TensorSharding
+from meshir.ir.values import Value
+
+_GSPMD_SHARDING = "mhlo.sharding"  # opaque here, so it cannot be moved to another op
+_PATTERN_DEPTH = 3  # how many ops above its root a rule is taken to look through
+
+
+def is_sharded(op: Operation) -> bool:
+    """Whether a sharding is attached to `op`, as opposed to being the point of it."""
+    entries = op.attributes.entries
+    return SHARDING in entries or _GSPMD_SHARDING in entries
+
+
+def is_annotation(op: Operation) -> bool:
+    """Whether `op` is there for what it says of its operand: a group, or an unused constraint."""
+    return op.effects is ANNOTATES and op.is_unused
+
+
+def is_annotated(value: Value) -> bool:
+    return any(is_annotation(user) for user, _ in value.uses)
+
+
+def has_shardings(ops: Sequence[Operation]) -> bool:
+    samples = {(type(op), op.attributes): op for op in ops}.values()
+    return any(
+        is_sharded(op) or op.effects is ANNOTATES or any(result.sharding for result in op.results)
+        for op in samples
+    )
+
+
+def with_sharding(value: Value, sharding: TensorSharding | None) -> Value:
+    """`value` under `sharding`: set on its op if that is in no block yet, else by a constraint."""
+    if sharding is None or value.sharding is sharding:
+        return value
+    op = value.op
+    if op is not None and op.block is None and len(op.results) == 1 and value.sharding is None:
+        op.set_result_shardings([sharding])
+        return value
+    from meshir.dialects.sdy.constraints import ShardingConstraint  # slow, and rarely needed
+
+    return ShardingConstraint(value, sharding).result
+
+
+def would_lose_sharding(op: Operation, replacements: Sequence[Value]) -> bool:
+    """Whether putting these values in place of the results of `op` would drop or move a sharding.
+
+    Branches, and ops whose regions were taken, are not judged: their rules cannot be undone.
+    """
+    if not all(region.blocks and region.arguments for region in op.regions):
+        return False
+    if _GSPMD_SHARDING in op.attributes.entries:
+        return True
+    for old, new in zip(op.results, replacements):
+        if new.block is not None and is_annotated(old):
+            return True
+    reached = _existing_sources(replacements).difference(op.operands)
+    return bool(reached) and _bypasses(op.operands, reached, _PATTERN_DEPTH, False)
+
+
+def _existing_sources(values: Iterable[Value]) -> set[Value]:
+    """The values already in the program that these are, or are to be computed from."""
+    seen = set(values)
+    pending = list(seen)
+    while pending:
+        op = pending.pop().op
+        if op is not None and op.block is None:
+            pending += set(op.operands) - seen
+            seen.update(op.operands)
+    return {value for value in seen if value.block is not None}
+
+
+def _bypasses(values: Sequence[Value], targets: set[Value], depth: int, is_hidden: bool) -> bool:
+    """Whether one of `targets` lies above `values` with a sharded op in between."""
+    for value in values:
+        if value in targets:
+            if is_hidden:
+                return True
+            continue
+        op = value.op
+        if op and depth and _bypasses(op.operands, targets, depth - 1, is_hidden or is_sharded(op)):
+            return True
+    return False
