@@ -9,7 +9,13 @@ from typing import Any, ClassVar
 from meshir.dialects import stablehlo as hlo
 from meshir.dialects.chlo import elementwise
 from meshir.dialects.chlo.base import ANY_RANK, CHLO, ChloOp
-from meshir.dialects.stablehlo.base import BOOLEANS, FLOATS, bounded_tensor, bounds_of, same_elements
+from meshir.dialects.stablehlo.base import (
+    BOOLEANS,
+    FLOATS,
+    bounded_tensor,
+    bounds_of,
+    same_elements,
+)
 from meshir.dialects.stablehlo.comparison import COMPARISON_TYPES
 from meshir.dialects.stablehlo.elementwise import BITS
 from meshir.dialects.stablehlo.kernels import COMPARISONS, compare

@@ -115,7 +115,7 @@ def test_conversions_match_xla(dtype):
         assert_same(ours, expected, statement[0])
 
 
-@pytest.mark.parametrize("dtype", map(np.dtype, FLOATS), ids=str)
+@pytest.mark.parametrize("dtype", list(map(np.dtype, FLOATS)), ids=str)
 def test_comparisons_match_xla(dtype):
     arrays = pairs(edge_values(dtype))
     statements = [
