@@ -53,7 +53,8 @@ def cancel_reduce_of_unreduce(op: AllReduce) -> Value | Operation | None:
         case Value(ReplicatedToUnreduced(tensor, axes)) if axes == op.reduction_axes:
             return tensor
         case Value(ShardedToUnreduced(tensor, axes_per_dim)):
-            if {axis for axes in axes_per_dim for axis in axes} == set(op.reduction_axes):
+            mesh = resolve_mesh(op.out_sharding, SymbolTable.around(op))
+            if mesh.merged(mesh.sorted(sum(axes_per_dim, ()))) == op.reduction_axes:
                 return AllGather(tensor, axes_per_dim, op.out_sharding)
     return None
 

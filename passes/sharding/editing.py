@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 
+from meshir.dialects.func import Call
 from meshir.ir.attributes import ArrayAttr, Attribute, Dictionary
 from meshir.ir.blocks import Block
 from meshir.ir.operation import Operation
@@ -40,6 +41,13 @@ def set_shardings(shardings: Mapping[Value, TensorSharding | None]) -> None:
     for block in blocks:
         assert block.parent_op is not None
         block.parent_op.set_argument_shardings(updated(block.arguments))
+
+
+def is_dead(op: Operation) -> bool:
+    """Whether Shardy would erase `op`. It takes every call to have effects."""
+    if op.is_terminator or not op.is_unused:
+        return False
+    return not any(inner.own_effects() or isinstance(inner, Call) for inner in op.walk())
 
 
 def shardings_in(ops: Iterable[Operation]) -> set[TensorSharding]:

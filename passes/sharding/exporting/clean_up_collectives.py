@@ -14,10 +14,16 @@ from meshir.dialects.sdy import (
     resolve_mesh,
 )
 from meshir.dialects.sdy.rewrites import collective_rewrites
+from meshir.dialects.stablehlo.constant import Constant
+from meshir.ir.attributes import Attribute
+from meshir.ir.blocks import Block
 from meshir.ir.operation import Operation
 from meshir.ir.rewriter import Rewriter
 from meshir.ir.symbols import SymbolTable
 from meshir.passes.base import Pass, requires
+from meshir.passes.sharding.editing import is_dead
+
+_OF_INTEREST = (Collective, Constant)
 
 
 class CleanUpCollectives(Pass[Module], name="sdy-clean-up-collectives", preserves=(SymbolTable,)):
@@ -26,7 +32,9 @@ class CleanUpCollectives(Pass[Module], name="sdy-clean-up-collectives", preserve
     symbols: SymbolTable = requires(SymbolTable)
 
     def run(self, root: Module, rewriter: Rewriter) -> None:
-        collectives = _erase_unused(root, rewriter)
+        kept = _erase_unused(root, rewriter)
+        _hoist([op for op in kept if isinstance(op, Constant)], rewriter)
+        collectives = [op for op in kept if isinstance(op, Collective)]
         for op in collectives:
             self._simplify(op, rewriter)
         if collectives:
@@ -65,18 +73,26 @@ class CleanUpCollectives(Pass[Module], name="sdy-clean-up-collectives", preserve
 
 
 def _erase_unused(root: Module, rewriter: Rewriter) -> list[Operation]:
-    """Gives the collectives that stay, in program order."""
-    collectives: list[Operation] = []
+    """Gives the collectives and StableHLO constants that stay, in program order."""
+    kept: list[Operation] = []
     for op in reversed(root.walk()):
-        results = op.results
-        if results and not results[0].uses and op.is_unused and _is_removable(op):
+        if op.results and op.results[0].uses:
+            if isinstance(op, _OF_INTEREST):
+                kept.append(op)
+        elif is_dead(op) or isinstance(op, AllToAll):
             rewriter.erase(op)
         elif isinstance(op, Collective):
-            collectives.append(op)
-    return collectives[::-1]
+            kept.append(op)
+    return [op for op in reversed(kept) if op.block is not None]
 
 
-def _is_removable(op: Operation) -> bool:
-    if isinstance(op, AllToAll):
-        return True
-    return not any(inner.own_effects() or inner.callees() for inner in op.walk())
+def _hoist(constants: list[Operation], rewriter: Rewriter) -> None:
+    """As MLIR's canonicalizer does, gather constants at the top of their function."""
+    hoisted: dict[tuple[Block | None, Attribute], Operation] = {}
+    for op in constants:
+        scope = next(outer for outer in op.ancestors() if outer.is_isolated)
+        block = scope.regions[0].block
+        if (first := hoisted.setdefault((block, op.attributes), op)) is not op:
+            rewriter.replace(op, first.results)
+        elif op.prev is None or hoisted.get((op.block, op.prev.attributes)) is not op.prev:
+            block.insert(op, block.first)

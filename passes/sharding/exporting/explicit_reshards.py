@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from meshir.dialects import func
 from meshir.dialects.sdy import (
     AllReduce,
+    PropagationBarrier,
     ReduceScatter,
     ManualComputation,
     Reshard,
@@ -17,7 +18,7 @@ from meshir.dialects.stablehlo.shape import Concatenate
 from meshir.ir.builder import Builder
 from meshir.ir.operation import Operation
 from meshir.ir.rewriter import Rewriter
-from meshir.ir.sharding import TensorSharding
+from meshir.ir.sharding import TensorSharding, fill_open
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.values import Use, Value
 from meshir.passes.base import Pass, option, requires
@@ -76,10 +77,9 @@ class InsertExplicitReshards(
                 self._deliver((op, index), target, self.enable_full_version, Builder.before(op))
         elif isinstance(op, func.Call):
             callee = self.symbols.get(op.callee, func.Func)
-            for index, target in enumerate(callee.input_shardings()):
-                if target is None and (source := op.operands[index].sharding):
-                    target = TensorSharding.open(source.mesh, len(source.dims))
-                self._deliver((op, index), target, True)
+            filled = fill_open(callee.input_shardings(), op.operand_types)
+            for index in range(len(op.operands)):
+                self._deliver((op, index), filled and filled.shardings[index], True)
         elif edges := op.data_flow_edges():
             for edge in sorted(edges, key=lambda edge: edge.targets[0].op is None):
                 target = _sharding_at_sources(op, edge.targets[0])
@@ -122,7 +122,7 @@ class InsertExplicitReshards(
             self._rewriter.replace(op, unreduce(emit, op.input, op.sharding, self.symbols))
 
     def _plan(self, op: Operation) -> OpPlan | None:
-        shardings = [value.sharding for value in (*op.operands, *op.results)]
+        shardings = [*map(_operand_sharding, op.operands), *(v.sharding for v in op.results)]
         is_full = self.enable_full_version or _always_needs_reshards(op, shardings)
         is_dot = isinstance(op, Dot | DotGeneral)
         output = shardings[len(op.operands)]
@@ -139,6 +139,13 @@ class InsertExplicitReshards(
                 plan = sharded.full_plan(self.choose) if is_full else sharded.minimal_plan(is_dot)
                 self._plans[key] = plan if plan.reduced or any(plan.wanted) else None
         return self._plans[key]
+
+
+def _operand_sharding(value: Value) -> TensorSharding | None:
+    """A barrier moves no data, whatever sharding propagation left on it."""
+    while isinstance(value.op, PropagationBarrier):
+        value = value.op.input
+    return value.sharding
 
 
 def _always_needs_reshards(op: Operation, shardings: Sequence[TensorSharding | None]) -> bool:

@@ -125,10 +125,11 @@ def working_mesh(
     usable = [(sharding, mesh) for sharding, mesh in placed if not mesh.is_empty] or placed
     if len({mesh.axes for _, mesh in usable}) != 1 or any(mesh.is_maximal for _, mesh in usable):
         return None
+    names = {mesh: sharding.mesh for sharding, mesh in reversed(usable)}
     best, most = usable[0][0].mesh, 0
     votes: Counter[Mesh] = Counter()
     for sharding, mesh in usable:
         votes[mesh] += not sharding.is_fully_replicated
         if votes[mesh] > most:
-            best, most = sharding.mesh, votes[mesh]
+            best, most = names[mesh], votes[mesh]
     return best
