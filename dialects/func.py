@@ -203,9 +203,18 @@ def functions(module: Operation) -> list[Func]:
 
 
 def entry_function(module: Operation) -> Func | None:
-    """The only function if there is just one, otherwise `@main`."""
+    """`@main`, or else the only function, or else the only public one."""
     found = functions(module)
-    return found[0] if len(found) == 1 else next((f for f in found if f.sym_name == "main"), None)
+    for choice in ([f for f in found if f.sym_name == "main"], found, [f for f in found if f.is_public]):
+        if len(choice) == 1:
+            return choice[0]
+    return None
+
+
+def entry_functions(module: Operation) -> list[Func]:
+    """The entry function; if no one function is that, all the public ones."""
+    entry = entry_function(module)
+    return [entry] if entry else [found for found in functions(module) if found.is_public]
 
 
 def _match_types(

@@ -10,7 +10,7 @@ from meshir.dialects.sdy import DataFlowEdgeOp, ManualComputation, ShardingConst
 from meshir.ir.builder import Builder
 from meshir.ir.operation import Operation
 from meshir.ir.rewriter import Rewriter
-from meshir.ir.sharding import TensorSharding
+from meshir.ir.sharding import SHARDING_RULE, TensorSharding
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.values import Value
 from meshir.passes.base import Pass, option
@@ -18,6 +18,7 @@ from meshir.passes.call_graph import CallGraph
 from meshir.passes.sharding.data_flow import DataFlow, can_hold_sharding
 from meshir.passes.sharding.editing import set_sharding, set_shardings
 from meshir.passes.sharding.listener import IGNORED_OPTION, Audible, Cause, Listener, tell_copy
+from meshir.passes.sharding.rules import sharding_rule_of
 
 _CONSTRAINING = frozenset({ShardingConstraint, ManualComputation})
 
@@ -83,6 +84,8 @@ class _Applier:
             self.arguments[value] = sharding
         else:
             set_sharding(value, sharding)
+        if rule := sharding_rule_of(op):  # Shardy leaves it there, and its tests expect it
+            op.set_attribute(SHARDING_RULE, rule)
         if self._listener:
             source = op.regions[0].arguments[index] if op.regions else op.result
             tell_copy(self._listener, Cause.CONSTRAINT, op, source, value, None, sharding)

@@ -6,7 +6,7 @@ from collections import Counter
 
 from meshir.dialects import sdy
 from meshir.dialects.builtin import Module
-from meshir.dialects.func import Call, Func
+from meshir.dialects.func import Call, Func, entry_function
 from meshir.ir.attributes import Dictionary, StringAttr
 from meshir.ir.blocks import Region
 from meshir.ir.operation import Operation
@@ -34,21 +34,22 @@ class CallsToComputations(Pass[Module], name="sdy-import-func-calls"):
         graph = self.graph
         check_flattenable(graph)
         calls_left = Counter(callee for calls in graph.calls.values() for _, callee in calls)
+        calls_left.update(filter(None, [entry_function(root)]))  # it is called from outside
         for call, callee in plain_calls(graph, graph.bottom_up):
-            if len(callee.body.blocks) != 1:
-                continue
-            calls_left[callee] -= 1
-            is_spent = not calls_left[callee] and not callee.is_public
-            computation = _computation_for(call, callee, is_spent)
-            replace_keeping_names(call, computation)
-            if self.add_data_flow_edges_on_named_computations:
-                add_edges(computation)
+            if len(callee.body.blocks) == 1:
+                calls_left[callee] -= 1
+                replace_keeping_names(call, _computation_for(call, callee, not calls_left[callee]))
+        if self.add_data_flow_edges_on_named_computations:
+            for op in [op for op in root.walk() if type(op) is sdy.NamedComputation]:
+                add_edges(op)
 
 
 def _computation_for(call: Call, callee: Func, is_spent: bool) -> sdy.NamedComputation:
-    """A callee that nothing else needs gives up its body, and is left as a declaration."""
+    """A callee that nothing else needs gives up its body, and is erased."""
     argument_shardings = callee.input_shardings()
     body: Region = callee.body.take() if is_spent else callee.body.clone()
+    if is_spent:
+        callee.erase()
     end = body.block.terminator
     replace_keeping_names(end, sdy.Return.create(end.operands))
     attributes = {**call.attributes.without(("callee", SHARDING)).entries}

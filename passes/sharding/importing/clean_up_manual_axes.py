@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from meshir.dialects.builtin import Module
-from meshir.dialects.sdy import ManualComputation
+from meshir.dialects.sdy import ManualComputation, resolve_mesh
+from meshir.ir.attributes import SymbolRef
 from meshir.ir.rewriter import Rewriter
-from meshir.ir.sharding import AxisRef, Mesh, TensorSharding
+from meshir.ir.sharding import Mesh, TensorSharding
 from meshir.ir.symbols import SymbolTable
+from meshir.ir.types import TensorType
 from meshir.passes.base import Pass, requires
 from meshir.passes.call_graph import CallGraph
 
@@ -35,14 +37,28 @@ class CleanUpManualAxes(
                 "would say which mesh the axes belong to"
             )
         manual = sorted(op.manual_axes, key=mesh.order.__getitem__)
-        op.update(
-            manual_axes=manual,
-            in_shardings=[_with_replicated(found, manual, mesh) for found in op.in_shardings],
-            out_shardings=[_with_replicated(found, manual, mesh) for found in op.out_shardings],
-        )
+        shardings = (*op.in_shardings, *op.out_shardings)
+        name = next(s.mesh for s in shardings if resolve_mesh(s, self.symbols) is mesh)
+        complete = [
+            _with_replicated(sharding, manual, mesh, name)
+            if isinstance(value.type, TensorType)
+            else sharding
+            for sharding, value in zip(shardings, (*op.operands, *op.results))
+        ]
+        count = len(op.operands)
+        op.update(manual_axes=manual, in_shardings=complete[:count], out_shardings=complete[count:])
 
 
-def _with_replicated(sharding: TensorSharding, manual: Sequence[str], mesh: Mesh) -> TensorSharding:
-    named = {axis.name for axis in sharding.all_axes}
-    missing = [AxisRef(name) for name in manual if name not in named]
-    return sharding.replace(replicated=mesh.sorted((*sharding.replicated, *missing)))
+def _with_replicated(sharding: TensorSharding, manual: Sequence[str], mesh: Mesh, mesh_name: SymbolRef | Mesh) -> TensorSharding:
+    """The pieces of manual axes that `sharding` does not name join its replicated axes."""
+    replicated = list(sharding.replicated)
+    for name in manual:
+        reached, size = 1, mesh.sizes[name]
+        spans = sorted(axis.span(mesh) for axis in sharding.all_axes if axis.name == name)
+        for start, end in (*spans, (size, size)):
+            if reached < start or not spans:
+                replicated.append(mesh.piece(name, reached, start))
+            reached = end
+    if len(replicated) == len(sharding.replicated):
+        return sharding
+    return sharding.replace(mesh=mesh_name, replicated=mesh.merged(mesh.sorted(replicated)))

@@ -60,7 +60,6 @@ class FunctionCopier:
             return
         copy = callee.clone()
         copy.set_attribute(ORIGINAL_NAME, StringAttr(original_name(callee)))
-        copy.update(sym_visibility="private")
         for inner in [op for op in copy.walk() if type(op) is Call]:
             self.give_own_callee(inner)
         call.update(callee=self._symbols.insert(copy))

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from meshir.dialects.builtin import Module
-from meshir.dialects.func import Func, entry_function
+from meshir.dialects.func import Func, entry_functions
 from meshir.dialects.sdy import FuncDataFlowEdge
 from meshir.ir.rewriter import Rewriter
+from meshir.ir.sharding import TensorSharding
 from meshir.ir.symbols import SymbolTable
 from meshir.passes.base import Pass, requires
 from meshir.passes.call_graph import CallGraph
@@ -22,9 +23,9 @@ class AddFunctionEdges(
     graph: CallGraph = requires(CallGraph)
 
     def run(self, root: Module, rewriter: Rewriter) -> None:
-        entry = entry_function(root)
+        entries = set(entry_functions(root))
         for function in self.graph.calls:
-            if function is not entry and not function.is_declaration:
+            if function not in entries and not function.is_declaration:
                 put_edge_ops(function.arguments, FuncDataFlowEdge)
             for call, _ in plain_calls(self.graph, [function]):
                 put_edge_ops(call.results, FuncDataFlowEdge)
@@ -37,6 +38,10 @@ class SinkFunctionEdges(
 
     def run(self, root: Func, rewriter: Rewriter) -> None:
         edges = [op for op in root.walk() if type(op) is FuncDataFlowEdge]
-        set_shardings({op.input: op.result.sharding for op in edges if op.result.sharding})
+        set_shardings({op.input: op.result.sharding or _opened(op.input.sharding) for op in edges})
         for edge in edges:
             rewriter.replace(edge, edge.input)
+
+
+def _opened(sharding: TensorSharding | None) -> TensorSharding | None:
+    return sharding and TensorSharding.open(sharding.mesh, len(sharding.dims))

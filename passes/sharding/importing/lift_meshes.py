@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from meshir.dialects.builtin import Module
 from meshir.dialects.sdy import MeshOp
+from meshir.dialects.stablehlo.process_groups import GroupMesh, MeshAxesGroups
 from meshir.ir.attributes import (
     ArrayAttr,
     Attribute,
@@ -21,6 +22,8 @@ from meshir.passes.base import Pass, requires
 from meshir.passes.call_graph import CallGraph
 from meshir.passes.sharding.editing import map_shardings
 
+_GROUPS = "replica_groups"  # of a StableHLO collective, which may be given as axes of a mesh
+
 
 class LiftMeshes(Pass[Module], name="sdy-lift-inlined-meshes", preserves=(SymbolTable, CallGraph)):
     """Replaces inline meshes with references to sdy.mesh ops, and merges equal ones of those."""
@@ -29,7 +32,10 @@ class LiftMeshes(Pass[Module], name="sdy-lift-inlined-meshes", preserves=(Symbol
 
     def run(self, root: Module, rewriter: Rewriter) -> None:
         meshes = _NamedMeshes(root, self.symbols)
-        map_shardings(root, meshes.renamed)
+        map_shardings(root, meshes.name_in_sharding)
+        for op in [op for op in root.walk() if _GROUPS in op.attributes.entries]:
+            if isinstance(groups := op.attributes[_GROUPS], MeshAxesGroups):
+                op.set_attribute(_GROUPS, groups.replace(mesh=meshes.name_of(groups.mesh)))
         for op in meshes.ops.values():
             if "stablehlo.mesh" not in op.attributes:
                 op.set_attribute("stablehlo.mesh", _as_dictionary(op.mesh))
@@ -37,33 +43,36 @@ class LiftMeshes(Pass[Module], name="sdy-lift-inlined-meshes", preserves=(Symbol
 
 class _NamedMeshes:
     def __init__(self, module: Module, symbols: SymbolTable) -> None:
-        self.ops: dict[Mesh, MeshOp] = {}
+        self.ops: dict[Mesh | GroupMesh, MeshOp] = {}
         self._module = module
         self._symbols = symbols
-        self._by_name: dict[str, Mesh] = {}
+        self._names: dict[Attribute, SymbolRef] = {}
         for op in module.body.block:
             if isinstance(op, MeshOp):
-                self._by_name[op.sym_name] = op.mesh
-                if self.ops.setdefault(op.mesh, op) is not op:
-                    self._symbols.erase(op)
+                first = self.ops.setdefault(op.mesh, op)
+                name = self._names.setdefault(op.mesh, SymbolRef(first.sym_name))
+                self._names[SymbolRef(op.sym_name)] = name
+                if first is not op:
+                    symbols.erase(op)
 
-    def renamed(self, sharding: TensorSharding) -> TensorSharding:
-        mesh = sharding.mesh
-        if isinstance(mesh, SymbolRef):
-            if mesh.name not in self._by_name:  # it belongs to a module within this one
-                return sharding
-            mesh = self._by_name[mesh.name]
-        name = SymbolRef((self.ops.get(mesh) or self._declare(mesh)).sym_name)
+    def name_in_sharding(self, sharding: TensorSharding) -> TensorSharding:
+        name = self.name_of(sharding.mesh)
         return sharding if name is sharding.mesh else sharding.replace(mesh=name)
 
-    def _declare(self, mesh: Mesh) -> MeshOp:
+    def name_of(self, mesh: Attribute) -> Attribute:
+        if isinstance(mesh, Mesh | GroupMesh) and mesh not in self._names:
+            self._names[mesh] = self._declare(mesh)
+        return self._names.get(mesh, mesh)
+
+    def _declare(self, written: Mesh | GroupMesh) -> SymbolRef:
+        mesh = written.mesh if isinstance(written, GroupMesh) else written
         stem = "empty_mesh" if mesh.is_empty else "mesh"
         op = MeshOp(f"maximal_mesh_{mesh.device_ids[0]}" if mesh.is_maximal else stem, mesh)
         op.location = self._module.location
         last = next(reversed(self.ops.values()), None)
-        self._symbols.insert(op, last.next if last else self._module.body.block.first)
-        self.ops[mesh] = op
-        return op
+        self.ops[written] = op
+        following = last.next if last else self._module.body.block.first
+        return SymbolRef(self._symbols.insert(op, following))
 
 
 def _as_dictionary(mesh: Mesh) -> Dictionary:

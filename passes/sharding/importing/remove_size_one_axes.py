@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from meshir.dialects.builtin import Module
-from meshir.dialects.sdy import resolve_mesh
+from meshir.dialects.sdy import MeshOp, resolve_mesh
 from meshir.ir.rewriter import Rewriter
 from meshir.ir.sharding import Axes, TensorSharding
 from meshir.ir.symbols import SymbolTable
@@ -20,7 +20,9 @@ class RemoveSizeOneAxes(
     symbols: SymbolTable = requires(SymbolTable)
 
     def run(self, root: Module, rewriter: Rewriter) -> None:
-        map_shardings(root, self._without_size_one_axes)
+        named = [op.mesh for op in root.body.block if isinstance(op, MeshOp)]
+        if any(1 in mesh.sizes.values() for mesh in named):
+            map_shardings(root, self._without_size_one_axes)
 
     def _without_size_one_axes(self, sharding: TensorSharding) -> TensorSharding:
         mesh = resolve_mesh(sharding, self.symbols)

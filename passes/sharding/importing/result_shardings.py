@@ -1,7 +1,7 @@
 """The results of a called function are sharded as the values that it returns."""
 
 from meshir.dialects.builtin import Module
-from meshir.dialects.func import entry_function, functions
+from meshir.dialects.func import entry_functions, functions
 from meshir.ir.rewriter import Rewriter
 from meshir.ir.symbols import SymbolTable
 from meshir.passes.base import Pass
@@ -15,7 +15,7 @@ class ShardFunctionResults(
     """Gives the results of all functions but the entry the shardings of the returned values."""
 
     def run(self, root: Module, rewriter: Rewriter) -> None:
-        entry, flow = entry_function(root), DataFlow()
+        entries, flow = set(entry_functions(root)), DataFlow()
         for function in functions(root):
-            if function is not entry and len(function.body.blocks) == 1:
+            if function not in entries and len(function.body.blocks) == 1:
                 function.set_output_shardings(list(map(flow.sharding, function.body.returned)))

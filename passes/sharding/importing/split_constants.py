@@ -106,8 +106,10 @@ class _Splitter:
             )
         assert op.block is not None
         copy = op.block.insert(op.clone(copies), op)
-        if isinstance(copy, Call):
+        if isinstance(op, Call) and isinstance(copy, Call):
             self._copier.give_own_callee(copy)
+            if op.callee in self._constant_functions:
+                self._constant_functions.add(copy.callee)
         for result in op.results:
             for membership in reversed(_memberships(result)):
                 op.block.insert(membership.clone(copies), op)

@@ -40,7 +40,7 @@ class Node:
 class Graph:
     """Values that share a sharding, the targets of an edge, are all represented by its holder."""
 
-    def __init__(self, ops: Sequence[Operation], entry: Func | None, planner: Planner) -> None:
+    def __init__(self, ops: Sequence[Operation], entries: Sequence[Func], planner: Planner) -> None:
         self.nodes: dict[Operation, Node] = {}  # in program order
         self.ties: list[Node] = []  # one per result of the entry function
         self.shardings: dict[Value, TensorSharding] = {}
@@ -55,7 +55,7 @@ class Graph:
         self._function_edges: list[Node] = []
         self._add_nodes(ops)
         self._connect_function_edges(ops)
-        if entry is not None and not entry.is_declaration:
+        for entry in entries:
             self._add_ties(entry)
         self._stored = dict(self.shardings)
 
@@ -141,6 +141,7 @@ class Graph:
         edge = self._flow.edge_to(owner)
         if edge is None:
             return
+        self.shardings.pop(owner, None)  # the edge op has taken over
         # As in Shardy, a changed operand does not bring the edge of its argument back.
         is_watched = not (isinstance(parent, Computation) and owner.op is None)
         self._connect(node, edge.sources, is_watched)
@@ -179,7 +180,7 @@ class Graph:
     def _add_ties(self, entry: Func) -> None:
         for end in (block.last for block in entry.body.blocks if isinstance(block.last, Return)):
             for value, output in zip(end.operands, self._outputs[entry]):
-                if sharded_rank(value.type):
+                if sharded_rank(value.type) and value.tensor_type.is_static:
                     tie = Node(end, (value, output), self.nodes[end].plan)
                     tie.steps = self._planner.identity_steps(value.shape)
                     self.ties.append(tie)

@@ -20,39 +20,40 @@ class _BoundaryStep(Step):
     def compute(self, shardings: Shardings) -> Changes:
         edge = len(shardings) - 1
         return tuple(
-            (position, self._stored(new, shardings[edge]) if position == edge else new)
+            (position, self._stored(new) if position == edge else new)
             for position, new in super().compute(self.seen(shardings))
         )
 
-    def _stored(self, new: TensorSharding, old: TensorSharding | None) -> TensorSharding:
+    def _stored(self, sharding: TensorSharding) -> TensorSharding:
         raise NotImplementedError
+
+    def _from_inside(self, sharding: TensorSharding) -> TensorSharding:
+        return without_manual_axes(sharding, self.manual_axes)
+
+    def _from_outside(self, inner: TensorSharding) -> TensorSharding:
+        manual = [axis for axis in self.boundary.replicated if axis.name in self.manual_axes]
+        replicated = self.meshes.resolve(inner.mesh).sorted((*manual, *inner.replicated))
+        outer = with_manual_axes(inner, self.boundary, self.manual_axes)
+        return outer.replace(replicated=replicated)
 
 
 class ManualArgumentStep(_BoundaryStep):
     """The operand sees the manual axes, and may take them. The body never does."""
 
     __slots__ = ()
+    _stored = _BoundaryStep._from_inside
 
     def seen(self, shardings: Shardings) -> Shardings:
         operand, inner = shardings
-        if inner is None:
-            return shardings
-        manual = [axis for axis in self.boundary.replicated if axis.name in self.manual_axes]
-        outer = with_manual_axes(inner, self.boundary, self.manual_axes)
-        return operand, outer.replace(replicated=(*manual, *inner.replicated))
-
-    def _stored(self, new: TensorSharding, old: TensorSharding | None) -> TensorSharding:
-        return without_manual_axes(new, self.manual_axes)
+        return operand, inner and self._from_outside(inner)
 
 
 class ManualResultStep(_BoundaryStep):
     """The users of the result see the manual axes, and the returned value does not."""
 
     __slots__ = ()
+    _stored = _BoundaryStep._from_outside
 
     def seen(self, shardings: Shardings) -> Shardings:
         returned, outer = shardings
-        return returned, outer and without_manual_axes(outer, self.manual_axes)
-
-    def _stored(self, new: TensorSharding, old: TensorSharding | None) -> TensorSharding:
-        return with_manual_axes(new, old or self.boundary, self.manual_axes)
+        return returned, outer and self._from_inside(outer)

@@ -34,7 +34,7 @@ class PropagationPipeline(Audible, Pipeline, name="sdy-propagation-pipeline"):
         per_call = not self.dedup_functions_fully
         yield ImportPipeline()
         if per_call:
-            yield from (FlattenCalls(), CallsToComputations(), SymbolDce())
+            yield from (FlattenCalls(), CallsToComputations())
         yield ApplyConstraints().with_listener(self.listener)
         yield ImportGroups()
         if not per_call:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from meshir.dialects.builtin import Module
-from meshir.dialects.func import entry_function
+from meshir.dialects.func import entry_functions
 from meshir.dialects.sdy import MeshOp
 from meshir.ir.attributes import SymbolRef
 from meshir.ir.rewriter import Rewriter
@@ -46,7 +46,7 @@ class BasicPropagate(Audible, Pass[Module], name="sdy-basic-propagate", preserve
             ops = root.body.block.walk()
         meshes = Meshes({SymbolRef(op.sym_name): op.mesh for op in ops if type(op) is MeshOp})
         planner = Planner(self.sweeps(), meshes, self.conservative_propagation)
-        graph = Graph(ops, entry_function(root), planner)
+        graph = Graph(ops, entry_functions(root), planner)
         narrator = self._narrator(graph, meshes)
         self.propagate(Engine(graph, planner.sweeps, groups, narrator))
         if narrator:
