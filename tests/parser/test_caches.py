@@ -1,0 +1,64 @@
+"""Stamping out repeated statements, and the tables on disk."""
+
+import pytest
+
+import meshir
+from meshir.ir.locations import Source
+from meshir.parser import parse_source
+from meshir.parser.tables import load_tables
+
+WARM_UP = """func.func @main(%x: tensor<f32>, %n: tensor<i32>) {
+  %first = stablehlo.abs %x : tensor<f32>
+  %a = stablehlo.add %x, %x : tensor<f32>
+  %b = stablehlo.custom_call @f(%x) {note = "%x"} : (tensor<f32>) -> tensor<f32>
+  %c = stablehlo.negate %x : tensor<f32> loc("one")
+  %d:2 = stablehlo.optimization_barrier %x, %x : tensor<f32>, tensor<f32>
+  %e = stablehlo.reduce(%x init: %x) applies stablehlo.add across dimensions = [] : (tensor<f32>, tensor<f32>) -> tensor<f32>
+  %z = stablehlo.abs %x : tensor<f32>
+"""
+REPEATS = [
+    "%longer_name = stablehlo.add %a, %d#1 : tensor<f32>",
+    "%r = stablehlo.add %x, %n : tensor<f32>",
+    "%a = stablehlo.add %x, %x : tensor<f32>",
+    "%r#1 = stablehlo.add %x, %x : tensor<f32>",
+    "%r = stablehlo.add %x, %missing : tensor<f32>",
+    '%r = stablehlo.add %x, %x : tensor<f32>\n  loc("next line")',
+    '%r = stablehlo.custom_call @f(%a) {note = "%a"} : (tensor<f32>) -> tensor<f32>',
+    '%r = stablehlo.negate %a : tensor<f32> loc("two")',
+    "%r = stablehlo.negate %a : tensor<f32> loc(oops)",
+    "%r:2 = stablehlo.optimization_barrier %a, %b : tensor<f32>, tensor<f32>",
+    "%r = stablehlo.reduce(%a init: %b) applies stablehlo.add across dimensions = [] : (tensor<f32>, tensor<f32>) -> tensor<f32>",
+]
+
+
+@pytest.mark.parametrize("line", REPEATS)
+def test_a_repeat_reads_as_it_would_alone(line):
+    def read(use_caches):
+        text = f"{WARM_UP}  {line}\n  %last = stablehlo.abs %x : tensor<f32>\n  return\n}}"
+        try:
+            return parse_source(Source(text, "f.mlir"), use_caches=use_caches).to_text(True, True)
+        except meshir.Error as error:
+            return str(error)
+
+    assert read(use_caches=True) == read(use_caches=False)
+
+
+def rows():
+    return load_tables("test", 'pair: integer "," integer', ["pair"]).rows
+
+
+def test_damaged_tables_are_built_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("MESHIR_CACHE_DIR", str(tmp_path))
+    built = rows()
+    (path,) = tmp_path.iterdir()
+    assert rows() == built
+    damaged = path.read_bytes()[:-20]
+    path.write_bytes(damaged)
+    assert len(rows()) == len(built)
+    assert path.read_bytes() != damaged
+
+
+def test_it_works_without_a_cache_folder(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("MESHIR_CACHE_DIR", str(tmp_path / "file" / "cache"))
+    assert rows()
