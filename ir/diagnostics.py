@@ -101,7 +101,9 @@ def did_you_mean(word: str, choices: Iterable[str], spell: Callable[[str], str] 
     from difflib import get_close_matches
 
     by_lower_case = {choice.lower(): choice for choice in choices}
-    nearest = get_close_matches(word.lower()[:200], by_lower_case, n=1)
+    word = word.lower()[:200]
+    nearest = get_close_matches(word, by_lower_case, n=5)
+    nearest.sort(key=lambda choice: sorted(choice) != sorted(word))  # swapped letters come first
     return f"; did you mean {spell(by_lower_case[nearest[0]])}?" if nearest else ""
 
 

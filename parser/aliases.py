@@ -31,6 +31,8 @@ class DeferredLocation(Location):
 class Aliases:
     def __init__(self) -> None:
         self._values: dict[str, Any] = {}
+        self._depths: dict[str, int] = {}  # how deeply other aliases nest within each
+        self._deepest = 0
         self._resources: dict[str, Resource] = {}
         self._expansion: int | None = None  # characters so far, while an alias is being defined
         self.deferred: list[TextLocation] = []  # places whose origin may be a DeferredLocation
@@ -44,7 +46,7 @@ class Aliases:
         }
 
     def start_definition(self) -> None:
-        self._expansion = 0
+        self._expansion = self._deepest = 0
 
     def end_definition(self) -> None:
         self._expansion = None
@@ -54,10 +56,14 @@ class Aliases:
             raise Error.at(None, f"an alias cannot have a '.' in its name, as {name} does")
         if name in self._values:
             raise Error.at(None, f"the alias {name} is defined a second time")
-        self._values[name] = value
+        self._values[name], self._depths[name] = value, self._deepest
 
-    def lookup(self, name: str) -> Any:
+    def lookup(self, name: str, depth: int) -> Any:
+        """`depth` is how deeply the use is nested."""
         value = self._defined(name)
+        self._deepest = max(self._deepest, depth := depth + self._depths[name])
+        if depth > MAX_NESTING:
+            raise Error.at(None, f"with {name} this nests deeper than the limit of {MAX_NESTING}")
         if isinstance(value, LocationAttr):
             return self._checked_inline(value.location)
         if self._expansion is not None:

@@ -72,7 +72,8 @@ class Engine:
                         return stack[-1]
                     island = END  # whatever follows the rule is for the caller
                 if (action := row.get(island)) is None:
-                    raise unexpected_token(self.source, tables, row, self.offset, match)
+                    viable = [key for key in row if _can_follow(tables, states, key)]
+                    raise unexpected_token(self.source, tables, viable, self.offset, match)
             if action >= 0:
                 if island:
                     self.offset = start
@@ -98,6 +99,16 @@ class Engine:
                     raise error.locate(self.at(first)) from None
             stack[base:], offsets[base:] = (value,), (first,)
             states[base + 1 :] = (state := gotos[states[base]][name],)
+
+
+def _can_follow(tables: Tables, states: list[int], key: int | str) -> bool:
+    """LALR merges states, so a row also has tokens that would fail after some reductions."""
+    states = list(states)
+    while (action := tables.rows[states[-1]].get(key)) is not None and action < 0:
+        name, length, *_ = tables.rules[~action]
+        del states[len(states) - length :]
+        states.append(tables.gotos[states[-1]][name])
+    return action is not None
 
 
 def _children(plan: tuple[tuple[int, int], ...], stack: list[Any], base: int) -> list[Any]:

@@ -54,7 +54,7 @@ def next_statement(text: str, start: int, reached: int) -> int:
 
 
 def names_defined_at(text: str, start: int) -> list[str]:
-    names = re.compile(_RESULT_NAMES).match(text, start)
+    names = re.compile(rf"\W{{0,8}}?{_RESULT_NAMES}").match(text, start)
     return re.findall(r"%([\w$.-]+)", names[0]) if names else []
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable
 
 from meshir.ir.diagnostics import Error, did_you_mean
 from meshir.ir.floats import FORMATS
@@ -51,7 +51,7 @@ _OTHER_SPELLINGS = re.compile(r"(?:(b?f)(?:loat|p)|(u?i)nt)(\d+)|bool")
 def unexpected_token(
     source: Source,
     tables: Tables,
-    row: Mapping[int | str, int],
+    expected: Collection[int | str],
     previous_end: int,
     match: re.Match[str],
 ) -> Error:
@@ -60,14 +60,14 @@ def unexpected_token(
     if kind == "STRAY":
         return stray_character(TextLocation(source, start), token)
     names = {key: name for name, key in (*tables.scanner.groupindex.items(), *ISLANDS.items())}
-    literals = sorted(key for key in row if isinstance(key, str))
-    described = [_describe(names[key]) for key in row if isinstance(key, int) and key != END]
+    literals = sorted(key for key in expected if isinstance(key, str))
+    described = [_describe(names[key]) for key in expected if isinstance(key, int) and key != END]
     if "a number" in described:
         literals = [literal for literal in literals if literal != "-"]
     message = f"expected {_either([*map(repr, literals), *sorted(set(described))])}"
     message += f", but found {describe_token(token)}"
     if kind == "NAME":
-        message += type_hint(token) if TYPE in row else did_you_mean(token, literals)
+        message += type_hint(token) if TYPE in expected else did_you_mean(token, literals)
     # As in MLIR, something missing is reported at the end of the line that lacks it.
     if previous_end and (kind == "EOF" or "\n" in source.text[previous_end:start]):
         return Error.at(TextLocation(source, previous_end), message)

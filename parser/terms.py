@@ -143,7 +143,7 @@ class TermReader(Engine):
         is_type = token[0] == "!"
         prefix, dot, mnemonic = token[1:].partition(".")
         if not dot and not self.text.startswith("<", self.offset):
-            return self.aliases.lookup(token)
+            return self.aliases.lookup(token, self._depth)
         dialect = find_dialect(prefix)
         if dialect is None:
             return self._read_opaque(token, is_type)

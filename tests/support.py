@@ -58,6 +58,8 @@ def _jaxlib_context():
 
 def jaxlib_text(text, passes="", generic=False):
     """What C++ MLIR prints for `text`, after comma-separated passes."""
+    if "dense_resource" in text:  # a context renames a resource that it has seen before
+        _jaxlib_context.cache_clear()
     context = _jaxlib_context()
     from jaxlib.mlir import ir, passmanager
 

@@ -33,7 +33,9 @@ def run(arguments, folder):
 
 def assert_shows(output, expected):
     pattern = "".join(
-        r"(?:.*\n)*?" if line.strip() == "..." else re.escape(line.rstrip()).replace(r"\.\.\.", ".*") + "\n"
+        r"(?:.*\n)*?"
+        if line.strip() == "..."
+        else re.escape(line.rstrip()).replace(r"\.\.\.", ".*") + "\n"
         for line in expected.strip("\n").splitlines()
     )
     lines = "".join(line.rstrip() + "\n" for line in output.strip("\n").splitlines())
@@ -59,7 +61,9 @@ def run_python(examples, folder):
             assert_shows(shown, expected)
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(p.read_text("utf-8"))], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if BLOCK.search(p.read_text("utf-8"))], ids=lambda page: page.name
+)
 def test_examples_do_what_the_page_says(page, tmp_path):
     (tmp_path / "samples").symlink_to(ROOT / "samples")
     blocks = BLOCK.findall(page.read_text("utf-8"))

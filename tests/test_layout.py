@@ -60,11 +60,18 @@ def test_every_public_name_resolves():
 
 def heavy_modules_after(code):
     report = "print(*{'numpy', 'lark', 'rich', 'scipy', 'jax'} & sys.modules.keys())"
-    return subprocess.check_output([sys.executable, "-c", f"import sys\n{code}\n{report}"], text=True).split()
+    return subprocess.check_output(
+        [sys.executable, "-c", f"import sys\n{code}\n{report}"], text=True
+    ).split()
 
 
 def test_importing_the_dialects_loads_nothing_heavy():
-    assert heavy_modules_after("import meshir.dialects.stablehlo, meshir.dialects.chlo, meshir.dialects.sdy") == []
+    assert (
+        heavy_modules_after(
+            "import meshir.dialects.stablehlo, meshir.dialects.chlo, meshir.dialects.sdy"
+        )
+        == []
+    )
 
 
 def test_propagation_with_cached_tables_loads_nothing_heavy(tmp_path, monkeypatch):

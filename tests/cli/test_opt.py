@@ -14,17 +14,28 @@ MESHIR = [sys.executable, "-m", "meshir"]
 @pytest.fixture
 def broken(tmp_path):
     path = tmp_path / "broken.mlir"
-    path.write_text("func.func @f() {\n  return %x : i32\n}\n")
+    path.write_text("func.func @f() -> i32 {\n  return %x : i32\n}\n")
     return path
 
 
 def test_passes_run_in_the_order_of_their_flags():
-    outcome = command("opt", "-symbol-dce", SAMPLE, "-p", "dce,cse", "--symbol-dce", "-mlir-print-ir-after-all")
-    assert [line.split()[5] for line in outcome.stderr.splitlines() if "IR Dump" in line] == ["symbol-dce", "dce", "cse", "symbol-dce"]
+    outcome = command(
+        "opt", "-symbol-dce", SAMPLE, "-p", "dce,cse", "--symbol-dce", "-mlir-print-ir-after-all"
+    )
+    assert [line.split()[5] for line in outcome.stderr.splitlines() if "IR Dump" in line] == [
+        "symbol-dce",
+        "dce",
+        "cse",
+        "symbol-dce",
+    ]
 
 
 def test_a_pass_flag_takes_options():
-    kept = command("opt", SAMPLE, "--sdy-basic-propagate=keep-sharding-rules=true conservative-propagation=true")
+    kept = command(
+        "opt",
+        SAMPLE,
+        "--sdy-basic-propagate=keep-sharding-rules=true conservative-propagation=true",
+    )
     assert "sdy.sharding_rule" in kept.stdout
     assert "sdy.sharding_rule" not in command("opt", SAMPLE, "--sdy-basic-propagate").stdout
 
@@ -47,7 +58,11 @@ def test_a_wrong_call_exits_2(arguments, message):
 
 
 def test_an_error_has_its_place_its_line_and_a_caret(broken):
-    assert command("opt", broken) == (1, "", f"{broken}:2:10: error: %x is not defined\n  return %x : i32\n         ^\n")
+    assert command("opt", broken) == (
+        1,
+        "",
+        f"{broken}:2:10: error: %x is not defined\n  return %x : i32\n         ^\n",
+    )
 
 
 def test_output_is_written_whole_or_not_at_all(broken, tmp_path):
@@ -92,13 +107,18 @@ def test_verify_diagnostics(comment, complaints, tmp_path):
 
 def test_listing_timing_and_version():
     assert "conservative-propagation=false" in command("opt", "--list-passes").stdout
-    stages = [line.split("%")[-1].strip() for line in command("opt", SAMPLE, "--cse", "--mlir-timing").stderr.splitlines()]
+    stages = [
+        line.split("%")[-1].strip()
+        for line in command("opt", SAMPLE, "--cse", "--mlir-timing").stderr.splitlines()
+    ]
     assert stages[1:] == ["read", "parse and verify", "cse", "print", "total"]
     assert command("opt", "--version").stdout == f"meshir {meshir.__version__}\n"
 
 
 def test_standard_input():
-    done = subprocess.run([*MESHIR, "opt"], input=SAMPLE.read_bytes(), capture_output=True, check=True)
+    done = subprocess.run(
+        [*MESHIR, "opt"], input=SAMPLE.read_bytes(), capture_output=True, check=True
+    )
     assert done.stdout.decode() == command("opt", SAMPLE).stdout
 
 

@@ -16,7 +16,11 @@ IN_NUMPY = [name for name in FORMATS if name not in ("tf32", "f80", "f128")]
 
 def some_bits(name, count=400):
     width, rng = FORMATS[name].width, random.Random(name)
-    return range(1 << width) if width <= 8 else [0, 1, 1 << (width - 1), *(rng.getrandbits(width) for _ in range(count))]
+    return (
+        range(1 << width)
+        if width <= 8
+        else [0, 1, 1 << (width - 1), *(rng.getrandbits(width) for _ in range(count))]
+    )
 
 
 @pytest.mark.parametrize("name", IN_NUMPY)
@@ -33,16 +37,26 @@ def test_decoding_agrees_with_ml_dtypes_and_encoding_undoes_it(name):
 def test_rounding_is_to_nearest_even(name):
     format, dtype, rng = FORMATS[name], dtype_of(FloatType(name)), random.Random(0)
     largest = min(float(ml_dtypes.finfo(dtype).max), 1e30)
-    values = [float(np.float32(rng.uniform(-1, 1) * largest ** rng.uniform(-1, 1))) for _ in range(300)]
-    ties = [1 + (2 * k + 1) * 2.0 ** -(format.fraction_bits + 1) for k in range(2) if format.fraction_bits < 23]
+    values = [
+        float(np.float32(rng.uniform(-1, 1) * largest ** rng.uniform(-1, 1))) for _ in range(300)
+    ]
+    ties = [
+        1 + (2 * k + 1) * 2.0 ** -(format.fraction_bits + 1)
+        for k in range(2)
+        if format.fraction_bits < 23
+    ]
     for value in values + ties:
         assert format.decode(format.encode(value)) == float(np.array(value).astype(dtype))
 
 
 @pytest.mark.parametrize("name", [name for name in FORMATS if name != "f80"])
 def test_floats_print_as_jaxlib_prints_them(name):
-    decimals = [f"{digits}e{power}" for digits in ("1.0", "1.5", "1.2345678") for power in range(-6, 12)]
-    numbers = [hex(bits) for bits in some_bits(name)] + (decimals if FORMATS[name].width > 8 else [])
+    decimals = [
+        f"{digits}e{power}" for digits in ("1.0", "1.5", "1.2345678") for power in range(-6, 12)
+    ]
+    numbers = [hex(bits) for bits in some_bits(name)] + (
+        decimals if FORMATS[name].width > 8 else []
+    )
     text = f"module attributes {{a.b = [{', '.join(f'{number} : {name}' for number in numbers)}]}} {{}}"
     assert meshir.parse(text).to_text().split(", ") == jaxlib_text(text).split(", ")
 

@@ -8,7 +8,7 @@ func.func @first(%input: tensor<4xf32>) -> tensor<4xf32> {
   %b = stablehlo.add %a, %inptu : tensor<4xf32>
   // expected-error @+1 {{expected ',', but found '%b'}}
   %c = stablehlo.add %a %b : tensor<4xf32>
-  // expected-error @+1 {{'stablehlo.and' op operand 0 must be}}
+  // expected-error @+1 {{'stablehlo.and' op takes booleans or integers}}
   %d = stablehlo.and %c, %c : tensor<4xf32>
   return %d : tensor<4xf32>
 }
@@ -22,7 +22,7 @@ func.func @third(%x: tensor<4xf32>) -> tensor<4xf32> {
   %a = stablehlo.negate %x : tensor<8xf32>
   // expected-error @+1 {{%a is defined a second time}}
   %a = stablehlo.negate %x : tensor<4xf32>
-  // expected-error @+1 {{expected ':', but found '}'}}
+  // expected-error @+1 {{expected ',' or ':', but found '}'}}
   return %x
 }
 

@@ -53,13 +53,26 @@ def mutated(text, rng):
         case 3:
             tokens[at] = rng.choice([t for t in tokens if t[0] == tokens[at][0]])
         case 4 | 5:
-            tokens[rng.choice([i for i, t in enumerate(tokens) if t.isdigit()] or [at])] = rng.choice(ODD_NUMBERS)
+            tokens[rng.choice([i for i, t in enumerate(tokens) if t.isdigit()] or [at])] = (
+                rng.choice(ODD_NUMBERS)
+            )
         case 6:
-            lines.insert(rng.randrange(len(lines)), rng.choice(lines) if rng.random() < 0.5 else lines.pop(rng.randrange(len(lines))))
+            lines.insert(
+                rng.randrange(len(lines)),
+                rng.choice(lines) if rng.random() < 0.5 else lines.pop(rng.randrange(len(lines))),
+            )
             return "".join(lines)
         case 7:  # every copy of one type changes, which gets past the parser to the verifier
             types = re.findall(r"tensor<[^<>]*>", text) or ["none"]
-            others = [*types, "tensor<f32>", "tensor<*xf32>", "tensor<?x0xi1>", "!stablehlo.token", "tuple<>", "i32"]
+            others = [
+                *types,
+                "tensor<f32>",
+                "tensor<*xf32>",
+                "tensor<?x0xi1>",
+                "!stablehlo.token",
+                "tuple<>",
+                "i32",
+            ]
             return text.replace(rng.choice(types), rng.choice(others))
         case _:
             return text[: rng.randrange(len(text))] + rng.choice(["", "\n}", "\u201c", '"'])

@@ -28,9 +28,21 @@ def nested_cases(depth):
         with_attribute("i99999999"),
         nested_cases(5000),
         "#a0 = [1]\n" + "".join(f"#a{i + 1} = [{', '.join([f'#a{i}'] * 100)}]\n" for i in range(9)),
-        "#a0 = [1]\n" + "".join(f"#a{i + 1} = [#a{i}]\n" for i in range(5000)) + with_attribute("#a5000"),
+        "#a0 = [1]\n"
+        + "".join(f"#a{i + 1} = [#a{i}]\n" for i in range(5000))
+        + with_attribute("#a5000"),
     ],
-    ids=["arrays", "types", "dictionaries", "literal", "rank", "width", "regions", "wide aliases", "deep aliases"],
+    ids=[
+        "arrays",
+        "types",
+        "dictionaries",
+        "literal",
+        "rank",
+        "width",
+        "regions",
+        "wide aliases",
+        "deep aliases",
+    ],
 )
 def test_refused_with_the_limit(text):
     assert "limit" in errors(text)[0][1]
@@ -54,7 +66,9 @@ def test_a_deep_call_stack_prints():
 
 def test_a_long_chain_needs_no_recursion():
     ops = "".join(f"%{i + 1} = stablehlo.negate %{i} : tensor<f32>\n" for i in range(20_000))
-    module = meshir.parse(f"func.func @f(%0: tensor<f32>) -> tensor<f32> {{\n{ops}return %20000 : tensor<f32>\n}}")
+    module = meshir.parse(
+        f"func.func @f(%0: tensor<f32>) -> tensor<f32> {{\n{ops}return %20000 : tensor<f32>\n}}"
+    )
     assert module.clone().to_text().count("negate") == 20_000
 
 

@@ -31,7 +31,9 @@ def tunable(monkeypatch):
 
 
 def test_options_are_typed():
-    first, second = parse_pipeline("builtin.module(func.func(tunable{flag max-count=3 names=a,b mode='exact'}), tunable)")
+    first, second = parse_pipeline(
+        "builtin.module(func.func(tunable{flag max-count=3 names=a,b mode='exact'}), tunable)"
+    )
     assert (first.flag, first.max_count, first.names, first.mode) == (True, 3, ("a", "b"), "exact")
     assert (second.flag, second.max_count) == (False, 1)
 
@@ -77,7 +79,9 @@ def test_analyses_are_cached_until_they_or_their_inputs_are_dropped():
 
         return Reader()
 
-    meshir.run_passes(meshir.parse(PROGRAM), [reader(SymbolTable, Census), reader(Census), reader()])
+    meshir.run_passes(
+        meshir.parse(PROGRAM), [reader(SymbolTable, Census), reader(Census), reader()]
+    )
     assert built == [3, 3]
 
 
@@ -142,4 +146,8 @@ def test_effects_surface_through_calls():
         return
       }""")
     effects = Analyses(module).get(EffectAnalysis)
-    assert [effects.of(op) for op in functions(module)[-1].body.block][:3] == [PURE, DOES_IO, UNKNOWN_EFFECTS]
+    assert [effects.of(op) for op in functions(module)[-1].body.block][:3] == [
+        PURE,
+        DOES_IO,
+        UNKNOWN_EFFECTS,
+    ]
