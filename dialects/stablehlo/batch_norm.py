@@ -55,7 +55,6 @@ class _BatchNorm(Arithmetic, abstract=True):
         return source, vector, vector
 
     def execute(self, machine: Machine, operands: Sequence[Array]) -> list[Array]:
-        self.check_actual_shapes(operands)
         trailing = [1] * (self.x.rank - self.feature_index - 1)
         spread = (x.reshape(len(x), *trailing) if x.ndim == 1 else x for x in map(widen, operands))
         first, *vectors = self.evaluate(*spread)

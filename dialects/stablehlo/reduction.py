@@ -73,7 +73,6 @@ class Reduction(Arithmetic, abstract=True):
 
     def start(self, machine: Machine, arrays: Sequence[Array]) -> tuple[Reducer, Any, Any]:
         """The means to run the body, and the inputs and initial values as it takes them."""
-        self.check_actual_shapes(arrays)
         reducer, count = Reducer(self, machine, self.body), len(arrays) // 2
         return reducer, reducer.enter(arrays[:count]), reducer.enter(arrays[count:])
 
@@ -235,7 +234,6 @@ class Map(Arithmetic):
         return TensorType(shape, self.computation.returned[0].element_type)
 
     def execute(self, machine: Machine, operands: Sequence[Array]) -> list[Array]:
-        self.check_actual_shapes(operands)
         return machine.map_region(self.computation, operands)
 
     def fold(self) -> Value | None:

@@ -69,7 +69,6 @@ class Sort(Arithmetic):
         return self.operand_types
 
     def execute(self, machine: Machine, operands: Sequence[Array]) -> list[Array]:
-        self.check_actual_shapes(operands)
         if not operands[0].size:
             return list(operands)
         rows = [np.moveaxis(x, self.axis, -1) for x in operands]

@@ -52,7 +52,7 @@ class Pooling(Arithmetic, abstract=True):
         raise NotImplementedError
 
     def check_window(self) -> None:
-        self.check_one_per_dim("window_dimensions", self.window_dimensions, self.operands[0].rank)
+        self.check_one_per_dim("window_dimensions", len(self.window_dimensions), self.operands[0].rank)
         check_positive(self, "window_dimensions", self.window_dimensions)
 
     def pooled(self, sizes: Sequence[int]) -> Shape:
@@ -172,7 +172,6 @@ class SelectAndScatter(Pooling):
         return bounded_tensor(self.x.shape, element, bounds_of(self.x.tensor_type))
 
     def execute(self, machine: Machine, operands: Sequence[Array]) -> list[Array]:
-        self.check_actual_shapes(operands)
         reducer, (x, source, initial) = Reducer(self, machine, self.scatter), operands
         result = np.full(x.size, reducer.enter([initial])[0])
         if source.size and x.size:
