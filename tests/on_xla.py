@@ -27,6 +27,7 @@ def generic(name, arrays, *results, attributes=""):
 
 
 def run_on_xla(text, *arrays):
+    """Unlike the XLA back end, this compiles without optimizing, which halves the time."""
     jax = pytest.importorskip("jax")
     from jax._src.compiler import get_compile_options
     from jaxlib.xla_client import DeviceList
