@@ -17,7 +17,6 @@ from meshir.ir.spelling import counted
 from meshir.ir.types import Shape, sizes_compatible
 
 
-
 class SliceDim(NamedTuple):
     """A dimension of the slices, with those of the operand and the indices that it runs along."""
 

@@ -11,15 +11,23 @@ from meshir.dialects.stablehlo.combiner import accumulator_elements, combining_o
 from meshir.dialects.stablehlo.elementwise import Add, And, Maximum, Minimum, Multiply, Or
 from meshir.dialects.stablehlo.indexing import Indexing
 from meshir.dialects.stablehlo.movement import Movement
-from meshir.ir.constraints import Constraint, tensor_of
 from meshir.dialects.stablehlo.pointwise import Binary
 from meshir.ir.arrays import Array, dtype_of, np
 from meshir.ir.attributes import StructAttr
 from meshir.ir.blocks import Region
+from meshir.ir.constraints import Constraint, tensor_of
 from meshir.ir.fields import attribute, operand, operands, region
 from meshir.ir.kinds import BOOL, instance_of
 from meshir.ir.sharding_rule import FactorKind, RuleBuilder, ShardingRule
-from meshir.ir.types import I1, IndexType, IntegerType, Shape, TensorType, shapes_compatible, sizes_compatible
+from meshir.ir.types import (
+    I1,
+    IndexType,
+    IntegerType,
+    Shape,
+    TensorType,
+    shapes_compatible,
+    sizes_compatible,
+)
 from meshir.ir.values import Value
 
 if TYPE_CHECKING:

@@ -90,7 +90,9 @@ def test_extreme_indices(start, first):
     assert run("stablehlo.dynamic_slice %a, %b, sizes = [1]", "tensor<1xi32>", ROW, start) == first
     gather = f'"stablehlo.gather"(%a, %b) {{{TAKE}, slice_sizes = array<i64: 1>}}'
     assert run(gather, "tensor<1xi32>", ROW, start[None]) == first
-    written = run("stablehlo.dynamic_update_slice %a, %b, %c", "tensor<5xi32>", ROW, i32([0]), start)
+    written = run(
+        "stablehlo.dynamic_update_slice %a, %b, %c", "tensor<5xi32>", ROW, i32([0]), start
+    )
     assert written.tolist() == [0 if value == first else value for value in ROW]
     overwrite = scatter(AT_POINTS, "stablehlo.return %new")
     scattered = run(overwrite, "tensor<5xi32>", ROW, start[None], i32([0]))
@@ -110,7 +112,9 @@ def test_scatter_drops_only_the_part_of_a_window_that_is_outside():
 
 def test_scatter_applies_duplicates_in_order():
     body = "%d = stablehlo.add %old, %old : T %r = stablehlo.add %d, %new : T stablehlo.return %r"
-    result = run(scatter(AT_POINTS, body), "tensor<5xi32>", ROW, i32([0, 3, 0, 0]), i32([1, 1, 0, 1]))
+    result = run(
+        scatter(AT_POINTS, body), "tensor<5xi32>", ROW, i32([0, 3, 0, 0]), i32([1, 1, 0, 1])
+    )
     assert result.tolist() == [0b1101, 2, 3, 9, 5]
 
 
@@ -146,7 +150,9 @@ def test_scatter_of_several_inputs():
 
 
 def test_broadcasts_and_iotas_are_views():
-    op = only_op(parse("stablehlo.broadcast_in_dim %a, dims = [1]", ["tensor<5xi32>"], "tensor<9x5xi32>"))
+    op = only_op(
+        parse("stablehlo.broadcast_in_dim %a, dims = [1]", ["tensor<5xi32>"], "tensor<9x5xi32>")
+    )
     assert np.shares_memory(op.evaluate(ROW), ROW)
     op = only_op(parse('"stablehlo.iota"() {iota_dimension = 1}', [], "tensor<1000000x5xi32>"))
     assert op.evaluate().strides == (0, 4)
@@ -155,7 +161,10 @@ def test_broadcasts_and_iotas_are_views():
 def test_bounded_dimensions_take_their_size_from_the_operand():
     bounded = ["tensor<?xi32, #stablehlo.bounds<8>>"]
     wider = "tensor<2x?xi32, #stablehlo.bounds<?, 8>>"
-    assert run("stablehlo.broadcast_in_dim %a, dims = [1]", wider, ROW, types=bounded).shape == (2, 5)
+    assert run("stablehlo.broadcast_in_dim %a, dims = [1]", wider, ROW, types=bounded).shape == (
+        2,
+        5,
+    )
     assert run("stablehlo.reshape %a", wider, ROW[:4], types=bounded).tolist() == [[1, 2], [3, 4]]
     assert run("stablehlo.get_dimension_size %a, dim = 0", "tensor<i32>", ROW, types=bounded) == 5
     resized = run("stablehlo.set_dimension_size %a, %b, dim = 0", bounded[0], ROW, i32(2))
@@ -220,7 +229,9 @@ def test_identities_fold(op, shapes, forwarded):
 
 @pytest.mark.parametrize(("dim", "size"), [(0, None), (1, 7)])
 def test_static_sizes_fold(dim, size):
-    module = parse(f"stablehlo.get_dimension_size %a, dim = {dim}", ["tensor<?x7xf32>"], "tensor<i32>")
+    module = parse(
+        f"stablehlo.get_dimension_size %a, dim = {dim}", ["tensor<?x7xf32>"], "tensor<i32>"
+    )
     folded = only_op(module).fold()
     assert (folded and folded.splat_value) == size
 

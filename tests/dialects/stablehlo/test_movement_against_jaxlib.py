@@ -4,12 +4,12 @@ import random
 
 import numpy as np
 import pytest
-from dialects.stablehlo.movement_programs import GENERATORS, generate, mutate, random_array
+from movement_programs import GENERATORS, generate, mutate, random_array
 from on_xla import run_on_xla
-from support import assert_round_trips_like_jaxlib, jaxlib_error_line, jaxlib_text, transformed
 
 import meshir
 from meshir.ir.arrays import dtype_of
+from support import assert_round_trips_like_jaxlib, jaxlib_error_line, jaxlib_text, transformed
 
 WITH_RULES = [
     "broadcast_in_dim",
@@ -24,6 +24,7 @@ WITH_RULES = [
     "slice",
     "transpose",
 ]
+WITHOUT_ARITHMETIC = sorted({*WITH_RULES, "iota"} - {"scatter"})
 STATIC_TWINS = {
     "dynamic_broadcast_in_dim": "broadcast_in_dim",
     "dynamic_gather": "gather",
@@ -110,30 +111,41 @@ def test_sharding_rule_of_joined_slices(operands):
     assert jaxlib_text(str(transformed(text, passes))) == jaxlib_text(text, passes)
 
 
-@pytest.mark.parametrize("name", [*WITH_RULES, "broadcast", "iota", "torch_index_select"])
+@pytest.mark.parametrize("name", [*WITHOUT_ARITHMETIC, "broadcast", "torch_index_select"])
 def test_evaluates_like_xla(name):
-    for seed in seeds(name, 6):
-        element = ELEMENTS[seed % (len(ELEMENTS) - (name == "scatter"))]
-        program = generate(name, random.Random(seed), element)
-        arrays, _ = run(program, seed)
+    for seed in seeds(name, 5):
+        program = generate(name, random.Random(seed), ELEMENTS[seed % len(ELEMENTS)])
+        arrays, ours = run(program, seed)
         if name == "torch_index_select":  # what is out of range is unspecified
             arrays[1] = arrays[1].clip(0, arrays[0].shape[program.attributes["dim"]] - 1)
-        elif name == "scatter":
-            arrays[1] = without_straddling(program, *arrays)
-        (ours,) = meshir.evaluate(meshir.parse(str(program)), *arrays)
+            (ours,) = meshir.evaluate(meshir.parse(str(program)), *arrays)
         assert_same(ours, run_on_xla(str(program), *arrays)[0], program)
 
 
-def without_straddling(program, x, indices, updates):
-    """XLA drops all of a window that is partly outside, so move those wholly outside."""
-    window, inserted, batching, _, index_map, at = program.attributes[
-        "scatter_dimension_numbers"
-    ].values()
-    kept = [dim for dim in range(x.ndim) if dim not in inserted + batching]
-    sizes = {dim: updates.shape[position] for dim, position in zip(kept, window)}
-    last = np.array([x.shape[dim] - sizes.get(dim, 1) for dim in index_map], np.int32)
-    last = last.reshape([-1 if dim == at else 1 for dim in range(indices.ndim)])
-    return np.where(indices < -1, -99, indices % (last + 1)).astype(np.int32)
+@pytest.mark.parametrize("name", ["gather", "pad", "scatter"])
+def test_evaluates_like_the_reference_interpreter(name):
+    """Unlike XLA it keeps, as the spec says, the inside part of a window scattered over an edge."""
+    mlir = pytest.importorskip("jax._src.interpreters.mlir")
+    from jaxlib.mlir import ir
+    from jaxlib.mlir.dialects import stablehlo
+
+    with mlir.make_ir_context():
+        for seed in seeds(name, 30):
+            program = generate(name, random.Random(seed), ["i32", "i64"][seed % 2])
+            if name == "scatter" and depends_on_schedule(program):
+                continue
+            arrays, ours = run(program, seed)
+            inputs = [ir.DenseElementsAttr.get(array) for array in arrays]
+            (expected,) = stablehlo.eval_module(ir.Module.parse(str(program)), inputs)
+            assert expected == ir.DenseElementsAttr.get(ours.copy()), str(program)
+
+
+def depends_on_schedule(scatter):
+    """The order of updates is left open. Ours and the reference's agree if windows come last."""
+    window = scatter.attributes["scatter_dimension_numbers"]["update_window_dims"]
+    windows_last = not window or window[0] + len(window) == len(scatter.operands[2].shape)
+    is_commutative = "return %c" in scatter.body and "multiply" not in scatter.body
+    return not (windows_last or is_commutative)
 
 
 @pytest.mark.parametrize(("name", "twin"), STATIC_TWINS.items())
@@ -145,7 +157,7 @@ def test_dynamic_ops_equal_their_static_twins(name, twin):
 
 
 @pytest.mark.parametrize("element", ["f8E5M2", "f8E4M3FN", "i4"])
-@pytest.mark.parametrize("name", sorted({*WITH_RULES, "iota"} - {"scatter"}))
+@pytest.mark.parametrize("name", WITHOUT_ARITHMETIC)
 def test_narrow_elements_move_like_wide_ones(name, element):
     for seed in range(4):
         narrow, wide = (generate(name, random.Random(seed), type) for type in (element, "f32"))
