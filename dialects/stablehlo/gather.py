@@ -42,24 +42,47 @@ INDICES = tensor_of(INTEGERS)
 GATHER_DIMENSIONS = instance_of(GatherDimensionNumbers, "a #stablehlo.gather<...>")
 
 
-class Gather(Movement):
-    """For each index vector, the slice of `slice_sizes` that starts there, clamped to fit."""
-
+class _Gather(Movement, abstract=True):
     __slots__ = ()
     x: Value = operand(TENSOR)
     start_indices: Value = operand(INDICES)
     dimension_numbers: GatherDimensionNumbers = attribute(GATHER_DIMENSIONS)
-    slice_sizes: tuple[int, ...] = attribute(I64_ARRAY)
-    indices_are_sorted: bool = attribute(BOOL, default=False)
 
     @property
     def indexing(self) -> Indexing:
         return Indexing(*self.dimension_numbers.field_values())
 
+    def check_dimension_numbers(self) -> None:
+        names = GatherDimensionNumbers.field_names()
+        self.indexing.verify(self, names, self.x.shape, self.start_indices.shape)
+
+    def check_slice_sizes(self, sizes: Sequence[int], shape: Shape) -> None:
+        super().check_slice_sizes(sizes, shape)
+        for dim in self.indexing.collapsed_dims + self.indexing.operand_batching_dims:
+            if sizes[dim] > 1:
+                raise self.error(
+                    f"dimension {dim} is collapsed or batching, so its slice size must be at most 1, "
+                    f"not {sizes[dim]}"
+                )
+
+    def gathered_type(self, sizes: Shape) -> TensorType:
+        indexing, indices = self.indexing, self.start_indices.tensor_type
+        shape = _gathered_shape(indexing, sizes, indices.shape)
+        bounds = _gathered_shape(indexing, (DYNAMIC,) * len(sizes), bounds_of(indices))
+        return bounded_tensor(shape, self.x.element_type, bounds)
+
+
+class Gather(_Gather):
+    """For each index vector, the slice of `slice_sizes` that starts there, clamped to fit."""
+
+    __slots__ = ()
+    slice_sizes: tuple[int, ...] = attribute(I64_ARRAY)
+    indices_are_sorted: bool = attribute(BOOL, default=False)
+
     def infer(self) -> TensorType:
-        _check_dimension_numbers(self)
-        _check_slice_sizes(self, self.slice_sizes, self.x.shape)
-        return _gathered_type(self, self.slice_sizes)
+        self.check_dimension_numbers()
+        self.check_slice_sizes(self.slice_sizes, self.x.shape)
+        return self.gathered_type(self.slice_sizes)
 
     def evaluate(self, x: Array, start_indices: Array) -> Array:
         return _gather(self, self.indexing, x, start_indices, self.slice_sizes)
@@ -86,24 +109,17 @@ class Gather(Movement):
         return rule.build()
 
 
-class DynamicGather(Movement):
+class DynamicGather(_Gather):
     """`gather` with slice sizes that are an operand."""
 
     __slots__ = ()
-    x: Value = operand(TENSOR)
-    start_indices: Value = operand(INDICES)
     slice_sizes: Value = operand(tensor_of(INTEGERS, rank=1, static=True))
-    dimension_numbers: GatherDimensionNumbers = attribute(GATHER_DIMENSIONS)
     indices_are_sorted: bool = attribute(BOOL, default=False)
 
-    @property
-    def indexing(self) -> Indexing:
-        return Indexing(*self.dimension_numbers.field_values())
-
     def infer(self) -> TensorType:
-        _check_dimension_numbers(self)
+        self.check_dimension_numbers()
         self.check_one_per_dim("slice_sizes", self.slice_sizes.shape[0], self.x.rank)
-        return _gathered_type(self, (DYNAMIC,) * self.x.rank)
+        return self.gathered_type((DYNAMIC,) * self.x.rank)
 
     def verify_in_context(self, symbols: SymbolTable) -> None:
         if (sizes := constant_sizes(self.slice_sizes)) is not None:
@@ -115,8 +131,8 @@ class DynamicGather(Movement):
         return _gather(self, self.indexing, x, start_indices, sizes)
 
     def _check_sizes(self, sizes: Shape, shape: Shape) -> None:
-        _check_slice_sizes(self, sizes, shape)
-        if not types_agree(gathered := _gathered_type(self, sizes), self.result.type):
+        self.check_slice_sizes(sizes, shape)
+        if not types_agree(gathered := self.gathered_type(sizes), self.result.type):
             raise self.error(
                 f"slice_sizes {list(sizes)} give {gathered}, but the result is {self.result.type}"
             )
@@ -158,28 +174,6 @@ class TorchIndexSelect(Movement):
             raise self.error(
                 f"result has the shape {spell_shape(selected)}, not that of {self.type}"
             )
-
-
-def _check_dimension_numbers(op: Gather | DynamicGather) -> None:
-    names = GatherDimensionNumbers.field_names()
-    op.indexing.verify(op, names, op.x.shape, op.start_indices.shape)
-
-
-def _check_slice_sizes(op: Gather | DynamicGather, sizes: Sequence[int], shape: Shape) -> None:
-    op.check_slice_sizes(sizes, shape)
-    for dim in op.indexing.collapsed_dims + op.indexing.operand_batching_dims:
-        if sizes[dim] > 1:
-            raise op.error(
-                f"dimension {dim} is collapsed or batching, so its slice size must be at most 1, "
-                f"not {sizes[dim]}"
-            )
-
-
-def _gathered_type(op: Gather | DynamicGather, sizes: Shape) -> TensorType:
-    indexing, indices = op.indexing, op.start_indices.tensor_type
-    shape = _gathered_shape(indexing, sizes, indices.shape)
-    bounds = _gathered_shape(indexing, (DYNAMIC,) * len(sizes), bounds_of(indices))
-    return bounded_tensor(shape, op.x.element_type, bounds)
 
 
 def _gathered_shape(indexing: Indexing, sizes: Shape, indices: Shape) -> Shape:
