@@ -12,9 +12,11 @@ from meshir.ir.blocks import Region
 from meshir.ir.operation import Operation
 from meshir.ir.rewriter import Rewriter
 from meshir.ir.sharding import SHARDING
+from meshir.ir.symbols import SymbolTable
 from meshir.passes.base import Pass, option, requires
 from meshir.passes.call_graph import CallGraph
 from meshir.passes.sharding.importing.add_edges import add_edges
+from meshir.passes.sharding.importing.call_shardings import complete_shardings
 from meshir.passes.sharding.importing.function_copies import (
     check_flattenable,
     original_name,
@@ -29,6 +31,7 @@ class CallsToComputations(Pass[Module], name="sdy-import-func-calls"):
         default=True, help="give the new ops their sdy.data_flow_edge ops"
     )
     graph: CallGraph = requires(CallGraph)
+    symbols: SymbolTable = requires(SymbolTable)
 
     def run(self, root: Module, rewriter: Rewriter) -> None:
         graph = self.graph
@@ -38,18 +41,21 @@ class CallsToComputations(Pass[Module], name="sdy-import-func-calls"):
         for call, callee in plain_calls(graph, graph.bottom_up):
             if len(callee.body.blocks) == 1:
                 calls_left[callee] -= 1
-                replace_keeping_names(call, _computation_for(call, callee, not calls_left[callee]))
+                computation = _computation_for(call, callee, not calls_left[callee], self.symbols)
+                replace_keeping_names(call, computation)
         if self.add_data_flow_edges_on_named_computations:
             for op in [op for op in root.walk() if type(op) is sdy.NamedComputation]:
                 add_edges(op)
 
 
-def _computation_for(call: Call, callee: Func, is_spent: bool) -> sdy.NamedComputation:
+def _computation_for(
+    call: Call, callee: Func, is_spent: bool, symbols: SymbolTable
+) -> sdy.NamedComputation:
     """A callee that nothing else needs gives up its body, and is erased."""
-    argument_shardings = callee.input_shardings()
+    inputs = complete_shardings(callee.input_shardings(), call.operand_types, symbols)
     body: Region = callee.body.take() if is_spent else callee.body.clone()
     if is_spent:
-        callee.erase()
+        symbols.erase(callee)
     end = body.block.terminator
     replace_keeping_names(end, sdy.Return.create(end.operands))
     attributes = {**call.attributes.without(("callee", SHARDING)).entries}
@@ -57,7 +63,7 @@ def _computation_for(call: Call, callee: Func, is_spent: bool) -> sdy.NamedCompu
     computation = sdy.NamedComputation.create(
         call.operands, call.result_types, Dictionary.of(attributes), [body]
     )
-    computation.set_argument_shardings(argument_shardings)
+    computation.set_attribute("in_shardings", inputs)
     computation.set_result_shardings([result.sharding for result in call.results])
     return computation
 

@@ -49,7 +49,9 @@ class CleanUpManualAxes(
         op.update(manual_axes=manual, in_shardings=complete[:count], out_shardings=complete[count:])
 
 
-def _with_replicated(sharding: TensorSharding, manual: Sequence[str], mesh: Mesh, mesh_name: SymbolRef | Mesh) -> TensorSharding:
+def _with_replicated(
+    sharding: TensorSharding, manual: Sequence[str], mesh: Mesh, mesh_name: SymbolRef | Mesh
+) -> TensorSharding:
     """The pieces of manual axes that `sharding` does not name join its replicated axes."""
     replicated = list(sharding.replicated)
     for name in manual:
