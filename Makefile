@@ -29,10 +29,12 @@ $(BIN)/python:
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e .
+	@$(BIN)/python -m compileall -q api $(SOURCES)
 	@touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e ".[dev]"
+	@$(BIN)/python -m compileall -q api $(SOURCES)
 	@touch $@ $(VENV)/.installed
 
 clean:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
 from meshir import __version__
+from meshir.cli.plugins import load_plugin
 from meshir.ir.diagnostics import Error, did_you_mean
 
 
@@ -29,6 +30,12 @@ class CommandParser(argparse.ArgumentParser):
             action="store_true",
             help="carry along generic-form ops of unknown dialects",
         )
+        self.add_argument(
+            "--load",
+            action="append",
+            metavar="PYTHON",
+            help="first run this .py file or import this module: it adds ops, passes or calls",
+        )
 
     def is_flag(self, flag: str) -> bool:
         return flag in self._option_string_actions
@@ -42,6 +49,11 @@ class CommandParser(argparse.ArgumentParser):
         return ()
 
     def read(self, arguments: Sequence[str]) -> argparse.Namespace:
+        # Plugins come first, since the passes that they define are flags too.
+        for argument, following in zip(arguments, [*arguments[1:], ""]):
+            flag, _, attached = argument.partition("=")
+            if flag in ("--load", "-load") and (attached or following):
+                load_plugin(attached or following)
         options, extra = self.parse_known_intermixed_args(
             list(map(self.with_two_dashes, arguments))
         )

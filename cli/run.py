@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import os
-import runpy
 from argparse import ArgumentTypeError, Namespace
 from collections.abc import Mapping, Sequence
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -42,13 +39,6 @@ def _parser() -> CommandParser:
     )
     parser.add_argument("--backend", choices=("numpy", "xla"), default="numpy")
     parser.add_argument(
-        "--load",
-        action="append",
-        default=[],
-        metavar="PYTHON",
-        help="first run this .py file or import this module, to register custom calls",
-    )
-    parser.add_argument(
         "--max-ops", type=whole_number, metavar="N", help="stop after running this many ops"
     )
     return parser
@@ -59,8 +49,6 @@ def main(arguments: Sequence[str]) -> int:
     options = parser.read(arguments)
     if options.backend == "xla" and options.max_ops is not None:
         parser.error("--max-ops works only with --backend numpy")
-    for name in options.load:
-        _load(name)
     module = read_module(options.input, options.allow_unregistered_dialect)
     inputs = gather_inputs(find_entry(module, options.entry), options)
     _write(_run(module, inputs, options), options.output)
@@ -71,16 +59,6 @@ def _output_path(path: str) -> str:
     if path != "-" and not path.endswith((".npy", ".npz")):
         raise ArgumentTypeError(f"'{path}' must end in .npz or .npy")
     return path
-
-
-def _load(name: str) -> None:
-    try:
-        if name.endswith(".py") or os.path.isfile(name):
-            runpy.run_path(name)
-        else:
-            import_module(name)
-    except Exception as fault:
-        raise Error.at(None, f"cannot load {name}: {type(fault).__name__}: {fault}") from fault
 
 
 def _run(module: Module, inputs: Sequence[Any], options: Namespace) -> dict[str, Array]:

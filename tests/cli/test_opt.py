@@ -45,8 +45,8 @@ def test_a_pass_flag_takes_options():
     [
         (["opt", "--sdy-propagation-pipelin"], "did you mean '--sdy-propagation-pipeline'"),
         (["opt", "-split-input-fil"], "did you mean '--split-input-file'"),
-        (["opt", "-optimise"], "did you mean '--optimize'"),
-        (["opt", "-p", "cze"], "did you mean 'cse'"),
+        (["opt", "-pass-pipelin=cse"], "did you mean '--pass-pipeline'"),
+        (["opt", "-p", "inlin"], "did you mean 'inline'"),
         (["opt", SAMPLE, SAMPLE], "unexpected argument"),
         (["otp"], "did you mean 'opt'"),
     ],
