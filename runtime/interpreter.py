@@ -10,7 +10,7 @@ import numpy as np
 from meshir.dialects.func import Func, functions
 from meshir.ir.blocks import Block
 from meshir.ir.diagnostics import Error, did_you_mean
-from meshir.ir.limits import make_room_to_recurse
+from meshir.ir.limits import bulk_work, make_room_to_recurse
 from meshir.ir.machine import Device, Grid
 from meshir.ir.operation import Operation
 from meshir.ir.spelling import comma_separated, counted
@@ -106,7 +106,8 @@ class Interpreter:
     def plan(self, block: Block) -> Plan:
         plan = self._plans.get(block)
         if plan is None:
-            plan = self._plans[block] = plan_block(block)
+            with bulk_work():
+                plan = self._plans[block] = plan_block(block)
         return plan
 
     def count_ops(self, count: int) -> None:

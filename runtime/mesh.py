@@ -7,16 +7,21 @@ devices hold equal copies of the whole, so a nested computation only has to cut 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache, partial, reduce
+from functools import lru_cache, reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from meshir.dialects.sdy import ManualComputation, MeshOp
-from meshir.dialects.stablehlo.process_groups import groups_along
+from meshir.dialects.stablehlo.process_groups import (
+    GroupMode,
+    Groups,
+    groups_along,
+    groups_by_device,
+)
 from meshir.ir.arrays import Array
 from meshir.ir.diagnostics import Error
-from meshir.ir.machine import Device, Grid
+from meshir.ir.machine import Grid
 from meshir.ir.sharding import Axes, AxisRef, Mesh, TensorSharding
 from meshir.ir.spelling import counted
 from meshir.ir.symbols import SymbolTable
@@ -51,9 +56,9 @@ class Layout:
         shard = whole[(*block, ...)]
         return np.zeros_like(shard) if index_along(self.mesh, self.unreduced, device_id) else shard
 
-    def group_of(self, device_id: int) -> tuple[int, ...]:
-        """The devices whose shards, with this one's, make up the whole once."""
-        return _group_by_id(self.mesh, self.axes)[device_id]
+    def groups(self) -> Groups:
+        """The sets of devices whose shards make up the whole once."""
+        return groups_along(self.mesh, self.axes)
 
     def assemble(self, shards: Sequence[Any]) -> Any:
         """The whole, from the shards of a group in its order."""
@@ -106,15 +111,16 @@ def run_manual(process: Process, op: ManualComputation, operands: Sequence[Any])
         )
     returned = process.fork(Grid(process.grid.replicas, mesh.device_count), run_body)
     return [
-        layout.assemble([returned[device_id][index] for device_id in layout.group_of(0)])
+        layout.assemble([returned[device_id][index] for device_id in layout.groups()[0]])
         for index, layout in enumerate(outs)
     ]
 
 
 def _gather(process: Process, op: ManualComputation, layout: Layout, shard: Any) -> Any:
     """The whole of a nested computation's result, for a device that goes on running."""
-    replica, device_id = process.device
-    group = tuple(map(partial(Device, replica), layout.group_of(device_id)))
+    group = groups_by_device(layout.groups(), GroupMode.CROSS_PARTITION, process.grid)[
+        process.device
+    ]
     return process.exchange(op, group, shard, lambda shards: [layout.assemble(shards)] * len(group))
 
 
@@ -131,8 +137,3 @@ _layout = lru_cache(maxsize=1024)(Layout)
 @lru_cache(maxsize=64)
 def _positions(mesh: Mesh) -> Mapping[int, int]:
     return {device_id: position for position, device_id in enumerate(mesh.device_ids)}
-
-
-@lru_cache(maxsize=256)
-def _group_by_id(mesh: Mesh, axes: Axes) -> Mapping[int, tuple[int, ...]]:
-    return {device_id: group for group in groups_along(mesh, axes) for device_id in group}

@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextvars import copy_context
-from threading import Lock, Thread
+from functools import partial
+from threading import Event, Lock, Thread
 from typing import Any, NamedTuple
 
 from meshir.ir.diagnostics import Error
@@ -35,8 +36,9 @@ class _Task:
         self.job = job
         self.parent = parent
         self.children_left = 0
-        self.thread: Thread | None = None
-        self.turn = _closed_gate()
+        self.is_started = False
+        self.turn = Lock()  # held, except at the moment that the task is woken
+        self.turn.acquire()
         self.wait: _Wait | None = None
         self.outcome: Any = None
 
@@ -54,7 +56,8 @@ class Scheduler:
         self._running: _Task | None = None
         self._ready: deque[_Task] = deque()
         self._unfinished: dict[_Task, None] = {}
-        self._paused = _closed_gate()
+        self._threads: list[Thread] = []
+        self._over = Event()
         self._meetings: defaultdict[Hashable, _Meeting] = defaultdict(_Meeting)
         self._meanings: dict[Operation, Hashable] = {}
         self._mail: defaultdict[Hashable, deque[Any]] = defaultdict(deque)
@@ -67,7 +70,7 @@ class Scheduler:
         self._ready += tasks
         self._unfinished.update(dict.fromkeys(tasks))
         if parent is None:
-            self._dispatch()
+            self._run_to_the_end()
         else:
             parent.children_left = len(tasks)
             self._pause(parent, None)
@@ -123,38 +126,53 @@ class Scheduler:
             self._meanings[op] = (op.signature(), inside)
         return self._meanings[op]
 
-    def _dispatch(self) -> None:
+    def _run_to_the_end(self) -> None:
+        """The calling thread only waits, so an interrupt cannot strike during a change of turns."""
         try:
-            while self._ready and self.failure is None:
-                self._give_turn(self._ready.popleft())
+            self._start(self._pass_turn)
+            self._over.wait()
         except BaseException as interruption:
-            self.failure = interruption
-            if self._running is not None:
-                self._paused.acquire()
-        if self._unfinished and self.failure is None:
-            self.failure = self._deadlock()
-        for task in list(self._unfinished):
-            if task.thread is not None:
-                self._give_turn(task)
+            self.failure = interruption  # the devices notice, and unwind by themselves
+            raise
+        for thread in self._threads:
+            thread.join()
         if self.failure is not None:
             raise self.failure
 
-    def _give_turn(self, task: _Task) -> None:
-        if task.thread is None:
-            # The copied context carries NumPy's error state.
-            thread = Thread(target=copy_context().run, args=(self._work, task), daemon=True)
+    def _start(self, work: Callable[[], None]) -> None:
+        # The copied context carries NumPy's error state.
+        thread = Thread(target=copy_context().run, args=(work,), daemon=True)
+        try:
+            self._threads.append(thread)
+            thread.start()
+        except RuntimeError as problem:
+            self._threads.pop()
+            raise Error.at(None, f"cannot simulate more devices: {problem}") from None
+
+    def _pass_turn(self) -> None:
+        """Wake the next device that can go on; after a failure, the next that must unwind."""
+        while self._unfinished:
+            if self.failure is None and not self._ready:
+                self.failure = self._deadlock()
+            task = (
+                self._ready.popleft() if self.failure is None else next(reversed(self._unfinished))
+            )
+            self._running = task
+            if task.is_started:
+                task.turn.release()
+                return
+            if self.failure is not None:
+                del self._unfinished[task]
+                continue
             try:
-                thread.start()
-            except RuntimeError as problem:
-                raise Error.at(None, f"cannot simulate {task.device}: {problem}") from None
-            task.thread = thread
-        self._running = task
-        task.turn.release()
-        self._paused.acquire()
-        self._running = None
+                self._start(partial(self._work, task))
+                return
+            except Error as error:
+                self.failure = error
+        self._over.set()
 
     def _work(self, task: _Task) -> None:
-        task.turn.acquire()
+        task.is_started = True
         try:
             task.outcome = task.job()
         except _Cancelled:
@@ -168,12 +186,12 @@ class Scheduler:
             task.parent.children_left -= 1
             if not task.parent.children_left:
                 self._ready.append(task.parent)
-        self._paused.release()
+        self._pass_turn()
 
     def _pause(self, task: _Task, wait: _Wait | None) -> None:
         self.stop_if_failed()
         task.wait = wait
-        self._paused.release()
+        self._pass_turn()
         task.turn.acquire()
         task.wait = None
         self.stop_if_failed()
@@ -187,9 +205,3 @@ class Scheduler:
             return wait.op.error(problem + "has finished without taking part")
         error = wait.op.error(problem + f"is itself waiting at a '{other.op.name}'")
         return error.note(other.op.location, f"{absent} waits here")
-
-
-def _closed_gate() -> Lock:
-    gate = Lock()
-    gate.acquire()
-    return gate

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache, reduce
+from functools import reduce
 from itertools import chain
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -18,7 +18,6 @@ from meshir.dialects.stablehlo.combiner import accumulator_elements, verify_comb
 from meshir.dialects.stablehlo.process_groups import (
     CHANNEL,
     ID_TABLE,
-    PADDING,
     REPLICA_GROUPS,
     ChannelHandle,
     GroupMode,
@@ -26,10 +25,12 @@ from meshir.dialects.stablehlo.process_groups import (
     MeshAxesGroups,
     check_distinct,
     checked_pairs,
+    everyone_in,
     groups_by_device,
     id_table,
     rows_of,
     sources_by_target,
+    unpadded_rows_of,
 )
 from meshir.ir.arrays import Array, dtype_of, np
 from meshir.ir.blocks import Region
@@ -88,7 +89,7 @@ class Collective(StableHloOp, abstract=True):
         if isinstance(written, MeshAxesGroups):
             return written.resolve(symbols)
         assert isinstance(written, DenseElements)
-        return _without_padding(written)
+        return unpadded_rows_of(written)
 
     def verify_in_context(self, symbols: SymbolTable) -> None:
         if isinstance(written := self.attributes.get("replica_groups"), MeshAxesGroups):
@@ -99,7 +100,7 @@ class Collective(StableHloOp, abstract=True):
         table = self.attributes["replica_groups"]
         if not isinstance(table, DenseElements):
             return
-        ids = list(chain(*(_without_padding(table) if padded else rows_of(table))))
+        ids = list(chain(*(unpadded_rows_of(table) if padded else rows_of(table))))
         check_distinct(ids, "replica_groups")
         if complete and max(ids, default=-1) >= len(ids):
             missing = min(set(range(len(ids))).difference(ids))
@@ -386,7 +387,7 @@ class CollectivePermute(_ShapeKeeping):
         checked_pairs(self.source_target_pairs)
 
     def groups(self, symbols: SymbolTable) -> Groups:
-        return _everyone_in(self.source_target_pairs)
+        return everyone_in(self.source_target_pairs)
 
     def combine(self, machine: Machine, group: Sequence[Device], parts: Parts) -> Parts:
         sources = sources_by_target(self.pairs, self.mode, machine.grid)
@@ -439,16 +440,6 @@ class ReplicaId(_DeviceId):
 
     def execute(self, machine: Machine, operands: Sequence[Any]) -> Sequence[Any]:
         return [np.array(machine.device.replica, np.uint32)]
-
-
-@lru_cache(maxsize=256)
-def _without_padding(table: DenseElements) -> Groups:
-    return tuple(tuple(number for number in row if number != PADDING) for row in rows_of(table))
-
-
-@lru_cache(maxsize=256)
-def _everyone_in(pairs: DenseElements) -> Groups:
-    return (tuple(sorted(set(chain(*rows_of(pairs))))),)
 
 
 def _reduced(machine: Machine, combiner: Region, parts: Parts) -> Array:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum, auto
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import chain
+from typing import TypeVar
 
 from meshir.dialects.stablehlo.base import STABLEHLO
 from meshir.ir.attributes import Attribute, StructAttr, SymbolRef
@@ -20,9 +21,21 @@ from meshir.ir.spelling import bracketed, counted, quoted
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import I64, TensorType
 
+T = TypeVar("T")
 Groups = tuple[tuple[int, ...], ...]
 PADDING = -1  # fills up the shorter groups of an all_reduce
 _MOST_IDS = 1 << 24
+
+
+class _Hashed(tuple[T, ...]):
+    """A tuple that remembers its hash: each of many devices looks up the same long groups."""
+
+    @cached_property
+    def _hash(self) -> int:
+        return super().__hash__()
+
+    def __hash__(self) -> int:
+        return self._hash
 
 
 @STABLEHLO.struct("channel_handle")
@@ -156,7 +169,18 @@ def rows_of(table: DenseElements, what: str = "replica_groups") -> Groups:
     if table.type.element_count > _MOST_IDS:
         raise Error.at(None, f"{what} may hold at most {_MOST_IDS} ids, but is a {table.type}")
     ids, width = table.values(), table.type.shape[1]
-    return tuple(tuple(ids[start : start + width]) for start in range(0, len(ids), width or 1))
+    return _Hashed(tuple(ids[start : start + width]) for start in range(0, len(ids), width or 1))
+
+
+@lru_cache(maxsize=256)
+def unpadded_rows_of(table: DenseElements) -> Groups:
+    return _Hashed(tuple(number for number in row if number != PADDING) for row in rows_of(table))
+
+
+@lru_cache(maxsize=256)
+def everyone_in(pairs: DenseElements) -> Groups:
+    """One group of all the sources and targets."""
+    return _Hashed([tuple(sorted(set(chain(*rows_of(pairs)))))])
 
 
 def check_distinct(ids: Iterable[int], what: str) -> None:
@@ -188,7 +212,7 @@ def groups_along(mesh: Mesh, axes: tuple[AxisRef, ...]) -> Groups:
         raise Error.at(None, f"the axes {bracketed(axes)} of replica groups overlap")
     ids = mesh.device_ids or range(mesh.device_count)
     firsts = (at for at in range(len(ids)) if not any(at // by % size for by, size in steps))
-    return tuple(tuple(ids[first + offset] for offset in offsets) for first in firsts)
+    return _Hashed(tuple(ids[first + offset] for offset in offsets) for first in firsts)
 
 
 class GroupMode(Enum):
@@ -239,7 +263,7 @@ def groups_by_device(
 ) -> Mapping[Device, tuple[Device, ...]]:
     """The group of each device that is in one. No groups at all stand for one of everybody."""
     listed = groups or [range(mode.id_count(grid))]
-    expanded = (group for ids in listed for group in mode.devices(ids, grid))
+    expanded = (_Hashed(group) for ids in listed for group in mode.devices(ids, grid))
     return {device: group for group in expanded for device in group}
 
 

@@ -1,4 +1,6 @@
+import itertools
 import random
+import signal
 import threading
 from collections import Counter
 
@@ -259,6 +261,45 @@ def test_faults_on_the_mesh_are_located_and_leave_no_threads(text, message):
         meshir.evaluate(meshir.parse(text), numbers())
     assert raised.value.line > 3
     assert set(threading.enumerate()) <= threads
+
+
+def test_an_interrupt_stops_devices_that_loop_forever():
+    loop = f"""%yes = stablehlo.constant dense<true> : tensor<i1>
+      %r = stablehlo.while(%z = %x) : {LOCAL} cond {{ stablehlo.return %yes : tensor<i1> }}
+      do {{ {all_reduce(EVERYONE).replace("%r =", "%next =")} stablehlo.return %next : {LOCAL} }}"""
+    threads, steps = set(threading.enumerate()), itertools.count()
+
+    def interrupt(*_):
+        if next(steps) == 100:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt):
+        Interpreter(meshir.parse(on_mesh(loop)), observer=interrupt).run(numbers())
+    for thread in set(threading.enumerate()) - threads:
+        thread.join(10)
+        assert not thread.is_alive()
+
+
+def test_devices_that_hold_copies_of_a_shard_draw_the_same_numbers():
+    module = meshir.parse("""sdy.mesh @mesh = <["a"=2, "b"=2]>
+    func.func @main(%low: tensor<f32>, %high: tensor<f32>) -> tensor<8xf32> {
+      %0 = sdy.manual_computation(%low, %high) in_shardings=[<@mesh, []>, <@mesh, []>] out_shardings=[<@mesh, [{"a"}]>] manual_axes={"a"} (%a: tensor<f32>, %b: tensor<f32>) {
+        %shape = stablehlo.constant dense<4> : tensor<1xi64>
+        %r = stablehlo.rng %a, %b, %shape, distribution = UNIFORM : (tensor<f32>, tensor<f32>, tensor<1xi64>) -> tensor<4xf32>
+        sdy.return %r : tensor<4xf32>
+      } : (tensor<f32>, tensor<f32>) -> tensor<8xf32>
+      return %0 : tensor<8xf32>
+    }""")
+    drawn = {}
+
+    def record(op, device, operands, results):
+        if op.name == "stablehlo.rng":
+            drawn[device.partition] = results[0].tolist()
+
+    (result,) = Interpreter(module, observer=record).run(0, 1)
+    assert drawn[0] == drawn[1] != drawn[2] == drawn[3]
+    assert Interpreter(module).run(0, 1)[0].tolist() == result.tolist()
+    assert Interpreter(module, seed=1).run(0, 1)[0].tolist() != result.tolist()
 
 
 def test_hundreds_of_devices_in_a_fixed_order():
