@@ -221,7 +221,7 @@ class Operation(Node):
 
     def result_sharding(self, index: int) -> TensorSharding | None:
         stored = self.attributes.entries.get(SHARDING)
-        return stored.shardings[index] if isinstance(stored, ShardingPerValue) else None
+        return stored.get(index) if isinstance(stored, ShardingPerValue) else None
 
     def set_result_shardings(self, shardings: Sequence[TensorSharding | None]) -> None:
         """Where only some results have a sharding, the others get an open one."""

@@ -194,6 +194,10 @@ class TensorSharding(Attribute):
 class ShardingPerValue(Attribute):
     shardings: tuple[TensorSharding, ...]
 
+    def get(self, index: int) -> TensorSharding | None:
+        """None beyond the end, which only IR that is still being verified can reach."""
+        return self.shardings[index] if index < len(self.shardings) else None
+
     def spell_body(self) -> str:
         return bracketed(sharding.spell_body() for sharding in self.shardings)
 
@@ -214,12 +218,15 @@ def fill_open(
     shardings: Sequence[TensorSharding | None], types: Sequence[Type]
 ) -> ShardingPerValue | None:
     """One sharding per value, open where there was none; None if there was none at all."""
-    first = next((sharding for sharding in shardings if sharding is not None), None)
-    if first is None:
+    given = [(s, sharded_rank(type)) for s, type in zip(shardings, types, strict=True) if s]
+    if not given:
         return None
+    # Only on a maximal mesh does a sharding have fewer dimensions than its tensor: none.
+    splittable = next((s.mesh for s, rank in given if len(s.dims) == rank), None)
+    mesh = splittable or given[0][0].mesh
     return ShardingPerValue(
         tuple(
-            sharding or TensorSharding.open(first.mesh, sharded_rank(type))
-            for sharding, type in zip(shardings, types, strict=True)
+            sharding or TensorSharding.open(mesh, sharded_rank(type) if splittable else 0)
+            for sharding, type in zip(shardings, types)
         )
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from meshir.dialects.sdy.attributes import AxesPerDim, AxisList, AxisMoves, ManualAxes
 from meshir.ir.attributes import Attribute
@@ -96,3 +96,19 @@ class IdentityOp(SdyOp, abstract=True):
 
     def evaluate(self, value: Any) -> Any:
         return (value,)
+
+
+class ShardingHolder(IdentityOp, abstract=True):
+    """It keeps the sharding of its result in an attribute of its own."""
+
+    __slots__ = ()
+    sharding_key: ClassVar[str] = "sharding"
+
+    def result_sharding(self, index: int) -> TensorSharding | None:
+        stored = self.attributes.entries.get(self.sharding_key)
+        return stored if isinstance(stored, TensorSharding) else None
+
+    def set_result_shardings(self, shardings: Sequence[TensorSharding | None]) -> None:
+        """A sharding that the op cannot do without is never removed."""
+        if shardings[0] is not None or self.layout.attributes[self.sharding_key].default is None:
+            self.set_attribute(self.sharding_key, shardings[0])

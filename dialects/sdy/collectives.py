@@ -11,9 +11,14 @@ from meshir.dialects.sdy.base import (
     AXIS_LIST,
     AXIS_MOVES,
     TENSOR_SHARDING,
-    IdentityOp,
+    ShardingHolder,
 )
-from meshir.dialects.sdy.sharding_checks import axes_fault, check_sharding, checked_mesh
+from meshir.dialects.sdy.sharding_checks import (
+    axes_fault,
+    check_sharding,
+    checked_mesh,
+    sharding_fault,
+)
 from meshir.ir.constraints import ANY_TENSOR
 from meshir.ir.effects import ANNOTATES
 from meshir.ir.fields import attribute, operand
@@ -25,21 +30,14 @@ from meshir.ir.values import Value
 _TAIL = "$tensor `out_sharding` `` `=` `` $out_sharding attr-dict `:` type($tensor)"
 
 
-class Collective(IdentityOp, abstract=True):
+class Collective(ShardingHolder, abstract=True):
     """`out_sharding` must be what the op makes of its operand's sharding."""
 
     __slots__ = ()
     tensor: Value = operand(ANY_TENSOR)
+    sharding_key = "out_sharding"
     effects = ANNOTATES  # as in Shardy, an unused one stays
     takes_unsharded_operand: ClassVar[bool] = False
-
-    def result_sharding(self, index: int) -> TensorSharding | None:
-        stored = self.attributes.entries.get("out_sharding")
-        return stored if isinstance(stored, TensorSharding) else None
-
-    def set_result_shardings(self, shardings: Sequence[TensorSharding | None]) -> None:
-        if shardings[0] is not None:
-            self.set_attribute("out_sharding", shardings[0])
 
     def verify_in_context(self, symbols: SymbolTable) -> None:
         source, target = self.tensor.sharding, self.result_sharding(0)
@@ -51,12 +49,9 @@ class Collective(IdentityOp, abstract=True):
                 raise error.note(self.tensor.location, "the operand is defined here, without one")
             source = TensorSharding.closed(target.mesh, [()] * len(target.dims))
         source_mesh = checked_mesh(self, "sharding of the operand", source, symbols)
+        if sharding_fault(source, source_mesh, self.tensor.type):
+            return  # It is reported where it is written.
         self._check_meshes(source, source_mesh, target, mesh)
-        if len(source.dims) != len(target.dims):
-            raise self.error(
-                f"cannot turn {source.spell_body()} into {target.spell_body()}: they describe "
-                "different numbers of dimensions"
-            )
         self._check_change(source, target, mesh)
 
     def _check_meshes(
@@ -72,12 +67,18 @@ class Collective(IdentityOp, abstract=True):
         raise NotImplementedError
 
     def _check_axes(
-        self, lists: Mapping[str, Axes], sets: Mapping[str, Axes], target: TensorSharding, mesh: Mesh
+        self,
+        lists: Mapping[str, Axes],
+        sets: Mapping[str, Axes],
+        target: TensorSharding,
+        mesh: Mesh,
     ) -> None:
         if fault := axes_fault(lists, sets, mesh, target.mesh):
             raise fault.error(self, "axes")
 
-    def _check_axes_per_dim(self, lists: Sequence[Axes], target: TensorSharding, mesh: Mesh) -> None:
+    def _check_axes_per_dim(
+        self, lists: Sequence[Axes], target: TensorSharding, mesh: Mesh
+    ) -> None:
         if len(lists) != len(target.dims):
             raise self.error(
                 f"lists axes for {counted(len(lists), 'dimension')}, but {self.tensor.type} has "
@@ -279,7 +280,11 @@ class ReplicatedToUnreduced(Collective):
         if not self.axes:
             raise self.error("needs at least one axis to make unreduced")
         self._check_axes({}, {"new unreduced": self.axes}, target, mesh)
-        self._expect_dims(source.dim_axes, source, target)
+        if source.dims != target.dims:
+            raise self.error(
+                f"keeps the dimensions {bracketed(source.dims)}, but out_sharding has "
+                f"{bracketed(target.dims)}"
+            )
         self._check_disjoint(self.axes, source.splitting_axes, "splits the operand")
         self._check_disjoint(self.axes, source.unreduced, "is already unreduced in the operand")
         self._expect_unreduced([self.axes], source, target, mesh)

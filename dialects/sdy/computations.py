@@ -56,9 +56,7 @@ class Computation(SdyOp, abstract=True):
 
     def _stored_sharding(self, key: str, index: int) -> TensorSharding | None:
         stored = self.attributes.entries.get(key)
-        if isinstance(stored, ShardingPerValue) and index < len(stored.shardings):
-            return stored.shardings[index]
-        return None
+        return stored.get(index) if isinstance(stored, ShardingPerValue) else None
 
     def verify_before_regions(self, symbols: SymbolTable) -> None:
         body = self.regions[0]
@@ -104,6 +102,8 @@ class NamedComputation(Computation):
                     f"passes {value.type} as operand {argument.index}, but its body takes "
                     f"{argument.type}"
                 ).note(argument.location, "the argument is declared here")
+
+    def verify_in_context(self, symbols: SymbolTable) -> None:
         if (shardings := self.in_shardings) is not None:
             check_shardings(self, "in_shardings", shardings, "operand", self.operand_types, symbols)
         if (shardings := self.out_shardings) is not None:
@@ -141,7 +141,7 @@ class ManualComputation(Computation):
         custom<ComputationBody> attr-dict `:` functional-type(operands, results)
     """
 
-    def bound_axes(self) -> Sequence[str]:
+    def bound_axes(self) -> tuple[str, ...]:
         stored = self.attributes.get("manual_axes")
         return stored.names if isinstance(stored, ManualAxes) else ()
 
@@ -156,7 +156,7 @@ class ManualComputation(Computation):
     def argument_sharding(self, argument: BlockArgument) -> TensorSharding | None:
         """The in sharding as the body sees it: without the manual axes."""
         outer = self._stored_sharding("in_shardings", argument.index)
-        return outer and without_manual_axes(outer, self.manual_axes)
+        return outer and without_manual_axes(outer, self.bound_axes())
 
     def set_argument_shardings(self, shardings: Sequence[TensorSharding | None]) -> None:
         """The shardings name free axes, which go behind the manual ones."""
@@ -170,15 +170,15 @@ class ManualComputation(Computation):
         pairs = zip(shardings, self.out_shardings, strict=True)
         self.update(out_shardings=[new or old for new, old in pairs])
 
-    def verify_before_regions(self, symbols: SymbolTable) -> None:
+    def verify_in_context(self, symbols: SymbolTable) -> None:
         check_unbound(self, "manual_axes", self.manual_axes)
         ins, outs = self.in_shardings, self.out_shardings
         check_shardings(self, "in_shardings", ins, "operand", self.operand_types, symbols)
         check_shardings(self, "out_shardings", outs, "result", self.result_types, symbols)
-        super().verify_before_regions(symbols)
         if (mesh := self.mesh(symbols)) is None:
             return
-        self._check_one_mesh(mesh, symbols)
+        if self.manual_axes:
+            self._check_one_mesh(mesh, symbols)
         for noun, shardings, outer, inner in (
             ("operand", ins, self.operands, self.body.arguments),
             ("result", outs, self.results, self.body.returned),

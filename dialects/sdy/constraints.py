@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
-from meshir.dialects.sdy.base import SDY, TENSOR_SHARDING, IdentityOp, SdyOp
+from meshir.dialects.sdy.base import SDY, TENSOR_SHARDING, IdentityOp, SdyOp, ShardingHolder
 from meshir.dialects.sdy.sharding_checks import check_sharding
 from meshir.ir.attributes import Attribute, IntegerAttr
 from meshir.ir.constraints import RANKED_TENSOR
@@ -39,7 +38,7 @@ DIRECTION: Kind[str] = Kind(
 )
 
 
-class _ShardedCopy(IdentityOp, abstract=True):
+class _ShardedCopy(ShardingHolder, abstract=True):
     __slots__ = ()
     input: Value = operand()
     sharding: TensorSharding = attribute(TENSOR_SHARDING)
@@ -51,13 +50,6 @@ class _ShardedCopy(IdentityOp, abstract=True):
 
     def verify_in_context(self, symbols: SymbolTable) -> None:
         check_sharding(self, "sharding", self.sharding, self.input.type, symbols)
-
-    def result_sharding(self, index: int) -> TensorSharding:
-        return self.sharding
-
-    def set_result_shardings(self, shardings: Sequence[TensorSharding | None]) -> None:
-        if shardings[0] is not None:
-            self.set_attribute("sharding", shardings[0])
 
 
 class ShardingConstraint(_ShardedCopy):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from meshir.dialects.sdy.attributes import PropagationEdges, PropagationStep, ValueRef
+from meshir.dialects.sdy.attributes import PropagationEdges, ValueRef
 from meshir.dialects.sdy.base import SDY
 from meshir.dialects.sdy.rule_checks import rule_problem
 from meshir.dialects.sdy.sharding_checks import check_sharding, check_shardings, checked_mesh
@@ -14,8 +14,6 @@ from meshir.ir.spelling import counted
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import Type
 from meshir.ir.values import Value
-
-_EDGES = "sdy.propagation_edges"
 
 
 def _check_signature_sharding(
@@ -52,7 +50,6 @@ def _check_edges(op: Operation, name: str, symbols: SymbolTable) -> None:
     edges = op.attributes[name]
     if not isinstance(edges, PropagationEdges):
         raise op.error(f"{name} must be a #sdy.propagation_edges, not {edges}")
-    _check_steps(op, name, edges)
     flows = [flow for step in edges.steps for flow in step.flows]
     values = [_value(op, name, ref) for flow in flows for ref in (flow.source, *flow.targets)]
     meshes = [checked_mesh(op, name, s, symbols) for value in values if (s := value.sharding)]
@@ -63,36 +60,11 @@ def _check_edges(op: Operation, name: str, symbols: SymbolTable) -> None:
             raise op.error(f"{name} moves {flow.axis}, which is in no mesh of the values it names")
 
 
-def _check_signature_edges(
-    function: Operation, what: str, type: Type, found: Attribute, symbols: SymbolTable
-) -> None:
-    if isinstance(found, PropagationEdges):
-        _check_steps(function, f"{_EDGES} of {what}", found)
-
-
 def _check_edge_list(op: Operation, name: str, symbols: SymbolTable) -> None:
     found = op.attributes[name]
-    for edges in found.items if isinstance(found, ArrayAttr) else [None]:
-        if not isinstance(edges, PropagationEdges):
-            raise op.error(f"{name} must be a list of #sdy.propagation_edges, not {found}")
-        _check_steps(op, name, edges)
-
-
-def _check_steps(op: Operation, name: str, edges: PropagationEdges) -> None:
-    numbers = set()
-    for step in edges.steps:
-        if step.number < 0 or step.number in numbers:
-            raise op.error(f"{name} needs distinct step numbers from 0 up, but has {step.number}")
-        numbers.add(step.number)
-        _check_flows(op, f"step {step.number} of {name}", step)
-
-
-def _check_flows(op: Operation, subject: str, step: PropagationStep) -> None:
-    for flow in step.flows:
-        if flow.source in flow.targets:
-            raise op.error(f"{subject} moves {flow.axis} from {flow.source} to itself")
-        if len(set(flow.targets)) < len(flow.targets):
-            raise op.error(f"{subject} names a target twice in {flow}")
+    items = found.items if isinstance(found, ArrayAttr) else [None]
+    if not all(isinstance(item, PropagationEdges) for item in items):
+        raise op.error(f"{name} must be a list of #sdy.propagation_edges, not {found}")
 
 
 def _value(op: Operation, name: str, ref: ValueRef) -> Value:
@@ -102,12 +74,12 @@ def _value(op: Operation, name: str, ref: ValueRef) -> Value:
     return values[ref.index]
 
 
-SDY.signature_checks.update({SHARDING: _check_signature_sharding, _EDGES: _check_signature_edges})
+SDY.signature_checks[SHARDING] = _check_signature_sharding
 SDY.op_checks.update(
     {
         SHARDING: _check_result_shardings,
         SHARDING_RULE: _check_rule,
-        _EDGES: _check_edges,
+        "sdy.propagation_edges": _check_edges,
         "sdy.result_propagation_edges": _check_edge_list,
         "sdy.block_arg_propagation_edges": _check_edge_list,
     }

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from meshir.dialects.func import Call, Func
-from meshir.dialects.sdy.base import TENSOR_SHARDING, IdentityOp, SdyOp
+from meshir.dialects.sdy.base import TENSOR_SHARDING, IdentityOp, SdyOp, ShardingHolder
 from meshir.dialects.sdy.computations import Computation
 from meshir.dialects.sdy.sharding_checks import check_sharding
 from meshir.ir.constraints import ANY_TENSOR
@@ -34,7 +32,7 @@ class _Edge(IdentityOp, abstract=True):
                 raise error.note(user.location, "the operand is also used here")
 
 
-class DataFlowEdgeOp(_Edge, mnemonic="data_flow_edge"):
+class DataFlowEdgeOp(_Edge, ShardingHolder, mnemonic="data_flow_edge"):
     """Stands on the owner of an edge, takes over its uses, and holds what the targets share."""
 
     __slots__ = ()
@@ -49,12 +47,6 @@ class DataFlowEdgeOp(_Edge, mnemonic="data_flow_edge"):
             raise error.note(maker.location, "the operand is defined here")
         if self.sharding is not None:
             check_sharding(self, "sharding", self.sharding, self.input.type, symbols)
-
-    def result_sharding(self, index: int) -> TensorSharding | None:
-        return self.sharding
-
-    def set_result_shardings(self, shardings: Sequence[TensorSharding | None]) -> None:
-        self.set_attribute("sharding", shardings[0])
 
 
 class FuncDataFlowEdge(_Edge):

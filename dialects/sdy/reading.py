@@ -27,7 +27,7 @@ from meshir.ir.sharding import Axes, AxisRef, DimSharding, Mesh, ShardingPerValu
 from meshir.ir.sharding_rule import FACTOR_MARKS, ShardingRule, TensorMapping, factor_name
 from meshir.ir.spelling import quoted
 
-_FACTOR = r"z_[1-9][0-9]{0,17}(?![0-9])|[i-z]"
+_FACTOR = r"z_[1-9][0-9]{0,18}(?![0-9])|[i-z]"
 
 SDY.add_attribute("mesh", "mesh")
 SDY.add_attribute("sharding", "sharding")
@@ -154,7 +154,7 @@ def factors(word: str) -> tuple[int, ...]:
     names = re.findall(_FACTOR, word)
     if "".join(names) != word:
         raise _refuse(f"factors are named i to z, then z_1, z_2 and so on, which '{word}' is not")
-    return tuple(ord(name[0]) - ord("i") + int(name[2:] or 0) for name in names)
+    return tuple(ord(name[0]) - ord("i") + _int64(int(name[2:] or 0)) for name in names)
 
 
 def _factor(word: str) -> int:
@@ -165,8 +165,8 @@ def _factor(word: str) -> int:
 
 
 @SDY.action
-def mapping(*dims: tuple[int, ...]) -> TensorMapping:
-    return dims
+def mapping(*dims: tuple[int, ...] | None) -> TensorMapping:
+    return () if dims == (None,) else tuple(factors or () for factors in dims)
 
 
 @SDY.action
@@ -227,7 +227,10 @@ def value_ref(side: str, index: int) -> ValueRef:
 
 @SDY.action
 def axis_flow(axis: AxisRef, source: ValueRef, *targets: ValueRef) -> AxisFlow:
-    return AxisFlow(axis, source, targets)
+    flow = AxisFlow(axis, source, targets)
+    if len({source, *targets}) <= len(targets):
+        raise _refuse(f"the source and the targets of an edge must all differ, unlike in {flow}")
+    return flow
 
 
 @SDY.action
@@ -237,4 +240,7 @@ def propagation_step(number: int, *flows: AxisFlow) -> PropagationStep:
 
 @SDY.action
 def propagation_edges(*steps: PropagationStep) -> PropagationEdges:
+    numbers = [step.number for step in steps]
+    if min(numbers) < 0 or len(set(numbers)) < len(numbers):
+        raise _refuse(f"steps need distinct numbers from 0 up, but have {numbers}")
     return PropagationEdges(steps)

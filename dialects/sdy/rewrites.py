@@ -15,7 +15,6 @@ from meshir.dialects.sdy.collectives import (
 from meshir.dialects.sdy.mesh import resolve_mesh
 from meshir.ir.operation import Operation
 from meshir.ir.patterns import PatternSet
-from meshir.ir.sharding import TensorSharding
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.values import Value
 

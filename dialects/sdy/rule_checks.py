@@ -14,7 +14,9 @@ def rule_problem(rule: ShardingRule, operands: Sequence[Type], results: Sequence
     return next(_problems(rule, operands, results), "")
 
 
-def _problems(rule: ShardingRule, operands: Sequence[Type], results: Sequence[Type]) -> Iterator[str]:
+def _problems(
+    rule: ShardingRule, operands: Sequence[Type], results: Sequence[Type]
+) -> Iterator[str]:
     for noun, mappings, types in (
         ("operand", rule.operands, operands),
         ("result", rule.results, results),

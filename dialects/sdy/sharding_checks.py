@@ -50,7 +50,7 @@ def check_sharding(
 ) -> Mesh:
     """Raise on `op` unless `sharding` suits `type`, and give its mesh."""
     mesh = checked_mesh(op, subject, sharding, symbols)
-    if fault := _sharding_fault(sharding, mesh, type):
+    if fault := sharding_fault(sharding, mesh, type):
         raise fault.error(op, subject, sharding.spell_body())
     check_unbound(op, subject, (axis.name for axis in sharding.all_axes))
     return mesh
@@ -118,7 +118,7 @@ def _axis_owners(op: Operation) -> Mapping[str, Operation]:
 
 
 @lru_cache(maxsize=4096)
-def _sharding_fault(sharding: TensorSharding, mesh: Mesh, type: Type | None) -> Fault | None:
+def sharding_fault(sharding: TensorSharding, mesh: Mesh, type: Type | None) -> Fault | None:
     is_bare = not sharding.dims and not sharding.all_axes
     bare = TensorSharding(sharding.mesh, ()).spell_body()
     if mesh.is_maximal:

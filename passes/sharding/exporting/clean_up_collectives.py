@@ -62,7 +62,9 @@ class CleanUpCollectives(Pass[Module], name="sdy-clean-up-collectives", preserve
         if sum(map(len, leading)) != len(op.reduction_axes):
             return
         mesh, source = resolve_mesh(target, self.symbols), op.out_sharding
-        dims = [dim.with_axes(mesh.merged(dim.axes + more)) for dim, more in zip(source.dims, leading)]
+        dims = [
+            dim.with_axes(mesh.merged(dim.axes + more)) for dim, more in zip(source.dims, leading)
+        ]
         emit = rewriter.before(op)
         value = emit(ReduceScatter(op.tensor, leading, target.replace(dims=tuple(dims))))
         if any(rest := tuple(axes[len(start) :] for axes, start in zip(sliced, leading))):

@@ -24,7 +24,9 @@ class DropShardings(Pass[Module], name="sdy-drop-sharding-and-mesh"):
             elif isinstance(op, IdentityOp) and any(referenced_symbols(op.attributes)):
                 rewriter.replace(op, op.operands)
         ops = root.walk()
-        needed = {name for found in {op.attributes for op in ops} for name in referenced_symbols(found)}
+        needed = {
+            name for found in {op.attributes for op in ops} for name in referenced_symbols(found)
+        }
         for op in ops:
             if isinstance(op, MeshOp) and op.sym_name not in needed:
                 rewriter.erase(op)

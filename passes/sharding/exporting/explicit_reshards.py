@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from meshir.dialects import func
+from meshir.dialects.builtin import Module
 from meshir.dialects.sdy import (
     AllReduce,
+    ManualComputation,
     PropagationBarrier,
     ReduceScatter,
-    ManualComputation,
     Reshard,
     without_manual_axes,
 )
@@ -18,7 +19,7 @@ from meshir.dialects.stablehlo.shape import Concatenate
 from meshir.ir.builder import Builder
 from meshir.ir.operation import Operation
 from meshir.ir.rewriter import Rewriter
-from meshir.ir.sharding import TensorSharding, fill_open
+from meshir.ir.sharding import Axes, TensorSharding, fill_open
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.values import Use, Value
 from meshir.passes.base import Pass, option, requires
@@ -34,9 +35,6 @@ from meshir.passes.sharding.exporting.resharding import (
     unreduce,
 )
 from meshir.passes.sharding.rules import ShardingRules
-
-from meshir.dialects.builtin import Module
-from meshir.ir.sharding import Axes
 
 # Without unreduced axes, the minimal version has nothing to do on any other op.
 _MINIMAL_OPS = frozenset({func.Call, Concatenate, Dot, DotGeneral})
@@ -118,7 +116,9 @@ class InsertExplicitReshards(
         for index, value in enumerate(op.operands):
             if (reduced := reduce_for(emit, value, target, self.symbols)) is not value:
                 op.set_operand(index, reduced)
-        if isinstance(op, Reshard) and gained_unreduced_axes(op.input.sharding, target, self.symbols):
+        if isinstance(op, Reshard) and gained_unreduced_axes(
+            op.input.sharding, target, self.symbols
+        ):
             self._rewriter.replace(op, unreduce(emit, op.input, op.sharding, self.symbols))
 
     def _plan(self, op: Operation) -> OpPlan | None:

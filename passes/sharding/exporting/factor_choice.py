@@ -159,7 +159,9 @@ class _Vote:
 def _with_replication(situation: Situation, chosen: list[Axes]) -> list[Axes]:
     """Empty the factors that need replication; their axes go to batch factors that have room."""
     rule, mesh = situation.rule, situation.mesh
-    ranked = [{f for factors in mapping for f in factors} for mapping in situation.mappings if mapping]
+    ranked = [
+        {f for factors in mapping for f in factors} for mapping in situation.mappings if mapping
+    ]
     everywhere = set.intersection(*ranked)
     hosts = [factor for factor in sorted(everywhere) if rule.kind(factor) is FactorKind.PLAIN]
     for factor in rule.need_replication:

@@ -85,7 +85,9 @@ class ShardedOp:
         contracting = self._reduction_axes(implied)
         return (
             bool(implied[factor] and contracting)
-            and any(factor in side and count >= counts[2] for side, count in zip((lhs, rhs), counts))
+            and any(
+                factor in side and count >= counts[2] for side, count in zip((lhs, rhs), counts)
+            )
             and result[factor].axes == contracting
         )
 

@@ -102,5 +102,7 @@ def unreduce(emit: Builder, value: Value, target: TensorSharding, symbols: Symbo
         value = emit(Reshard(value, staged))
     if from_replicas:
         unreduced = mesh.merged(mesh.sorted(source.unreduced + from_replicas))
-        value = emit(ReplicatedToUnreduced(value, from_replicas, staged.replace(unreduced=unreduced)))
+        value = emit(
+            ReplicatedToUnreduced(value, from_replicas, staged.replace(unreduced=unreduced))
+        )
     return emit(ShardedToUnreduced(value, from_dims, target)) if any(from_dims) else value
