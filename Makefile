@@ -15,6 +15,7 @@ lint: $(VENV)/.installed-dev typed-tree
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	cd build/typed && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml --strict -p meshir
+	cd build/typed && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml --strict ../../benchmarks/*.py
 
 bench: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/run.py
