@@ -56,13 +56,13 @@ class _Gather(Movement, abstract=True):
         names = GatherDimensionNumbers.field_names()
         self.indexing.verify(self, names, self.x.shape, self.start_indices.shape)
 
-    def check_slice_sizes(self, sizes: Sequence[int], shape: Shape) -> None:
+    def check_slice_sizes(self, sizes: Sequence[int], shape: Sequence[int]) -> None:
         super().check_slice_sizes(sizes, shape)
         for dim in self.indexing.collapsed_dims + self.indexing.operand_batching_dims:
             if sizes[dim] > 1:
                 raise self.error(
-                    f"dimension {dim} is collapsed or batching, so its slice size must be at most 1, "
-                    f"not {sizes[dim]}"
+                    f"dimension {dim} is collapsed or batching, so its slice size must be "
+                    f"at most 1, not {sizes[dim]}"
                 )
 
     def gathered_type(self, sizes: Shape) -> TensorType:
