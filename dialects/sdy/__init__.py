@@ -38,4 +38,4 @@ __all__ = [
     "ReplicatedToUnreduced", "Reshard", "Return", "SdyOp", "ShardedToUnreduced",
     "ShardingConstraint", "ShardingGroup", "local_type", "resolve_mesh", "with_manual_axes",
     "without_manual_axes",
-]  # fmt: skip
+]

@@ -170,8 +170,11 @@ class ManualComputation(Computation):
         pairs = zip(shardings, self.out_shardings, strict=True)
         self.update(out_shardings=[new or old for new, old in pairs])
 
-    def verify_in_context(self, symbols: SymbolTable) -> None:
+    def verify_before_regions(self, symbols: SymbolTable) -> None:
+        super().verify_before_regions(symbols)
         check_unbound(self, "manual_axes", self.manual_axes)
+
+    def verify_in_context(self, symbols: SymbolTable) -> None:
         ins, outs = self.in_shardings, self.out_shardings
         check_shardings(self, "in_shardings", ins, "operand", self.operand_types, symbols)
         check_shardings(self, "out_shardings", outs, "result", self.result_types, symbols)

@@ -50,7 +50,7 @@ def _mapping_problems(
             elif factor in seen:
                 yield f"puts factor {name} on {subject} twice"
             elif len(factors) > 1 and rule.sizes[factor] == 1:
-                yield f"joins factor {name}=1 to others in dimension {dim} of {subject}; leave it out"
+                yield f"has a needless factor {name}=1 among those of dimension {dim} of {subject}"
             seen.add(factor)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 from meshir.dialects.func import Call
 from meshir.ir.attributes import ArrayAttr, Attribute, Dictionary
@@ -34,7 +35,7 @@ def set_shardings(shardings: Mapping[Value, TensorSharding | None]) -> None:
             makers[op] = None
 
     def updated(values: Iterable[Value]) -> list[TensorSharding | None]:
-        return [shardings[value] if value in shardings else value.sharding for value in values]
+        return [shardings.get(value, value.sharding) for value in values]
 
     for op in makers:
         op.set_result_shardings(updated(op.results))
@@ -68,10 +69,10 @@ def map_shardings(root: Operation, function: ShardingMap) -> None:
     """Replace every sharding in `root`. `function` is called once for each distinct one."""
     mapped = _MappedAttributes(function)
     for op in root.walk():
-        op.attributes = mapped[op.attributes]  # type: ignore[assignment]
+        op.attributes = mapped[op.attributes]
 
 
-class _MappedAttributes(dict[Attribute, Attribute]):
+class _MappedAttributes(dict[Attribute, Any]):
     def __init__(self, function: ShardingMap) -> None:
         self._function = function
 
@@ -83,8 +84,10 @@ class _MappedAttributes(dict[Attribute, Attribute]):
         match attribute:
             case TensorSharding():
                 return self._function(attribute)
-            case ShardingPerValue(items) | ArrayAttr(items):
-                return type(attribute)(tuple([self[item] for item in items]))  # type: ignore[arg-type,misc]
+            case ShardingPerValue(shardings):
+                return ShardingPerValue(tuple([self[sharding] for sharding in shardings]))
+            case ArrayAttr(items):
+                return ArrayAttr(tuple([self[item] for item in items]))
             case Dictionary(entries):
                 return Dictionary(tuple([(name, self[value]) for name, value in entries]))
         return attribute

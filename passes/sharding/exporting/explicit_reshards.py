@@ -70,14 +70,15 @@ class InsertExplicitReshards(
 
     def _visit(self, op: Operation) -> None:
         if isinstance(op, func.Return):
-            assert isinstance(function := op.parent, func.Func)
+            function = op.parent
+            assert isinstance(function, func.Func)
             for index, target in enumerate(function.output_shardings()):
                 self._deliver((op, index), target, self.enable_full_version, Builder.before(op))
         elif isinstance(op, func.Call):
             callee = self.symbols.get(op.callee, func.Func)
             filled = fill_open(callee.input_shardings(), op.operand_types)
             for index in range(len(op.operands)):
-                self._deliver((op, index), filled and filled.shardings[index], True)
+                self._deliver((op, index), filled.get(index) if filled else None, True)
         elif edges := op.data_flow_edges():
             for edge in sorted(edges, key=lambda edge: edge.targets[0].op is None):
                 target = _sharding_at_sources(op, edge.targets[0])
@@ -104,7 +105,8 @@ class InsertExplicitReshards(
         if target is not None and gained_unreduced_axes(source, target, self.symbols):
             value = unreduce(emit, value, target, self.symbols)
         elif is_full and not same_placement(source, target, self.symbols):
-            assert (known := target or source) is not None
+            known = target or source
+            assert known is not None
             value = emit(Reshard(value, target or replicated_like(known)))
         if value is not user.operands[index]:
             user.set_operand(index, value)

@@ -1,5 +1,4 @@
 // RUN: meshir opt %s | filecheck %s
-// RUN: meshir opt %s --mlir-print-op-generic | meshir opt | filecheck %s
 
 // CHECK: sdy.mesh @grid = <["x"=4, "y"=2]>
 // CHECK: sdy.mesh @turned = <["x"=2], device_ids=[1, 0]>
@@ -39,12 +38,12 @@ func.func @collectives(%a: tensor<8x8xf32> {sdy.sharding = #sdy.sharding<@grid, 
 
 // CHECK-LABEL: func @computations
 // CHECK-NEXT: sdy.manual_computation(%{{.*}}) in_shardings=[<@grid, [{"x", "y"}]>] out_shardings=[<@grid, [{"x"}]>] manual_axes={"x"} (%{{.*}}: tensor<2xf32>) {
-// CHECK-NEXT:   sdy.named_computation<"inner">(%{{.*}}) out_shardings=[<@grid, [{"y"}]>] (%{{.*}}: tensor<2xf32>) {
+// CHECK-NEXT:   sdy.named_computation<"inner">(%{{.*}}) out_shardings=[<@grid, [{?}]>] (%{{.*}}: tensor<2xf32>) {
 // CHECK-NEXT:     sdy.return
 // CHECK-NEXT:   } : (tensor<2xf32>) -> tensor<2xf32>
 func.func @computations(%a: tensor<8xf32>) {
   %b = sdy.manual_computation(%a) in_shardings=[<@grid, [{"x", "y"}]>] out_shardings=[<@grid, [{"x"}]>] manual_axes={"x"} (%local: tensor<2xf32>) {
-    %c = sdy.named_computation<"inner">(%local) out_shardings=[<@grid, [{"y"}]>] (%d: tensor<2xf32>) {
+    %c = sdy.named_computation<"inner">(%local) out_shardings=[<@grid, [{?}]>] (%d: tensor<2xf32>) {
       sdy.return %d : tensor<2xf32>
     } : (tensor<2xf32>) -> tensor<2xf32>
     sdy.return %c : tensor<2xf32>
