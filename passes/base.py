@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar, Generic, TypeVar, dataclass_transform, get_args
+from typing import Any, ClassVar, Generic, Literal, TypeVar, dataclass_transform, get_args
 
 from meshir.ir.operation import Operation
 from meshir.ir.rewriter import Rewriter
@@ -58,7 +58,7 @@ class _Requirement:
         return self if owner is None else owner.analyses.get(self.analysis)
 
 
-def requires(analysis: type, *, init: bool = False) -> Any:
+def requires(analysis: type, *, init: Literal[False] = False) -> Any:
     """A field that reads as the analysis of the module being run on."""
     return _Requirement(analysis)
 

@@ -35,7 +35,7 @@ class ShardCalls(
 def complete_shardings(
     shardings: Sequence[TensorSharding | None], types: Sequence[Type], symbols: SymbolTable
 ) -> ShardingPerValue | None:
-    """Like `fill_open`, but nothing is open on a maximal mesh: with no other, the result is None."""
+    """Like `fill_open`, but nothing is open on a maximal mesh: with no other, it gives None."""
     usable = (s.mesh for s in shardings if s and not resolve_mesh(s, symbols).is_maximal)
     if (mesh := next(usable, None)) is None:
         return None

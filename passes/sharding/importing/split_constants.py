@@ -8,7 +8,7 @@ from meshir.dialects import sdy
 from meshir.dialects.builtin import Module
 from meshir.dialects.func import Call, Func
 from meshir.dialects.stablehlo import BroadcastInDim, Constant, Iota, Reshape, Slice
-from meshir.ir.blocks import Block, ValueMap
+from meshir.ir.blocks import ValueMap
 from meshir.ir.limits import MAX_EXPANDED_OPS
 from meshir.ir.operation import Operation
 from meshir.ir.rewriter import Rewriter
@@ -18,7 +18,7 @@ from meshir.passes.base import Pass, requires
 from meshir.passes.call_graph import CallGraph
 from meshir.passes.sharding.importing.function_copies import FunctionCopier
 
-_SOURCES = (sdy.Constant, Iota)
+_REPEATABLE = (Constant, sdy.Constant, Iota, BroadcastInDim, Reshape, Slice)
 
 
 class SplitConstants(Pass[Module], name="sdy-constant-or-scalar-splitter"):
@@ -42,19 +42,16 @@ class _Splitter:
         self._copy_count = 0
 
     def split_in(self, function: Func) -> None:
-        for block in function.body.blocks:
-            self._split_block(block)
-        if function.body.blocks and self._keeps_constants(function.body.walk()):
+        ops = function.body.walk()
+        self._split(ops)
+        if ops and self._keeps_constants(ops):
             self._constant_functions.add(function.sym_name)
         while self._originals:
             _erase_if_unused(self._originals.pop())
 
-    def _split_block(self, block: Block) -> None:
+    def _split(self, ops: Iterable[Operation]) -> None:
         constants, splittable = self._constants, self._splittable
-        for op in block:
-            for region in op.regions:
-                for inner in region.blocks:
-                    self._split_block(inner)
+        for op in ops:
             if type(op) is Constant:
                 _convert_constant(op)
             if constants.issuperset(op.operands) and self._keeps_constant(op):
@@ -68,7 +65,7 @@ class _Splitter:
 
     def _keeps_constant(self, op: Operation) -> bool:
         """Whether `op` makes constants from constants, and cheaply enough to be repeated."""
-        if isinstance(op, (*_SOURCES, BroadcastInDim, Reshape, Slice)):
+        if isinstance(op, _REPEATABLE):
             return True
         if isinstance(op, Call):
             return op.callee in self._constant_functions

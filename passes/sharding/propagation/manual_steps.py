@@ -24,7 +24,7 @@ class _BoundaryStep(Step):
             for position, new in super().compute(self.seen(shardings))
         )
 
-    def _stored(self, sharding: TensorSharding) -> TensorSharding:
+    def _stored(self, sharding: TensorSharding, /) -> TensorSharding:
         raise NotImplementedError
 
     def _from_inside(self, sharding: TensorSharding) -> TensorSharding:
