@@ -124,14 +124,14 @@ class InsertExplicitReshards(
             self._rewriter.replace(op, unreduce(emit, op.input, op.sharding, self.symbols))
 
     def _plan(self, op: Operation) -> OpPlan | None:
+        rule = self._rules.of(op)
+        if rule is None or rule.is_custom:
+            return None
         shardings = [*map(_operand_sharding, op.operands), *(v.sharding for v in op.results)]
         is_full = self.enable_full_version or _always_needs_reshards(op, shardings)
         is_dot = isinstance(op, Dot | DotGeneral)
         output = shardings[len(op.operands)]
         if not (is_full or (output and (is_dot or output.unreduced))):
-            return None
-        rule = self._rules.of(op)
-        if rule is None or rule.is_custom:
             return None
         key = (op.signature(), rule, *shardings)
         if key not in self._plans:

@@ -22,16 +22,26 @@ class ExportPipeline(Pipeline, name="sdy-export-pipeline"):
     """Turns a propagated module into one with closed shardings that XLA can partition."""
 
     keep_sharding_rules: bool = option(default=False, help="leave sdy.sharding_rule attributes")
+    avoid_export_for_partitioning: bool = option(
+        default=False, help="keep groups and constraints, and insert no reshards"
+    )
+    update_non_divisible_input_output_shardings: bool = option(
+        default=True, help="cut boundary shardings to what divides evenly"
+    )
 
     def passes(self) -> Iterator[Pass[Any]]:
+        for_partitioning = not self.avoid_export_for_partitioning
         yield MergeConstants()
         yield SinkDataFlowEdges()
-        yield RemoveGroups()
-        yield ConstraintsToReshards()
-        yield DivisibleBoundaries()
-        yield RemoveSubAxes()
+        if for_partitioning:
+            yield RemoveGroups()
+            yield ConstraintsToReshards()
+        if self.update_non_divisible_input_output_shardings:
+            yield DivisibleBoundaries()
+            yield RemoveSubAxes()
         yield CloseShardings()
-        yield InsertExplicitReshards()
-        yield CleanUpCollectives()
+        if for_partitioning:
+            yield InsertExplicitReshards()
+            yield CleanUpCollectives()
         if not self.keep_sharding_rules:
             yield DropRules()
