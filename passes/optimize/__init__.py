@@ -4,6 +4,8 @@ PASSES = {
     "canonicalize": "canonicalize",
     "cse": "cse",
     "dce": "dce",
+    "fold-constants": "canonicalize",
     "inline": "inline",
+    "optimize": "pipeline",
     "symbol-dce": "symbol_dce",
 }

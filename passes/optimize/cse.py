@@ -16,6 +16,7 @@ from meshir.ir.symbols import SymbolTable
 from meshir.passes.base import Pass, requires
 from meshir.passes.effect_analysis import EffectAnalysis
 from meshir.passes.kept_shardings import is_annotation
+from meshir.passes.optimize.evaluation import is_sdy
 
 
 class _Scope:
@@ -68,7 +69,7 @@ class Cse(Pass[Module], name="cse", preserves=(SymbolTable,)):
 
     def _is_mergeable(self, op: Operation) -> bool:
         if isinstance(op, ConstantLike):
-            return op.dialect.name != "sdy"  # its constants are split on purpose
+            return not is_sdy(op)
         return self.effects.is_pure(op) if op.regions or op.callees() else not op.own_effects()
 
 
