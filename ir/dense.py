@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import cached_property, lru_cache
 from typing import Any
 
 from meshir.ir.attributes import Attribute, spell_integer
@@ -39,13 +40,13 @@ class DenseElements(Attribute):
 
     @staticmethod
     def splat(type: TensorType, value: Scalar) -> DenseElements:
-        return DenseElements.of(type, [value])
+        return _splat(type, value, repr(value))
 
-    @property
+    @cached_property
     def is_splat(self) -> bool:
         return len(self.data) == stored_size(self.type.element_type)
 
-    @property
+    @cached_property
     def splat_value(self) -> Scalar | None:
         return _decode(self.data, self.type.element_type) if self.is_splat else None
 
@@ -72,6 +73,12 @@ class DenseElements(Attribute):
         for size in reversed(self.type.shape):
             items = [bracketed(items[at : at + size]) for at in range(0, len(items), size)]
         return items[0]
+
+
+@lru_cache(maxsize=1024)
+def _splat(type: TensorType, value: Scalar, spelling: str) -> DenseElements:
+    """The spelling is in the key because `0.0 == -0.0`."""
+    return DenseElements.of(type, [value])
 
 
 class Resource:

@@ -50,7 +50,10 @@ class PositionalField(Field):
 
 class OperandField(PositionalField):
     def __get__(self, op: Operation | None, owner: type) -> Any:
-        return self if op is None else self._read(op, op.operands)
+        if op is None:
+            return self
+        index, runs_before, _, _ = op.layout.places[self]
+        return self._read(op, op.operands) if runs_before or self.variadic else op.operands[index]
 
 
 class ResultField(PositionalField):

@@ -9,6 +9,7 @@ from meshir.ir.operation import Operation
 from meshir.ir.rewriter import Replacement
 
 Rule = Callable[[Any], Replacement | None]
+OpClasses = type[Operation] | tuple[type[Operation], ...]
 RuleT = TypeVar("RuleT", bound=Rule)
 
 
@@ -17,11 +18,13 @@ class Pattern(NamedTuple):
 
     Otherwise it returns what replaces the op: values, or a new op. The driver inserts new ops,
     those behind the operands too. A rule that changed the op in place returns the op itself.
+    With `fed_by`, the rule is only tried if one of those ops makes an operand, which saves time.
     """
 
     roots: tuple[type[Operation], ...]
     rule: Rule
     benefit: int = 1
+    fed_by: OpClasses = ()
 
     @property
     def name(self) -> str:
@@ -35,12 +38,15 @@ class PatternSet:
         self._own: list[Pattern] = []
         self._included = included
 
-    def __call__(self, *roots: type[Operation], benefit: int = 1) -> Callable[[RuleT], RuleT]:
+    def __call__(self, *roots: type[Operation], benefit: int = 1, fed_by: OpClasses = ()) -> Callable[[RuleT], RuleT]:
         def add(rule: RuleT) -> RuleT:
-            self._own.append(Pattern(roots, rule, benefit))
+            self.add(Pattern(roots, rule, benefit, fed_by))
             return rule
 
         return add
+
+    def add(self, pattern: Pattern) -> None:
+        self._own.append(pattern)
 
     def patterns(self) -> Iterable[Pattern]:
         return [*self._own, *(found for other in self._included for found in other.patterns())]
