@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, deque
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 from meshir.dialects.stablehlo.constant import Constant
 from meshir.ir.dense import DenseElements
@@ -63,11 +63,11 @@ class _Driver(Rewriter):
         minds_shardings: bool,
     ) -> None:
         self._root = root
-        self._patterns = patterns
+        self._rooted_at = cache(patterns.rooted_at)
         self._statistics = statistics
         self._folds = folds
         self._minds_shardings = minds_shardings
-        self._by_root: dict[type[Operation], list[Pattern]] = {}
+        self._index: dict[tuple[type, ...], list[Pattern]] = {}  # by the op and those that feed it
         self._pending: dict[Operation, None] = {}  # a stack without repeats
 
     def run(self, ops: list[Operation], budget: int | None, max_rewrites: int | None) -> bool:
@@ -105,10 +105,13 @@ class _Driver(Rewriter):
 
     def _rewrite(self, op: Operation) -> str | None:
         """Apply the first pattern that matches, and give its name."""
-        patterns = self._by_root.get(type(op))
-        if patterns is None:
-            patterns = self._by_root[type(op)] = self._patterns_for(type(op))
         before = op.operands[:]
+        classes: list[type] = [type(op)]
+        for value in before:
+            classes.append(type(value.op))
+        patterns = self._index.get(key := tuple(classes))
+        if patterns is None:
+            patterns = self._index[key] = self._patterns_for(*key)
         for pattern in patterns:
             replacement = pattern.rule(op)
             if replacement is None:
@@ -120,9 +123,13 @@ class _Driver(Rewriter):
             return f"fold {op.name}" if pattern.rule is _fold else pattern.name
         return None
 
-    def _patterns_for(self, cls: type[Operation]) -> list[Pattern]:
+    def _patterns_for(self, cls: type[Operation], *feeders: type) -> list[Pattern]:
         folds = self._folds and cls.fold is not Operation.fold
-        return [Pattern((cls,), _fold)] * folds + self._patterns.rooted_at(cls)
+        return [Pattern((cls,), _fold)] * folds + [
+            pattern
+            for pattern in self._rooted_at(cls)
+            if not pattern.fed_by or any(issubclass(found, pattern.fed_by) for found in feeders)
+        ]
 
     def _replaced(self, op: Operation, replacement: Replacement) -> bool:
         if self._minds_shardings and op.results:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from meshir.dialects.sdy.constraints import ShardingConstraint
 from meshir.ir.effects import ANNOTATES
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import SHARDING, TensorSharding
@@ -44,8 +45,6 @@ def with_sharding(value: Value, sharding: TensorSharding | None) -> Value:
     if op is not None and op.block is None and len(op.results) == 1 and value.sharding is None:
         op.set_result_shardings([sharding])
         return value
-    from meshir.dialects.sdy.constraints import ShardingConstraint  # slow, and rarely needed
-
     return ShardingConstraint(value, sharding).result
 
 

@@ -85,5 +85,5 @@ class Canonicalize(Pass[Module], name="canonicalize", preserves=(SymbolTable,)):
             if pattern.name in wanted and not (
                 is_control_flow and self.region_simplify == "disabled"
             ):
-                chosen(*pattern.roots, benefit=pattern.benefit)(pattern.rule)
+                chosen.add(pattern)
         return chosen

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from meshir.dialects.builtin import Module
+from meshir.dialects.sdy.constraints import ShardingConstraint
 from meshir.dialects.stablehlo.base import is_quantized
 from meshir.dialects.stablehlo.constant import ConstantLike
 from meshir.dialects.stablehlo.shape import BroadcastInDim
@@ -36,11 +37,16 @@ def is_sdy(op: Operation) -> bool:
 def known(value: Value) -> DenseElements | None:
     """The elements of a constant that may be folded away: one that says nothing of shardings."""
     op = value.op
-    while op is not None and is_sdy(op) and _restates_scalar(op):
-        op = op.operands[0].op
-    if not isinstance(op, ConstantLike) or is_sdy(op) or not is_plain(value):
+    while isinstance(op, ShardingConstraint) and _restates_scalar(op):
+        op = op.input.op
+    return _foldable_elements(op) if isinstance(op, ConstantLike) and not is_sdy(op) else None
+
+
+def _foldable_elements(op: ConstantLike) -> DenseElements | None:
+    elements = op.constant_value()
+    if elements is None or is_quantized(elements.type.element_type):
         return None
-    return None if value.rank and is_sharded(op) else op.constant_value()
+    return None if is_sharded(op) and elements.type.rank else elements
 
 
 def known_splat(value: Value) -> DenseElements | None:
@@ -48,12 +54,9 @@ def known_splat(value: Value) -> DenseElements | None:
     return elements if elements is not None and elements.is_splat else None
 
 
-def _restates_scalar(op: Operation) -> bool:
+def _restates_scalar(op: ShardingConstraint) -> bool:
     """Whether `op` only says that a scalar is replicated, which it cannot help being."""
-    if not op.is_elementwise or not is_plain(op.result) or op.result.rank:
-        return False
-    sharding = op.result.sharding
-    return sharding is not None and sharding.is_fully_replicated
+    return not op.sharding.dims and op.sharding.is_fully_replicated
 
 
 def is_evaluable(op: Operation) -> bool:

@@ -51,7 +51,7 @@ def split_splat(op: Operation) -> tuple[Value, Scalar | None]:
     return lhs, None
 
 
-@canonicalization(Add, Subtract)
+@canonicalization(Add, Subtract, fed_by=Negate)
 def absorb_negated_term(op: Add | Subtract) -> Operation | None:
     lhs, rhs = op.operands
     if isinstance(rhs.op, Negate) and is_uniform(op, rhs.op.x):
@@ -61,7 +61,7 @@ def absorb_negated_term(op: Add | Subtract) -> Operation | None:
     return None
 
 
-@canonicalization(Multiply, Divide)
+@canonicalization(Multiply, Divide, fed_by=Negate)
 def cancel_negated_factors(op: Multiply | Divide) -> Operation | None:
     lhs, rhs = op.operands
     if not (isinstance(lhs.op, Negate) and isinstance(rhs.op, Negate)):
@@ -72,13 +72,13 @@ def cancel_negated_factors(op: Multiply | Divide) -> Operation | None:
     return remade(op, (x, y)) if is_exact and is_uniform(op, x, y) else None
 
 
-@canonicalization(Multiply)
+@canonicalization(Multiply, fed_by=Constant)
 def multiply_by_minus_one(op: Multiply) -> Operation | None:
     x, factor = split_splat(op)
     return Negate(x) if factor == -1 and is_uniform(op) else None
 
 
-@canonicalization(Abs, Cosine)
+@canonicalization(Abs, Cosine, fed_by=(Negate, Abs))
 def ignore_sign(op: Abs | Cosine) -> Operation | None:
     match op.operands[0].op:
         case Negate(x) | Abs(x) if is_uniform(op, x):
@@ -86,7 +86,7 @@ def ignore_sign(op: Abs | Cosine) -> Operation | None:
     return None
 
 
-@canonicalization(Multiply)
+@canonicalization(Multiply, fed_by=Abs)
 def square_ignores_sign(op: Multiply) -> Operation | None:
     lhs, rhs = op.operands
     if lhs is rhs and isinstance(lhs.op, Abs) and is_uniform(op, lhs.op.x):
@@ -94,7 +94,7 @@ def square_ignores_sign(op: Multiply) -> Operation | None:
     return None
 
 
-@canonicalization(Add)
+@canonicalization(Add, fed_by=Constant)
 def add_positive_zero(op: Add) -> Value | None:
     """Adding +0 changes only -0."""
     x, term = split_splat(op)
@@ -124,7 +124,7 @@ def cancelled_term(op: Add | Subtract) -> Value | None:
     return found if found and is_uniform(op, found) else None
 
 
-@canonicalization(Add, Subtract)
+@canonicalization(Add, Subtract, fed_by=(Add, Subtract))
 def cancel_integer_term(op: Add | Subtract) -> Value | None:
     """Integers wrap around, so this holds even if the sum overflows."""
     return cancelled_term(op) if is_integer(op.results[0].element_type) else None
@@ -143,7 +143,7 @@ def with_constants_gathered(op: Monoid) -> Operation | None:
     return None
 
 
-@canonicalization(Monoid)
+@canonicalization(Monoid, fed_by=Constant)
 def gather_exact_constants(op: Monoid) -> Operation | None:
     element = op.results[0].element_type
     is_exact = isinstance(element, IntegerType) or (isinstance(op, Lattice) and is_float(element))

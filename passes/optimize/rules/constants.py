@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
+from meshir.dialects.sdy.constraints import ShardingConstraint
 from meshir.dialects.stablehlo import (
     BroadcastInDim,
     Concatenate,
@@ -31,6 +32,7 @@ from meshir.passes.optimize.evaluation import is_evaluable, is_plain, known, kno
 from meshir.passes.optimize.rules.sets import constant_rules, spread
 
 MAX_FOLDED_ELEMENTS = 1 << 14
+_SOURCES = (ConstantLike, Iota, BroadcastInDim, ShardingConstraint)
 _FLOPS_PER_ELEMENT = 1 << 10  # how much work the size limit stands for
 
 
@@ -58,12 +60,12 @@ class ConstantFolder:
         self._max_elements = max_elements
         self._folded: dict[Hashable, list[DenseElements] | None] = {}
         self.patterns = PatternSet()
-        self.patterns(Operation, benefit=0)(self.evaluate_constants)
+        self.patterns(Operation, benefit=0, fed_by=_SOURCES)(self.evaluate_constants)
 
     def evaluate_constants(self, op: Operation) -> list[Value] | None:
         sources = []
         for value in op.operands:
-            if value.op is None or (source := _source(value)) is None:
+            if not isinstance(value.op, _SOURCES) or (source := _source(value)) is None:
                 return None
             sources.append(source)
         if not sources or not op.results:
@@ -112,7 +114,7 @@ def _source(value: Value) -> Hashable | None:
     if type(op) is BroadcastInDim:
         elements = known(op.operands[0]) if is_plain(value) and not is_sharded(op) else None
         return elements and (op.signature(), elements)
-    return known(value) if isinstance(op, ConstantLike) or op.effects else None
+    return known(value)
 
 
 def _array_of(value: Value) -> Array:

@@ -35,7 +35,7 @@ def _may_skip(source: Type, middle: Type, target: Type) -> bool:
     return holds_all(middle, source)
 
 
-@canonicalization(Convert)
+@canonicalization(Convert, fed_by=Convert)
 def merge_converts(op: Convert) -> Operation | None:
     match op.operands[0].op:
         case Convert(x, middle):

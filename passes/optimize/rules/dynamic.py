@@ -55,8 +55,8 @@ def static_form(op: Operation) -> Operation | None:
             return Pad(x, value, lows, highs, gaps)
         case RealDynamicSlice(x), [tuple(strides), tuple(limits), tuple(starts), _]:
             return Slice(x, starts, limits, strides)
-        case DynamicGather(x, indices, _, numbers, is_sorted), [tuple(shape), *_]:
-            return Gather(x, indices, numbers, shape, is_sorted)
+        case DynamicGather(x, indices, numbers) as gather, [tuple(shape), *_]:
+            return Gather(x, indices, numbers, shape, gather.indices_are_sorted)
         case DynamicConv(x, kernel), [tuple(amounts), *_]:
             static = Convolution.create((x, kernel), op.result_types, op.attributes)
             static.update(padding=tuple(zip(amounts[::2], amounts[1::2])))

@@ -10,7 +10,7 @@ from meshir.passes.optimize.evaluation import is_plain
 from meshir.passes.optimize.rules.sets import has_one_user, remade
 
 
-@canonicalization(DotGeneral)
+@canonicalization(DotGeneral, fed_by=Transpose)
 def absorb_transposed_operand(op: DotGeneral) -> Operation | None:
     for side, value in enumerate(op.operands):
         if not isinstance(value.op, Transpose):
@@ -27,7 +27,7 @@ def absorb_transposed_operand(op: DotGeneral) -> Operation | None:
     return None
 
 
-@canonicalization(Transpose)
+@canonicalization(Transpose, fed_by=DotGeneral)
 def absorb_transposed_result(op: Transpose) -> Operation | None:
     """A dot can give its batch dimensions in any order, and either side's free ones first."""
     dot = op.operands[0].op

@@ -40,7 +40,7 @@ def reduce_single_elements(op: Reduce) -> Operation | None:
     return remade(monoid, (BroadcastInDim(op.operands[1], (), type).result, reshaped(x, type)))
 
 
-@canonicalization(Reduce)
+@canonicalization(Reduce, fed_by=VIEWS)
 def reduce_through_view(op: Reduce) -> Value | None:
     """Transposes, and reshapes of dimensions of size 1, are not needed to reduce."""
     view = op.operands[0].op
@@ -57,7 +57,7 @@ def reduce_through_view(op: Reduce) -> Value | None:
     return reshaped(remade(op, (x, op.operands[1]), dimensions=dims).result, type)
 
 
-@canonicalization(Reshape)
+@canonicalization(Reshape, fed_by=Reduce)
 def reduce_unit_dims_too(op: Reshape) -> Operation | None:
     inner = op.operands[0].op
     if not isinstance(inner, Reduce) or not has_one_user(op.x) or not is_simple(inner):
@@ -86,7 +86,7 @@ def merged_reduces(op: Reduce) -> Operation | None:
     return remade(op, (x, op.operands[1]), dimensions=tuple(dims))
 
 
-@canonicalization(Reduce)
+@canonicalization(Reduce, fed_by=Reduce)
 def merge_exact_reduces(op: Reduce) -> Operation | None:
     element = op.results[0].element_type
     is_exact = isinstance(element, IntegerType) or (

@@ -101,7 +101,7 @@ def name_broadcast_dims(op: Broadcast) -> Operation | None:
     return BroadcastInDim(op.x, tuple(dims), op.result.tensor_type)
 
 
-@canonicalization(*VIEWS, benefit=2)
+@canonicalization(*VIEWS, benefit=2, fed_by=VIEWS)
 def merge_views(op: View) -> Operation | Value | None:
     inner = op.operands[0].op
     if not isinstance(inner, VIEWS):
@@ -114,7 +114,7 @@ def merge_views(op: View) -> Operation | Value | None:
     return composed(op, inner, inner.x)
 
 
-@canonicalization(*VIEWS, benefit=2)
+@canonicalization(*VIEWS, benefit=2, fed_by=Iota)
 def view_of_iota(op: View) -> Operation | None:
     match op.operands[0].op:
         case Iota(dim) if is_static_view(op) and dim in places_of(op):
@@ -130,7 +130,7 @@ def merge_reverses(op: Reverse) -> Operation | None:
     return None
 
 
-@canonicalization(Pointwise)
+@canonicalization(Pointwise, fed_by=VIEWS)
 def compute_before_view(op: Operation) -> Operation | None:
     """Elementwise work is done before a broadcast, and before a view that can then be merged."""
     for value in op.operands:
