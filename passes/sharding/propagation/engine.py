@@ -102,15 +102,17 @@ class Engine:
             if value.op is None and value in self.graph.unshardable:
                 continue
             self.assign(value, sharding)
-            if value in self.groups:
-                self._share_with_group(value, sharding)
+            if self.groups:
+                self._share(self.graph.unwatched.get(node, node.tensors)[position], sharding)
 
-    def _share_with_group(self, value: Value, sharding: TensorSharding) -> None:
-        for member in self.groups[value]:
+    def _share(self, value: Value, sharding: TensorSharding) -> None:
+        """Overwrite the other members of the group of `value`, if it is in one."""
+        for member in self.groups.get(value, ()):
             if member is not value:
+                holder = self.graph.holders.get(member, member)
                 if self.narrator:
-                    self.narrator.shared(value, member, sharding)
-                self.assign(member, sharding)
+                    self.narrator.shared(value, holder, sharding)
+                self.assign(holder, sharding)
 
     def _erase(self, dead: Operation) -> None:
         """Remove an op, and look again at each producer that has at most one user left."""

@@ -46,7 +46,8 @@ class Graph:
         self.shardings: dict[Value, TensorSharding] = {}
         self.holders: dict[Value, Value] = {}  # of the targets that do not own their edge
         self.unshardable: set[Value] = set()
-        self.unwatched: list[Node] = []  # `watchers` leaves these out for some of their tensors
+        # The nodes that `watchers` may leave out, with the values that their tensors stand for.
+        self.unwatched: dict[Node, Sequence[Value]] = {}
         self._planner = planner
         self._flow = DataFlow()
         self._outputs: dict[Func, list[FunctionResult]] = {}
@@ -111,7 +112,7 @@ class Graph:
     def _set_tensors(self, node: Node, values: Sequence[Value]) -> None:
         node.tensors = [self.holders.get(value, value) for value in values]
         if not self.holders.keys().isdisjoint(values):
-            self.unwatched.append(node)
+            self.unwatched[node] = values
 
     def _add_structure(self, node: Node) -> None:
         op = node.op
@@ -158,7 +159,7 @@ class Graph:
             for use in sources:
                 self._edges_fed.setdefault(use, []).append(node)
         else:
-            self.unwatched.append(node)
+            self.unwatched.setdefault(node, node.tensors)
 
     def _connect_function_edges(self, ops: Sequence[Operation]) -> None:
         """An argument draws on the operands of all calls, a call's result on what is returned."""

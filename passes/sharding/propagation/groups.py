@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from meshir.dialects.sdy import ShardingConstraint, ShardingGroup
 from meshir.ir.builder import Builder
 from meshir.ir.operation import Operation
-from meshir.ir.sharding import OPEN_DIM, TensorSharding
+from meshir.ir.sharding import TensorSharding
 from meshir.ir.values import Value
 from meshir.passes.sharding.data_flow import DataFlow
 from meshir.passes.sharding.editing import set_shardings
@@ -25,7 +25,7 @@ def synchronize_groups(
     flow, groups = DataFlow(), {}
     for memberships in by_id.values():
         _synchronize(memberships, flow, listener)
-        members = list(dict.fromkeys(flow.holder(op.input) for op in memberships))
+        members = list(dict.fromkeys(op.input for op in memberships))
         groups.update(dict.fromkeys(members, members))
     return groups
 
@@ -37,7 +37,7 @@ def _synchronize(
     asked: dict[TensorSharding, Value] = {}
     for member in members:
         sharding = member.sharding
-        if sharding is not None and any(dim is not OPEN_DIM for dim in sharding.dims):
+        if sharding is not None and any(dim.axes or dim.is_closed for dim in sharding.dims):
             asked.setdefault(sharding, member)
     if len(asked) > 1:
         _loosen(memberships, list(asked))
