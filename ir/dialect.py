@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from meshir.ir.attributes import Attribute, EnumAttr, StructAttr, plain_value
 from meshir.ir.diagnostics import Error, did_you_mean
 from meshir.ir.kinds import Kind
-from meshir.ir.syntax import Directive
+from meshir.ir.syntax import Directive, StructField
 from meshir.ir.types import Type
 
 if TYPE_CHECKING:
@@ -132,18 +132,18 @@ def read_lark(path: str) -> str:
         return file.read()
 
 
-def read_struct(cls: type[StructAttr], entries: Sequence[tuple[str, Attribute]]) -> Any:
+def read_struct(cls: type[StructAttr], entries: Sequence[StructField]) -> Any:
     """A struct from the value of the rule `struct`, with its fields checked."""
     names, title = cls.field_names(), f"#{cls.qualified_name}"
     values: dict[str, Any] = {}
-    for name, attribute in entries:
+    for name, attribute, place in entries:
         if name not in names:
-            raise Error.at(None, f"{title} has no field '{name}'{did_you_mean(name, names)}")
+            raise Error.at(place, f"{title} has no field '{name}'{did_you_mean(name, names)}")
         if name in values:
-            raise Error.at(None, f"{title} gives '{name}' twice")
+            raise Error.at(place, f"{title} gives '{name}' twice")
         values[name] = plain_value(attribute)
         if expected := _unmet_annotation(str(cls.__annotations__[name]), values[name]):
-            raise Error.at(None, f"'{name}' of {title} must be {expected}, not {attribute}")
+            raise Error.at(place, f"'{name}' of {title} must be {expected}, not {attribute}")
     if missing := [name for name in names if name not in values and not hasattr(cls, name)]:
         raise Error.at(None, f"{title} needs the field '{missing[0]}'")
     return cls(**values)

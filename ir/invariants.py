@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from meshir.ir.attributes import Attribute
 from meshir.ir.diagnostics import Error, did_you_mean
 from meshir.ir.fields import REQUIRED, PositionalField
 from meshir.ir.operation import Operation
@@ -24,10 +25,18 @@ def check_fields(op: Operation) -> None:
             strangers = [name for name in op.attributes.entries if name not in layout.attributes]
             hint = did_you_mean(key, strangers, lambda name: f"that where it says '{name}'")
             raise op.error(f"requires the attribute '{key}', {field.kind.description}{hint}")
-        if found is not None and not field.kind.accepts(found):
-            raise op.error(f"attribute '{key}' must be {field.kind.description}, but is {found}")
+        if found is not None and (problem := wrong_kind(type(op), key, found)):
+            raise op.error(problem)
     _check_types(op, "operand", layout.operands, op.operands)
     _check_types(op, "result", layout.results, op.results)
+
+
+def wrong_kind(cls: type[Operation], key: str, value: Attribute) -> str:
+    """What is wrong with `value` as an attribute of such an op, or ""."""
+    field = cls.layout.attributes.get(key)
+    if field is None or field.kind.accepts(value):
+        return ""
+    return f"attribute '{key}' must be {field.kind.description}, but is {value}"
 
 
 def check_inferred_types(op: Operation) -> None:

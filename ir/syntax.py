@@ -43,6 +43,14 @@ class Argument(NamedTuple):
     attributes: Dictionary = NO_ATTRIBUTES
 
 
+class StructField(NamedTuple):
+    """`name = value`: the value of the rule `struct_field`."""
+
+    name: str
+    value: Attribute
+    location: Location
+
+
 class RegionHeader:
     """A rule whose action returns one of these gives its `arguments` to the regions after it."""
 

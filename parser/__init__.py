@@ -38,7 +38,7 @@ def parse_source(
         later = recovery.independent_faults(
             find_faults(module), reader.skipped, reader.lost_symbols
         )
-    if faults := sorted(reader.faults, key=lambda fault: fault.line) + later:
+    if faults := sorted(reader.faults, key=lambda fault: fault.line) + later + reader.unimplemented:
         raise Error(faults[:MAX_ERRORS])
     return module
 

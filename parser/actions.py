@@ -10,7 +10,7 @@ from meshir.ir.attributes import NO_ATTRIBUTES, Dictionary
 from meshir.ir.diagnostics import Error
 from meshir.ir.limits import MAX_INTEGER_WIDTH
 from meshir.ir.locations import Location
-from meshir.ir.syntax import Argument, RegionHeader, ValueName
+from meshir.ir.syntax import Argument, RegionHeader, StructField, ValueName
 from meshir.ir.types import Type
 
 T = TypeVar("T")
@@ -72,5 +72,5 @@ COMMON_ACTIONS: dict[str, Callable[..., Any]] = {
     "true": lambda: True,
     "false": lambda: False,
     "region_arguments": lambda *arguments: RegionHeader(arguments),
-    "struct_field": lambda name, value: (name, value),
+    "struct_field": lambda key, value: StructField(key[0], value, key[1]),
 }

@@ -80,7 +80,7 @@ def _lark(element: Element, in_group: bool) -> str:
         case FunctionalType():
             return "TYPE"
         case AttrDict(with_keyword):
-            return '["attributes" DICTIONARY]' if with_keyword else "[DICTIONARY]"
+            return '["attributes" located_dictionary]' if with_keyword else "[located_dictionary]"
         case Custom(directive):
             return snake_case(type(directive).__name__)
         case Group(elements):

@@ -8,6 +8,8 @@ from typing import Any
 from meshir.ir.attributes import Dictionary
 from meshir.ir.diagnostics import Error
 from meshir.ir.fields import AttributeField, Field, OperandField, ResultField
+from meshir.ir.invariants import wrong_kind
+from meshir.ir.locations import Location
 from meshir.ir.spelling import counted
 from meshir.ir.syntax import (
     AttrDict,
@@ -46,7 +48,7 @@ def fill_custom(draft: Draft, children: Sequence[Any]) -> OperandTypes:
                 function = function_type(child)
                 types[inputs], types[outputs] = function.inputs, function.results
             case AttrDict():
-                extra_attributes = child
+                extra_attributes = _checked_kinds(draft, *child)
             case Custom(directive):
                 directive.read(draft, child)
     add_attributes(draft, extra_attributes)
@@ -64,6 +66,14 @@ def fill_custom(draft: Draft, children: Sequence[Any]) -> OperandTypes:
     for subject, listed in types.items():
         written |= pair_types(draft, operands.get(subject, ()), listed)
     return written
+
+
+def _checked_kinds(draft: Draft, attributes: Dictionary, location: Location) -> Dictionary:
+    """In custom form, MLIR reports an attribute of the wrong kind at its dictionary."""
+    for name, value in attributes.items:
+        if problem := wrong_kind(draft.cls, name, value):
+            raise Error.at(location, f"'{draft.cls.name}' op {problem}")
+    return attributes
 
 
 def add_attributes(draft: Draft, attributes: Dictionary | None) -> None:

@@ -12,6 +12,7 @@ from meshir.parser.syntax_errors import unexpected_token
 from meshir.parser.tables import END, ISLANDS, KEEP, SPLICE, Tables
 
 _ISLANDS = tuple(ISLANDS.values())
+_LOCATED: Any = object()  # the one action that needs a position
 
 
 class Grammar:
@@ -19,14 +20,9 @@ class Grammar:
 
     def __init__(self, tables: Tables, actions: Mapping[str, Callable[..., Any]]) -> None:
         self.tables = tables
+        actions = {**actions, "located": _LOCATED}
         self.rules = [
-            (
-                name,
-                length,
-                plan,
-                None if inlined and len(plan) == 1 else actions.get(action),
-                inlined,
-            )
+            (name, length, plan, actions.get(action), inlined)
             for name, length, plan, action, inlined in tables.rules
         ]
         self.islands = [[key for key in _ISLANDS if key in row] for row in tables.rows]
@@ -48,6 +44,12 @@ class Engine:
 
     def at(self, offset: int) -> TextLocation:
         return TextLocation(self.source, offset)
+
+    def can_start(self, grammar: Grammar, rule: str) -> bool:
+        """Whether the next token can be the first of `rule`, which starts with no island."""
+        match: Any = grammar.tables.scanner.match(self.text, self.offset)
+        row = grammar.tables.rows[grammar.tables.entry_points[rule][0]]
+        return match.lastindex in row or match[match.lastindex] in row
 
     def read(self, grammar: Grammar, rule: str) -> Any:
         """The value of the longest `rule` that starts at `offset`."""
@@ -88,10 +90,12 @@ class Engine:
                 continue
             name, length, plan, build, inlined = rules[~action]
             base = len(stack) - length
-            value = _children(plan, stack, base)
+            value: Any = _children(plan, stack, base)
             first = offsets[base] if length else start
             if inlined and len(value) == 1:
                 value = value[0]
+            elif build is _LOCATED:
+                value = value[0], self.at(first)
             elif build is not None:
                 try:
                     value = build(*value)

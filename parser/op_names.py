@@ -7,6 +7,10 @@ from meshir.ir.dialect import all_dialects, find_dialect, find_op
 from meshir.ir.operation import Operation
 from meshir.ir.unregistered import unregistered_op
 
+# Other MLIR tools read these, so an op of theirs is the last thing to complain about.
+_UPSTREAM_DIALECTS = ("arith", "cf", "complex", "llvm", "math", "memref", "scf", "tensor", "vector")
+_CARRY_ALONG = "; to carry it along unchecked, use --allow-unregistered-dialect"
+
 
 def custom_op(name: str, enclosing_dialect: str) -> type[Operation]:
     """The op of a bare name. The ops of `func` and `builtin` may leave out their dialect."""
@@ -25,9 +29,22 @@ def custom_op(name: str, enclosing_dialect: str) -> type[Operation]:
 def generic_op(name: str, allow_unregistered: bool) -> type[Operation]:
     if cls := find_op(name):
         return cls
-    if allow_unregistered and name and not find_dialect(name.partition(".")[0]):
+    if is_upstream(name) or (
+        allow_unregistered and name and not find_dialect(name.partition(".")[0])
+    ):
         return unregistered_op(name)
-    raise _unknown(name, "; to carry it along unchecked, use --allow-unregistered-dialect")
+    raise _unknown(name, _CARRY_ALONG)
+
+
+def is_upstream(name: str) -> bool:
+    """Whether the op belongs to one of MLIR's own dialects that meshir does not implement."""
+    prefix = name.partition(".")[0]
+    return prefix in _UPSTREAM_DIALECTS and not find_dialect(prefix)
+
+
+def unimplemented(op: Operation) -> Error:
+    problem = f"meshir does not implement the '{op.name.partition('.')[0]}' dialect of '{op.name}'"
+    return Error.at(op.location, problem + _CARRY_ALONG)
 
 
 def _unknown(name: str, advice_for_unknown_dialect: str) -> Error:

@@ -21,8 +21,8 @@ from meshir.parser.actions import string
 from meshir.parser.dialect_grammar import grammar_of
 from meshir.parser.scopes import BlockLabels, ValueScopes
 from meshir.parser.stamps import Line, Stamps
-from meshir.parser.syntax_errors import describe_token, stray_character
-from meshir.parser.tables import LOCATION, REGION
+from meshir.parser.syntax_errors import describe_token, not_a_statement
+from meshir.parser.tables import REGION
 from meshir.parser.terms import LimitExceeded, TermReader
 
 
@@ -69,10 +69,11 @@ class Reader(TermReader):
         self.faults: list[Diagnostic] = []
         self.skipped: list[Operation] = []
         self.lost_symbols: list[str] = []
+        self.unimplemented: list[Diagnostic] = []
         self.bare_meshes: list[Operation] = []
         self.values = ValueScopes(self.faults)
         self._allow_unregistered = allow_unregistered
-        self._stamps = Stamps(source, self.core.tables.patterns["VALUE"]) if use_caches else None
+        self._stamps = Stamps(self, self.values) if use_caches else None
         self._open_ops: list[type[Operation]] = []
         self._is_repeatable = False  # whether the op being read could be stamped out again
 
@@ -122,7 +123,8 @@ class Reader(TermReader):
             line = None
             try:
                 if self._stamps is not None and body.region.blocks:
-                    start, line = self._stamp_repeats(self._stamps, body, start)
+                    start, line = self._stamps.stamp_out(start, body.dialect, body.block())
+                    self.offset = start
                     if self.text[start : start + 1] in (closer, ""):
                         return
                 self._read_statement(body, line)
@@ -136,39 +138,14 @@ class Reader(TermReader):
             if len(self.faults) >= MAX_ERRORS:
                 raise LimitExceeded([])
 
-    def _stamp_repeats(self, stamps: Stamps, body: _Body, start: int) -> tuple[int, Line | None]:
-        """Stamp out lines that have been seen. Gives the first other line and where it starts."""
-        values, block = self.values, body.block()
-        visible, in_region = values.visible, values.in_region
-        while (line := stamps.line_at(start, body.dialect)) and not values.awaited:
-            op = stamps.stamp(line, visible)
-            if op is None:
-                break
-            block.append(op)
-            if len(op.results) == 1:
-                name = op.results[0].name = line.parts[1]
-                visible[name] = op.results[0]
-                in_region.append(name)
-            elif op.results:
-                self._name_results(
-                    op, [(ValueName(line.parts[1], self.at(start)), len(op.results))]
-                )
-            start = self.offset = line.next_token
-            if line.key[1] == "loc":
-                self._read_origin(op)
-                start = self.peek()[1]
-        return start, line
-
     def _read_statement(self, body: _Body, line: Line | None) -> None:
         token, start = self.peek()
         if token.startswith("@") and body.dialect in ("", "builtin"):
             # Shardy's guides declare a mesh as `@mesh = <[...]>`.
             self.bare_meshes.append(self._read_op(body, OpHead(None, "sdy.mesh"), start, None))
             return
-        if len(token) == 1 and not token.isalpha():
-            if token not in "-+*?=:,<>()[]{}|0123456789":
-                raise stray_character(self.at(start), token)
-            raise Error.at(None, f"expected an op, but found {describe_token(token)}")
+        if not self.can_start(self.core, "statement"):
+            raise not_a_statement(self.at(start), token)
         if token[0] in "#!":
             self.aliases.start_definition()
         try:
@@ -201,6 +178,9 @@ class Reader(TermReader):
         except Error as error:
             raise error.locate(location) from None
         body.block().append(op)
+        if not op.is_registered and not self._allow_unregistered:
+            self._is_repeatable = False
+            self.unimplemented += op_names.unimplemented(op).diagnostics
         self._name_results(op, head.results or [])
         following, next_token = self.peek()
         if (
@@ -216,7 +196,7 @@ class Reader(TermReader):
             )
         if following == "loc":
             self.offset = next_token
-            self._read_origin(op)
+            self.read_origin(location)
         return op
 
     def _read_draft(
@@ -291,15 +271,7 @@ class Reader(TermReader):
             return
         first = 0
         for written, count in names:
-            group = op.results[first : (first := first + (count or 1))]
-            for index, result in enumerate(group):
-                result.name = f"{written.name}#{index}" if len(group) > 1 else written.name
-            self.values.define(written, group)
-
-    def _read_origin(self, op: Operation) -> None:
-        assert isinstance(op.location, TextLocation)
-        op.location.origin = self.read_island(LOCATION, [])
-        self.aliases.deferred.append(op.location)
+            self.values.define_results(written, op.results[first : (first := first + (count or 1))])
 
     def _skip_statement(self, body: _Body, start: int) -> None:
         names = [

@@ -59,6 +59,11 @@ class ValueScopes:
             for index, value in enumerate(values):
                 self._bind(f"{name}#{index}", value)
 
+    def define_results(self, written: ValueName, results: Sequence[Value]) -> None:
+        for index, result in enumerate(results):
+            result.name = f"{written.name}#{index}" if len(results) > 1 else written.name
+        self.define(written, results)
+
     def _bind(self, name: str, value: Value) -> None:
         self.visible[name] = value
         self.in_region.append(name)

@@ -7,13 +7,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from meshir.ir.attributes import Dictionary
-from meshir.ir.blocks import Region
-from meshir.ir.locations import Source, TextLocation
+from meshir.ir.blocks import Block, Region
+from meshir.ir.diagnostics import Error
+from meshir.ir.locations import TextLocation
 from meshir.ir.operation import Operation
 from meshir.ir.syntax import ValueName
 from meshir.ir.types import Type
-from meshir.ir.values import Value
+from meshir.parser.scopes import ValueScopes
 from meshir.parser.tables import BLANKS
+from meshir.parser.terms import TermReader
 
 _LINE = re.compile(rf"([^\n]{{1,2000}}+)\n{BLANKS}(?=([A-Za-z_][\w$.]*|\{{-#|[\s\S]|\Z))", re.ASCII)
 
@@ -39,42 +41,60 @@ class Line(NamedTuple):
 class Stamps:
     """A stamp is used only where parsing would succeed with the same outcome."""
 
-    def __init__(self, source: Source, value_pattern: str) -> None:
-        self._source = source
-        self._value = re.compile(f"%({value_pattern.removeprefix('%')})")
+    def __init__(self, reader: TermReader, values: ValueScopes) -> None:
+        self._reader = reader
+        self._values = values
+        self._value = re.compile(f"%({reader.core.tables.patterns['VALUE'].removeprefix('%')})")
         self._stamps: dict[tuple[str, ...], Stamp] = {}
 
-    def line_at(self, start: int, context: str) -> Line | None:
-        """`context` is whatever else decides how the line reads."""
-        match = _LINE.match(self._source.text, start)
-        if match is None:
-            return None
-        text, following = match.groups()
-        next_token = match.end()
-        if text[-1] == ")" and (cut := text.rfind(" loc(")) > 0:
-            text, following, next_token = text[:cut], "loc", start + cut + 1
-        parts = self._value.split(text)
-        return Line(start, parts, (context, following, *parts[::2]), next_token)
+    def stamp_out(self, start: int, context: str, block: Block) -> tuple[int, Line | None]:
+        """Append the lines from `start` on that have been seen. Gives the first other line.
 
-    def stamp(self, line: Line, visible: dict[str, Value]) -> Operation | None:
-        stamp = self._stamps.get(line.key)
-        if stamp is None:
-            return None
-        cls, attributes, result_types, operand_parts, regions, name_offset = stamp
-        parts, operands = line.parts, []
-        for part, type in operand_parts:
-            value = visible.get(parts[part])
-            if value is None or value.type is not type:
-                return None
-            operands.append(value)
-        if name_offset:
-            if parts[1] in visible or "#" in parts[1]:
-                return None
-            name_offset += len(parts[1])
-        location = TextLocation(self._source, line.start + name_offset)
-        if regions:
-            regions = [_relocated(region, location) for region in regions]
-        return cls.create(operands, result_types, attributes, regions, location)
+        `context` is whatever else decides how a line reads. Most of a large file goes through
+        this loop, which is why it is written out flat.
+        """
+        reader, values, stamps, split = self._reader, self._values, self._stamps, self._value.split
+        source, text, visible = reader.source, reader.text, values.visible
+        while not values.awaited and (match := _LINE.match(text, start)):
+            content, following = match.groups()
+            next_token = match.end()
+            if content[-1] == ")" and (cut := content.rfind(" loc(")) > 0:
+                content, following, next_token = content[:cut], "loc", start + cut + 1
+            parts = split(content)
+            key = (context, following, *parts[::2])
+            if (stamp := stamps.get(key)) is None:
+                return start, Line(start, parts, key, next_token)
+            cls, attributes, result_types, operand_parts, regions, name_offset = stamp
+            operands = []
+            for part, type in operand_parts:
+                value = visible.get(parts[part])
+                if value is None or value.type is not type:
+                    return start, None
+                operands.append(value)
+            name = parts[1] if result_types else ""
+            if name in visible or "#" in name:
+                return start, None
+            location = TextLocation(source, start + name_offset + len(name))
+            if following == "loc":
+                reader.offset = next_token
+                try:
+                    reader.read_origin(location)
+                except Error:
+                    return start, None
+                next_token = reader.peek()[1]
+            if regions:
+                regions = [_relocated(region, location) for region in regions]
+            op = block.insert(
+                cls.create(operands, result_types, attributes, regions, location), None
+            )
+            if len(result_types) == 1:
+                result = visible[name] = op.results[0]
+                result.name = name
+                values.in_region.append(name)
+            elif name:
+                values.define_results(ValueName(name, location), op.results)
+            start = next_token
+        return start, None
 
     def remember(
         self, line: Line, op: Operation, result: ValueName | None, operands: Sequence[ValueName]

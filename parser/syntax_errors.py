@@ -58,7 +58,7 @@ def unexpected_token(
     kind = match.lastgroup or ""
     token, start = match[kind], match.start(kind)
     if kind == "STRAY":
-        return stray_character(TextLocation(source, start), token)
+        return _stray_character(TextLocation(source, start), token)
     names = {key: name for name, key in (*tables.scanner.groupindex.items(), *ISLANDS.items())}
     literals = sorted(key for key in expected if isinstance(key, str))
     described = [_describe(names[key]) for key in expected if isinstance(key, int) and key != END]
@@ -74,13 +74,19 @@ def unexpected_token(
     return Error.at(TextLocation(source, start), message)
 
 
+def not_a_statement(location: TextLocation, token: str) -> Error:
+    if len(token) == 1 and token not in "-+*?=:,<>()[]{}|0123456789":
+        return _stray_character(location, token)
+    return Error.at(location, f"expected an op, but found {describe_token(token)}")
+
+
 def describe_token(token: str) -> str:
     if not token:
         return "the end of the file"
     return f"'{token}'" if len(token) <= 40 else f"'{token[:37]}...'"
 
 
-def stray_character(location: TextLocation, character: str) -> Error:
+def _stray_character(location: TextLocation, character: str) -> Error:
     code = f"U+{ord(character):04X}"
     for characters, advice in _LOOK_ALIKES:
         if character in characters:

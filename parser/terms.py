@@ -12,7 +12,7 @@ from meshir.ir.attributes import OpaqueAttr
 from meshir.ir.diagnostics import Error, did_you_mean
 from meshir.ir.dialect import Dialect, find_dialect
 from meshir.ir.limits import MAX_NESTING
-from meshir.ir.locations import Source
+from meshir.ir.locations import Source, TextLocation
 from meshir.ir.types import OpaqueType
 from meshir.parser.aliases import Aliases
 from meshir.parser.builtin_actions import BUILTIN_ACTIONS, INTEGER_TYPE, NAMED_TYPES
@@ -128,6 +128,11 @@ class TermReader(Engine):
         if guess and guess.end() == self.offset:
             self._terms[guess[0]] = term
         return term
+
+    def read_origin(self, place: TextLocation) -> None:
+        """Read the `loc(...)` at `offset` as what was written for `place`."""
+        place.origin = self.read_island(LOCATION, [])
+        self.aliases.deferred.append(place)
 
     def _read_term(self, island: int) -> Any:
         token, _ = self.peek()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
@@ -9,6 +10,8 @@ from typing import NamedTuple
 from meshir.ir.blocks import Block, Region
 from meshir.ir.operation import Operation
 from meshir.ir.values import Value
+
+_DIGITS = frozenset("0123456789")
 
 
 class _Counters(NamedTuple):
@@ -24,7 +27,7 @@ class Names:
     """
 
     def __init__(self, root: Operation, generic: bool) -> None:
-        self.values: dict[Value, str] = {}
+        self.values: dict[Value, str] = defaultdict(lambda: "%<unknown>")  # in invalid IR
         self.blocks: dict[Block, str] = {}
         self._generic = generic
         self._number, self._argument, self._suffix = _Counters()
@@ -55,7 +58,16 @@ class Names:
             self.blocks[block] = f"^bb{index}"
             self._name_arguments(block, owner, is_entry=index == 0)
             for op in block:
-                self._name_results(op)
+                # Most ops have one result, which is numbered and has no name to suggest.
+                if (
+                    len(results := op.results) == 1
+                    and (results[0].name or "0")[0] in _DIGITS
+                    and not op.suggested_result_names()
+                ):
+                    self.values[results[0]] = f"%{self._number}"
+                    self._number += 1
+                else:
+                    self._name_results(op)
                 if op.regions:
                     with_regions.append(op)
         for op in reversed(with_regions):
@@ -121,6 +133,6 @@ class Names:
             ops = self._function.walk()
             values = [value for op in ops for value in op.results]
             values += (v for op in ops for r in op.regions for b in r.blocks for v in b.arguments)
-            names = (value.authored_name for value in values)
+            names = (v.authored_name for v in values if v.name and v.name[0] not in _DIGITS)
             self._authored[self._function] = {name.partition("#")[0] for name in names if name}
         return self._authored[self._function]

@@ -32,7 +32,7 @@ class Printer:
         self._declared: set[Value] = set()  # arguments written by the op, not by a block label
 
     def value(self, value: Value) -> str:
-        return self._names.get(value, "%<unknown>")
+        return self._names[value]
 
     def values(self, values: Iterable[Value]) -> str:
         return ", ".join(map(self.value, values))
@@ -69,13 +69,13 @@ class Printer:
         for op in block:
             template = None
             if not op.regions and not op.successors:
-                if (signature := op.signature()) not in templates:
-                    templates[signature] = self._template(op, default_dialect)
-                template = templates[signature]
+                template = templates.get(signature := op.signature())
+                if template is None and signature not in templates:
+                    template = templates[signature] = self._template(op, default_dialect)
             if template is None:
                 lines.append(indent + self.op(op, default_dialect))
                 continue
-            template[1::2] = [names.get(value, "%<unknown>") for value in op.operands]
+            template[1::2] = map(names.__getitem__, op.operands)
             line = f"{indent}{self._result_names(op)}{''.join(template)}"
             lines.append(line + self._location(op.location) if self.locations else line)
 
@@ -89,7 +89,7 @@ class Printer:
 
     def _result_names(self, op: Operation) -> str:
         if len(op.results) == 1:
-            return f"{self.value(op.results[0])} = "
+            return f"{self._names[op.results[0]]} = "
         counts: dict[str, int] = {}
         for result in op.results:
             name = self.value(result).partition("#")[0]

@@ -9,6 +9,7 @@ from meshir.ir.attributes import Attribute, FloatAttr, IntegerAttr
 from meshir.ir.diagnostics import Error, did_you_mean
 from meshir.ir.kinds import instance_of
 from meshir.ir.spelling import comma_separated
+from meshir.ir.syntax import StructField
 from meshir.ir.types import F64
 
 _MODES = ("DEFAULT", "HIGHEST", "TOLERANCE")
@@ -66,14 +67,14 @@ def _read_mode(parsed: Sequence[str]) -> AccuracyMode:
     return AccuracyMode(mode)
 
 
-def _read_accuracy(entries: Sequence[tuple[str, Attribute]]) -> ResultAccuracy:
-    title, fields = "#stablehlo.result_accuracy", dict(entries)
-    for name, value in entries:
+def _read_accuracy(entries: Sequence[StructField]) -> ResultAccuracy:
+    title, fields = "#stablehlo.result_accuracy", {name: value for name, value, _ in entries}
+    for name, value, place in entries:
         if name not in _FIELDS:
-            raise Error.at(None, f"{title} has no field '{name}'{did_you_mean(name, _FIELDS)}")
+            raise Error.at(place, f"{title} has no field '{name}'{did_you_mean(name, _FIELDS)}")
         cls, description = _FIELDS[name]
         if not isinstance(value, cls):
-            raise Error.at(None, f"'{name}' of {title} must be {description}, not {value}")
+            raise Error.at(place, f"'{name}' of {title} must be {description}, not {value}")
     if "mode" not in fields or len(fields) < len(entries):
         raise Error.at(None, f"{title} needs a 'mode', and each field at most once")
     return ResultAccuracy(**fields)  # type: ignore[arg-type]

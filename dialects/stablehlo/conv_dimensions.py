@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from meshir.dialects.stablehlo.base import STABLEHLO
-from meshir.ir.attributes import Attribute, StructAttr
+from meshir.ir.attributes import StructAttr
 from meshir.ir.diagnostics import Error
 from meshir.ir.dialect import read_struct
 from meshir.ir.kinds import instance_of
 from meshir.ir.spelling import bracketed
+from meshir.ir.syntax import StructField
 
 Label = str | int  # a letter, or the number of a spatial dimension
 Layout = tuple[int, int, tuple[int, ...]]  # where the two letters are, and the spatial dimensions
@@ -77,7 +78,7 @@ def conv_numbers(numbers: ConvDimensionNumbers) -> ConvDimensionNumbers:
 
 
 @STABLEHLO.action
-def raw_conv_numbers(*entries: tuple[str, Attribute]) -> ConvDimensionNumbers:
+def raw_conv_numbers(*entries: StructField) -> ConvDimensionNumbers:
     numbers: ConvDimensionNumbers = read_struct(ConvDimensionNumbers, entries)
     return numbers
 

@@ -8,12 +8,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from meshir.dialects.stablehlo.base import STABLEHLO
-from meshir.ir.attributes import Attribute, StructAttr
+from meshir.ir.attributes import StructAttr
 from meshir.ir.diagnostics import Error
 from meshir.ir.dialect import read_struct
 from meshir.ir.kinds import array_of, instance_of
 from meshir.ir.operation import Operation
 from meshir.ir.spelling import bracketed, comma_separated
+from meshir.ir.syntax import StructField
 from meshir.ir.types import F32, FloatType, Type
 
 PRECISION = STABLEHLO.enum("precision", "DEFAULT", "HIGH", "HIGHEST")
@@ -69,7 +70,7 @@ STABLEHLO.add_attribute("dot_algorithm", "algorithm_fields")
 
 
 @STABLEHLO.action
-def algorithm_fields(entries: Sequence[tuple[str, Attribute]]) -> DotAlgorithm:
+def algorithm_fields(entries: Sequence[StructField]) -> DotAlgorithm:
     algorithm: DotAlgorithm = read_struct(DotAlgorithm, entries)
     if fault := algorithm.fault():
         raise Error.at(None, fault)

@@ -19,6 +19,7 @@ from meshir.ir.machine import Device, Grid
 from meshir.ir.sharding import AxisRef, Mesh
 from meshir.ir.spelling import bracketed, counted, quoted
 from meshir.ir.symbols import SymbolTable
+from meshir.ir.syntax import StructField
 from meshir.ir.types import I64, TensorType
 
 T = TypeVar("T")
@@ -130,7 +131,7 @@ def group_mesh(axes: list[GroupMeshAxis], device_ids: Attribute | None) -> Group
 
 
 @STABLEHLO.action
-def group_mesh_axis(name: str | None, fields: list[tuple[str, Attribute]]) -> GroupMeshAxis:
+def group_mesh_axis(name: str | None, fields: list[StructField]) -> GroupMeshAxis:
     if name is not None and name.lstrip("#") != GroupMeshAxis.qualified_name:
         raise Error.at(None, f"an axis of a mesh is a #stablehlo.mesh_axis, not {name}")
     axis: GroupMeshAxis = read_struct(GroupMeshAxis, fields)

@@ -83,3 +83,27 @@ func.func @misspelt_property(%x: tensor<2xf32>) {
 
 // expected-error @+1 {{the sdy dialect has no attribute 'shardng'; did you mean 'sharding'?}}
 module attributes {a.b = #sdy.shardng<@mesh, []>} {}
+
+// -----
+
+module attributes {a.b = #stablehlo.gather<
+    offset_dims = [0],
+    // expected-error @+1 {{has no field 'index_vector_dims'; did you mean 'index_vector_dim'?}}
+    index_vector_dims = 1>} {}
+
+// -----
+
+func.func @wrong_kind_in_a_dictionary(%x: tensor<f32>) {
+  stablehlo.custom_call @f(%x)
+      // expected-error @+1 {{attribute 'has_side_effect' must be true or false, but is "yes"}}
+      {has_side_effect = "yes"} : (tensor<f32>) -> ()
+  return
+}
+
+// -----
+
+func.func @upstream(%x: f32) {
+  // expected-error @+1 {{meshir does not implement the 'arith' dialect}}
+  %y = "arith.negf"(%x) : (f32) -> f32
+  return
+}
