@@ -4,10 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from meshir.dialects.stablehlo.arithmetic import Arithmetic, rounded
-from meshir.dialects.stablehlo.base import STABLEHLO, TENSOR, is_quantized
+from meshir.dialects.stablehlo.base import (
+    STABLEHLO,
+    TENSOR,
+    bounded_tensor,
+    bounds_of,
+    is_quantized,
+    types_agree,
+)
 from meshir.dialects.stablehlo.movement import FUNCTION_TYPE_SYNTAX, spell_shape
 from meshir.dialects.stablehlo.precision import (
     ALGORITHM,
@@ -24,7 +31,7 @@ from meshir.ir.kinds import STRING, instance_of
 from meshir.ir.sharding_rule import FactorKind, RuleBuilder, ShardingRule
 from meshir.ir.spelling import bracketed, quoted
 from meshir.ir.syntax import Directive, Draft, OpPrinter
-from meshir.ir.types import Shape, TensorType, Type, shapes_compatible, sizes_compatible
+from meshir.ir.types import I1, Shape, TensorType, Type, shapes_compatible, sizes_compatible
 from meshir.ir.values import Value
 
 __all__ = ["Dot", "DotAlgorithm", "DotDimensionNumbers", "DotGeneral", "Einsum", "UnaryEinsum"]
@@ -100,6 +107,8 @@ class Contraction(Product, abstract=True):
                 raise self.error(f"both batches and contracts dimension {min(both)} of the {name}")
         self._check_pairs("batching", *numbers.batching)
         self._check_pairs("contracting", *numbers.contracting)
+        if not types_agree(*map(_batch_part, (lhs, rhs), numbers.batching)):
+            raise self.error(f"a batch size exceeds its bound between {lhs.type} and {rhs.type}")
         return self.result.tensor_type.with_shape(numbers.result_shape(lhs.shape, rhs.shape))
 
     def _check_pairs(self, role: str, left: Dims, right: Dims) -> None:
@@ -145,6 +154,12 @@ class Contraction(Product, abstract=True):
         for pair in zip(*numbers.contracting):
             rule.add(self.lhs.shape[pair[0]], pair, None, FactorKind.REDUCTION)
         return rule.build()
+
+
+def _batch_part(value: Value, dims: Dims) -> TensorType:
+    """A type with just the sizes and bounds of these dimensions."""
+    bounds = bounds_of(value.tensor_type)
+    return bounded_tensor([value.shape[dim] for dim in dims], I1, [bounds[dim] for dim in dims])
 
 
 class Dot(Contraction):
@@ -217,7 +232,7 @@ class DotDimensions(Directive):
 
 @STABLEHLO.directive
 class DotPrecision(Directive):
-    attributes: tuple[str, ...] = ("precision_config",)  # type: ignore[misc]
+    attributes: ClassVar[tuple[str, ...]] = ("precision_config",)
 
     def read(self, draft: Draft, parsed: list[Any]) -> None:
         draft.set(**dict(zip(self.attributes, parsed)))
@@ -249,7 +264,9 @@ class _Einsum(Arithmetic, abstract=True):
             result = np.einsum(equation, *operands, dtype=operands[0].dtype, optimize=True)
         except (ValueError, IndexError, KeyError, TypeError):
             shapes = " and ".join(spell_shape(x.shape) for x in operands)
-            raise self.error(f"config {quoted(equation)} does not fit the shapes {shapes}") from None
+            raise self.error(
+                f"config {quoted(equation)} does not fit the shapes {shapes}"
+            ) from None
         if not shapes_compatible(result.shape, type.shape):
             shape = spell_shape(result.shape)
             raise self.error(f"config {quoted(equation)} gives the shape {shape}, not {type}")

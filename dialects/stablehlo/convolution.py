@@ -30,7 +30,7 @@ from meshir.ir.kinds import BOOL_ARRAY, I64_ARRAY, I64_ATTR, Kind
 from meshir.ir.sharding_rule import FactorKind, RuleBuilder, ShardingRule
 from meshir.ir.spelling import bracketed, comma_separated, counted
 from meshir.ir.syntax import Directive, Draft, OpPrinter
-from meshir.ir.types import DYNAMIC, I64, Shape, TensorType, Type
+from meshir.ir.types import DYNAMIC, Shape, TensorType, Type
 from meshir.ir.values import Value
 
 __all__ = ["ConvDimensionNumbers", "Convolution", "DynamicConv"]
@@ -238,9 +238,9 @@ class Convolution(ConvolutionLike):
         among = self.type.shape[y], [x], y, FactorKind.PERMUTATION
         within = self.rhs.shape[w], [x, w], None, FactorKind.REDUCTION
         remaining = self.lhs.shape[x]
-        for size, *placement in (among, within) if among[0] >= within[0] else (within, among):
-            if (size := min(size, remaining)) > 1:
-                rule.add(size, *placement)  # type: ignore[arg-type]
+        for wanted, operands, result, kind in sorted((among, within), key=lambda f: -f[0]):
+            if (size := min(wanted, remaining)) > 1:
+                rule.add(size, operands, result, kind)
                 remaining //= size
 
 
@@ -290,12 +290,10 @@ def window_entry(key: str, *items: Any) -> tuple[str, Sequence[Any]]:
         problem = f"a window takes {comma_separated(_WINDOW_FIELDS)}, but not '{key}'"
         raise Error.at(None, problem + did_you_mean(key, _WINDOW_FIELDS))
     for item in items:
-        amounts = item if isinstance(item, list) else [item]
-        if (len(amounts) != 2) if key == "pad" else (amounts is item):
+        is_list = isinstance(item, list)
+        if is_list != (key == "pad") or (is_list and len(item) != 2):
             wanted = "[low, high] pairs" if key == "pad" else "single values"
             raise Error.at(None, f"'{key}' must be a list of {wanted}, but holds {item}")
-        if any(I64.wrap(amount) != amount for amount in amounts):
-            raise Error.at(None, f"{item} in '{key}' does not fit in i64")
     return key, list(map(bool, items)) if key == "reverse" else items
 
 

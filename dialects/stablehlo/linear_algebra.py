@@ -197,7 +197,9 @@ class Fft(Arithmetic):
         source = self.x.tensor_type
         element = ComplexType(part := part_of(source.element_type))
         shape = self._result_shape(source.shape)
-        return bounded_tensor(shape, part if self.fft_type == "IRFFT" else element, bounds_of(source))
+        return bounded_tensor(
+            shape, part if self.fft_type == "IRFFT" else element, bounds_of(source)
+        )
 
     def _result_shape(self, shape: Shape) -> Shape:
         length = self.fft_length[-1]

@@ -32,7 +32,7 @@ from meshir.ir.kinds import I64_ARRAY
 from meshir.ir.operation import Operation
 from meshir.ir.sharding_rule import FactorKind, RuleBuilder, ShardingRule
 from meshir.ir.spelling import bracketed, comma_separated, counted
-from meshir.ir.syntax import Argument, Directive, Draft, OpPrinter, RegionHeader, ValueName
+from meshir.ir.syntax import Argument, Directive, Draft, OpPrinter, RegionHeader
 from meshir.ir.types import FunctionType, TensorType, Type, element_type_of, spell_function_type
 from meshir.ir.values import Value
 
@@ -131,22 +131,13 @@ class Reduce(Reduction):
         return rule.build()
 
 
-class _ParsedReduce(NamedTuple):
-    pairs: list[list[ValueName]]
+class _Signature(NamedTuple):
     dimensions: list[int]
     attributes: Dictionary | None
     type: Type
-    body: Region | type[Operation]
 
 
-@STABLEHLO.action
-def compact_reduce(pairs: Any, applied: type[Operation], signature: list[Any]) -> _ParsedReduce:
-    return _ParsedReduce(pairs, *signature, body=applied)  # type: ignore[misc]
-
-
-@STABLEHLO.action
-def full_reduce(pairs: Any, signature: list[Any], _: RegionHeader, body: Region) -> _ParsedReduce:
-    return _ParsedReduce(pairs, *signature, body=body)  # type: ignore[misc]
+STABLEHLO.actions["reduce_signature"] = _Signature
 
 
 @STABLEHLO.action
@@ -154,7 +145,9 @@ def applied_op(name: str) -> type[Operation]:
     monoids = {found: cls for found, cls in STABLEHLO.ops.items() if issubclass(cls, Monoid)}
     if name not in monoids:
         problem = f"`applies` takes one of {comma_separated(sorted(monoids))}, not '{name}'"
-        hint = "; write a `reducer` region" if name in STABLEHLO.ops else did_you_mean(name, monoids)
+        hint = (
+            "; write a `reducer` region" if name in STABLEHLO.ops else did_you_mean(name, monoids)
+        )
         raise Error.at(None, problem + hint)
     return monoids[name]
 
@@ -167,14 +160,18 @@ def reducer_header(*pairs: list[Argument]) -> RegionHeader:
 
 @STABLEHLO.directive
 class ReduceSyntax(Directive):
-    def read(self, draft: Draft, parsed: _ParsedReduce) -> None:
-        type, body = parsed.type, parsed.body
+    def read(self, draft: Draft, parsed: list[Any]) -> None:
+        match parsed:
+            case [pairs, _Signature() as signature, _, body] | [pairs, body, signature]:
+                dimensions, attributes, type = signature
         if not (isinstance(type, FunctionType) and type.inputs):
             raise Error.at(None, f"'stablehlo.reduce' needs `(operands) -> results`, not {type}")
-        draft.operands += [pair[side] for side in (0, 1) for pair in parsed.pairs]
+        draft.operands += [pair[side] for side in (0, 1) for pair in pairs]
         draft.operand_types, draft.result_types = type.inputs, type.results
-        draft.attributes.update(parsed.attributes.entries if parsed.attributes else {})
-        draft.set(dimensions=parsed.dimensions)
+        draft.attributes.update(attributes.entries if attributes else {})
+        if "dimensions" in draft.attributes:
+            raise Error.at(None, "'stablehlo.reduce' op gives its dimensions twice")
+        draft.set(dimensions=dimensions)
         if not isinstance(body, Region):
             body = binary_combiner(body, element_type_of(type.inputs[0]), draft.location)
         draft.regions.append(body)
@@ -213,6 +210,8 @@ class Map(Arithmetic):
 
     def verify(self) -> None:
         every_dim = list(range(len(self.common_shape("inputs", self.inputs))))
+        tensors = [value for value in self.results if isinstance(value.type, TensorType)]
+        self.common_shape("inputs and result", [*self.inputs, *tensors])
         if list(self.dimensions) != every_dim:
             raise self.error(f"dimensions must be {every_dim}, not {list(self.dimensions)}")
         arguments, returned = self.computation.signature
@@ -222,7 +221,9 @@ class Map(Arithmetic):
                 f"but its region takes {counted(len(arguments), 'argument')}"
             )
         for index, (x, argument) in enumerate(zip(self.inputs, arguments)):
-            if not (_is_scalar(argument) and same_elements(element_type_of(argument), x.element_type)):
+            if not (
+                _is_scalar(argument) and same_elements(element_type_of(argument), x.element_type)
+            ):
                 scalar = x.tensor_type.with_shape(())
                 raise self.error(f"region argument {index} must be {scalar}, but is {argument}")
         if len(returned) != 1 or not _is_scalar(returned[0]):
@@ -230,8 +231,7 @@ class Map(Arithmetic):
             raise self.error(f"region must return one tensor of rank 0, but returns {found}")
 
     def infer(self) -> TensorType:
-        shape = self.common_shape("inputs", self.inputs)
-        return TensorType(shape, self.computation.returned[0].element_type)
+        return TensorType(self.inputs[-1].shape, self.computation.returned[0].element_type)
 
     def execute(self, machine: Machine, operands: Sequence[Array]) -> list[Array]:
         return machine.map_region(self.computation, operands)

@@ -92,7 +92,9 @@ def checked_window(
     return [WindowDim(size, stride, *pair, *rest) for size, stride, pair, *rest in rows]
 
 
-def check_window_rank(op: Operation, name: str, entries: Sequence[object] | None, rank: int) -> None:
+def check_window_rank(
+    op: Operation, name: str, entries: Sequence[object] | None, rank: int
+) -> None:
     if entries and len(entries) != rank:
         raise op.error(
             f"{name} has {counted(len(entries), 'entry', 'entries')}, "

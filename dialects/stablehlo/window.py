@@ -52,7 +52,9 @@ class Pooling(Arithmetic, abstract=True):
         raise NotImplementedError
 
     def check_window(self) -> None:
-        self.check_one_per_dim("window_dimensions", len(self.window_dimensions), self.operands[0].rank)
+        self.check_one_per_dim(
+            "window_dimensions", len(self.window_dimensions), self.operands[0].rank
+        )
         check_positive(self, "window_dimensions", self.window_dimensions)
 
     def pooled(self, sizes: Sequence[int]) -> Shape:
@@ -183,7 +185,9 @@ class SelectAndScatter(Pooling):
         """For each window, the flat index of the element picked; -1 if all is padding."""
 
         def choose(left: Arrays, right: Arrays) -> Arrays:
-            pair = map(rounded, (left[0], right[0]), [v.element_type for v in self.select.arguments])
+            pair = map(
+                rounded, (left[0], right[0]), [v.element_type for v in self.select.arguments]
+            )
             (prefers_left,) = machine.map_region(self.select, list(pair))
             keeps = (right[1] < 0) | (prefers_left & (left[1] >= 0))
             return [np.where(keeps, old, new) for old, new in zip(left, right)]
@@ -203,7 +207,9 @@ class SelectAndScatter(Pooling):
             if window.is_trivial:
                 rule.add(size, [dim, dim], dim)
                 continue
-            rule.add(self.source.shape[dim], [None, dim], None, FactorKind.NEED_REPLICATION, blocked)
+            rule.add(
+                self.source.shape[dim], [None, dim], None, FactorKind.NEED_REPLICATION, blocked
+            )
             rule.add(size, [dim], dim, FactorKind.PERMUTATION, blocked)
         return rule.build()
 
