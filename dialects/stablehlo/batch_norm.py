@@ -32,9 +32,14 @@ class _BatchNorm(Arithmetic, abstract=True):
     __slots__ = ()
     x: Value = operand(ACTIVATIONS)
     scale: Value = operand(PER_FEATURE)
-    epsilon: float
-    feature_index: int
     flops_per_element: ClassVar[int]
+
+    if TYPE_CHECKING:  # fields, which each op declares in its own order
+
+        @property
+        def epsilon(self) -> float: ...
+        @property
+        def feature_index(self) -> int: ...
 
     def verify(self) -> None:
         self.check_dim("feature_index", self.feature_index, self.x.rank)

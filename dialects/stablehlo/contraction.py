@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from meshir.dialects.stablehlo.arithmetic import Arithmetic, rounded
 from meshir.dialects.stablehlo.base import (
@@ -255,7 +255,11 @@ class _Einsum(Arithmetic, abstract=True):
     """As in MLIR, the equation is not held against the types until the op is run."""
 
     __slots__ = ()
-    einsum_config: str
+
+    if TYPE_CHECKING:  # fields, which each op declares in its own order
+
+        @property
+        def einsum_config(self) -> str: ...
 
     def evaluate(self, *operands: Array) -> Array:
         type, equation = self.result.tensor_type, self.einsum_config

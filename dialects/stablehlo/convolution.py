@@ -44,17 +44,18 @@ GROUP_COUNT: Kind[int] = Kind(
 
 
 class ConvolutionLike(Product, abstract=True):
-    """`lhs` is the input and `rhs` the kernel. Each subclass declares the fields in its order."""
+    """`lhs` is the input and `rhs` the kernel."""
 
     __slots__ = ()
-    dimension_numbers: ConvDimensionNumbers
-    feature_group_count: int
-    batch_group_count: int
-    window_strides: tuple[int, ...] | None
-    lhs_dilation: tuple[int, ...] | None
-    rhs_dilation: tuple[int, ...] | None
-    window_reversal: tuple[bool, ...] | None
-    precision_config: tuple[str, ...] | None
+    dimension_numbers: ConvDimensionNumbers = attribute(CONV_DIMENSIONS)
+    feature_group_count: int = attribute(GROUP_COUNT)
+    batch_group_count: int = attribute(GROUP_COUNT)
+    type: TensorType = result_type(TENSOR)
+    window_strides: tuple[int, ...] | None = attribute(I64_ARRAY, default=None)
+    lhs_dilation: tuple[int, ...] | None = attribute(I64_ARRAY, default=None)
+    rhs_dilation: tuple[int, ...] | None = attribute(I64_ARRAY, default=None)
+    window_reversal: tuple[bool, ...] | None = attribute(BOOL_ARRAY, default=None)
+    precision_config: tuple[str, ...] | None = attribute(PRECISIONS, default=None)
 
     def window_over(self, kernel: Shape, padding: Padding | None) -> list[WindowDim]:
         return checked_window(
@@ -109,7 +110,7 @@ class ConvolutionLike(Product, abstract=True):
         by_batch = "batch_group_count", self.batch_group_count
         if groups > 1 and self.batch_group_count > 1:
             raise self.error(
-                f"cannot have both {groups} feature groups and {self.batch_group_count} batch groups"
+                f"cannot have both feature groups ({groups}) and batch groups ({by_batch[1]})"
             )
         batch, *_, features = (self.lhs.shape[dim] for dim in numbers.input_order)
         *_, inputs, outputs = (self.rhs.shape[dim] for dim in numbers.kernel_order)
@@ -138,7 +139,7 @@ class ConvolutionLike(Product, abstract=True):
         return rounded(np.moveaxis(result, range(x.ndim), numbers.output_order), element)
 
     def _patches(self, x: Array, window: Sequence[WindowDim]) -> Array:
-        """From `[batch, *space, feature]`, a view `[group, batch, *positions, *window, feature]`."""
+        """Views `[batch, *space, feature]` as `[group, batch, *positions, *taps, feature]`."""
         x = padded_for(self, x, np.zeros((), x.dtype), [WindowDim(), *window, WindowDim()])
         if self.batch_group_count > 1:
             x = x.reshape(self.batch_group_count, -1, *x.shape[1:])
@@ -150,8 +151,8 @@ class ConvolutionLike(Product, abstract=True):
         return np.moveaxis(x, len(window) + 2, -1)
 
     def _kernels(self, kernel: Array) -> Array:
-        """From `[*window, input, output]` to `[group, *window, input, output]`."""
-        flipped = [dim for dim, flips in enumerate(self.window_reversal or ()) if flips]
+        """From `[*taps, input, output]` to `[group, *taps, input, output]`."""
+        flipped = tuple(dim for dim, flips in enumerate(self.window_reversal or ()) if flips)
         groups = self.feature_group_count * self.batch_group_count
         kernel = np.flip(kernel, flipped).reshape(*kernel.shape[:-1], groups, -1)
         return np.ascontiguousarray(np.moveaxis(kernel, -2, 0))
@@ -165,16 +166,7 @@ class Convolution(ConvolutionLike):
     """At each position of a window over the input, a dot product with the kernel."""
 
     __slots__ = ()
-    dimension_numbers: ConvDimensionNumbers = attribute(CONV_DIMENSIONS)
-    feature_group_count: int = attribute(GROUP_COUNT)
-    batch_group_count: int = attribute(GROUP_COUNT)
-    type: TensorType = result_type(TENSOR)
-    window_strides: tuple[int, ...] | None = attribute(I64_ARRAY, default=None)
     padding: Padding | None = attribute(PADDING, default=None)
-    lhs_dilation: tuple[int, ...] | None = attribute(I64_ARRAY, default=None)
-    rhs_dilation: tuple[int, ...] | None = attribute(I64_ARRAY, default=None)
-    window_reversal: tuple[bool, ...] | None = attribute(BOOL_ARRAY, default=None)
-    precision_config: tuple[str, ...] | None = attribute(PRECISIONS, default=None)
     syntax = (
         "`(` $lhs `,` $rhs `)` `dim_numbers` `=` $dimension_numbers `,`"
         " `window` `=` custom<ConvWindow>" + FUNCTION_TYPE_SYNTAX
@@ -191,9 +183,10 @@ class Convolution(ConvolutionLike):
         **attributes: Any,
     ) -> Convolution:
         """With the result's shape worked out. By default it has the elements of `x`."""
-        groups = feature_group_count, batch_group_count
         scalar = TensorType((), element or x.element_type)
-        op = Convolution(x, kernel, numbers, *groups, scalar, **attributes)
+        op = Convolution(
+            x, kernel, numbers, feature_group_count, batch_group_count, scalar, **attributes
+        )
         op.verify()
         op.infer_results()
         return op
@@ -245,19 +238,10 @@ class Convolution(ConvolutionLike):
 
 
 class DynamicConv(ConvolutionLike):
-    """A convolution whose padding is an operand."""
+    """A convolution whose padding is an operand. Give it to the constructor by keyword."""
 
     __slots__ = ()
-    padding: Value = operand(tensor_of(INTEGERS, rank=2, static=True))
-    dimension_numbers: ConvDimensionNumbers = attribute(CONV_DIMENSIONS)
-    feature_group_count: int = attribute(GROUP_COUNT)
-    batch_group_count: int = attribute(GROUP_COUNT)
-    type: TensorType = result_type(TENSOR)
-    window_strides: tuple[int, ...] | None = attribute(I64_ARRAY, default=None)
-    lhs_dilation: tuple[int, ...] | None = attribute(I64_ARRAY, default=None)
-    rhs_dilation: tuple[int, ...] | None = attribute(I64_ARRAY, default=None)
-    window_reversal: tuple[bool, ...] | None = attribute(BOOL_ARRAY, default=None)
-    precision_config: tuple[str, ...] | None = attribute(PRECISIONS, default=None)
+    padding: Value = operand(tensor_of(INTEGERS, rank=2, static=True))  # type: ignore[misc]
 
     def verify(self) -> None:
         super().verify()

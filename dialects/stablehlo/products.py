@@ -28,13 +28,13 @@ def promoted(operands: Sequence[Array], result: Type) -> list[Array]:
 def matmul(a: Array, b: Array) -> Array:
     """Stacks of matrices of one dtype."""
     if a.shape[-1] == 1:
-        return a * b + a.dtype.type(0)  # the sum starts from +0
+        return np.asarray(a * b + a.dtype.type(0))  # the sum starts from +0
     if a.dtype.kind in "fc":
-        return np.matmul(_fit_for_blas(a), _fit_for_blas(b))
+        return np.asarray(_fit_for_blas(a) @ _fit_for_blas(b))
     is_large = a.size * b.shape[-1] >= _FEWEST_PRODUCTS_FOR_BLAS
     if is_large and _magnitude(a) * _magnitude(b) * a.shape[-1] < _EXACT_IN_F64:
         return matmul(a.astype(np.float64), b.astype(np.float64)).astype(np.int64).astype(a.dtype)
-    return np.matmul(a, b)
+    return np.asarray(a @ b)
 
 
 def _magnitude(x: Array) -> int:

@@ -21,7 +21,7 @@ from meshir.dialects.stablehlo.combiner import (
     verify_combiner,
 )
 from meshir.dialects.stablehlo.pointwise import Monoid, is_splat_of
-from meshir.dialects.stablehlo.reducer import Reducer
+from meshir.dialects.stablehlo.reducer import Arrays, Reducer
 from meshir.ir.arrays import Array
 from meshir.ir.attributes import Dictionary
 from meshir.ir.blocks import Region
@@ -48,7 +48,11 @@ class Reduction(Arithmetic, abstract=True):
     __slots__ = ()
     inputs: Sequence[Value] = operands(TENSOR)
     init_values: Sequence[Value] = operands(TENSOR)
-    body: Region
+
+    if TYPE_CHECKING:  # fields, which each op declares in its own order
+
+        @property
+        def body(self) -> Region: ...
 
     @property
     def monoid(self) -> Monoid | None:
@@ -71,7 +75,7 @@ class Reduction(Arithmetic, abstract=True):
     def result_types_like(self, shape: Sequence[int], bounds: Sequence[int]) -> list[TensorType]:
         return [bounded_tensor(shape, each, bounds) for each in accumulator_elements(self.body)]
 
-    def start(self, machine: Machine, arrays: Sequence[Array]) -> tuple[Reducer, Any, Any]:
+    def start(self, machine: Machine, arrays: Sequence[Array]) -> tuple[Reducer, Arrays, Arrays]:
         """The means to run the body, and the inputs and initial values as it takes them."""
         reducer, count = Reducer(self, machine, self.body), len(arrays) // 2
         return reducer, reducer.enter(arrays[:count]), reducer.enter(arrays[count:])

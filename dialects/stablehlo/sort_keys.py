@@ -42,7 +42,9 @@ class _Comparator:
     def __init__(self, region: Region) -> None:
         self._region = region
         self._forms: dict[Value, int] = {x: -1 - x.index // 2 for x in region.arguments}
-        self._sides = {x: _RIGHT if x.index % 2 else _LEFT for x in region.arguments}
+        self._sides: dict[Value, int] = {
+            x: _RIGHT if x.index % 2 else _LEFT for x in region.arguments
+        }
         numbers: dict[Hashable, int] = {}
         for op in region.block:
             for value in op.operands:

@@ -44,7 +44,11 @@ class Pooling(Arithmetic, abstract=True):
     """An op that slides a window over all dimensions of its first operand."""
 
     __slots__ = ()
-    window_dimensions: tuple[int, ...]
+
+    if TYPE_CHECKING:  # fields, which each op declares in its own order
+
+        @property
+        def window_dimensions(self) -> tuple[int, ...]: ...
 
     @property
     def window(self) -> list[WindowDim]:
