@@ -24,7 +24,7 @@ class Block:
     erase later ops.
     """
 
-    __slots__ = ("arguments", "region", "first", "last", "_positions")
+    __slots__ = ("arguments", "region", "first", "last", "_positions", "_runs")
 
     def __init__(self, argument_types: Iterable[Type] = ()) -> None:
         self.arguments: list[BlockArgument] = []
@@ -32,6 +32,7 @@ class Block:
         self.first: Operation | None = None
         self.last: Operation | None = None
         self._positions: dict[Operation, float] | None = None
+        self._runs: list[list[Operation]] | None = None  # kept for `gather` until the next edit
         for type in argument_types:
             self.add_argument(type)
 
@@ -72,6 +73,7 @@ class Block:
             op.block.unlink(op)
         previous = self.last if before is None else before.prev
         op.block, op.prev, op.next = self, previous, before
+        self._runs = None
         if previous is None:
             self.first = op
         else:
@@ -94,7 +96,7 @@ class Block:
             self.last = op.prev
         else:
             op.next.prev = op.prev
-        op.block = op.prev = op.next = None
+        op.block = op.prev = op.next = self._runs = None
 
     def position(self, op: Operation) -> float:
         """A number that grows along the block. Compare only numbers taken between two edits."""
@@ -116,13 +118,25 @@ class Block:
         return found
 
     def gather(self, found: list[Operation]) -> None:
-        op = self.first
-        while op is not None:
-            found.append(op)
-            for region in op.regions:
+        if self._runs is None:
+            self._runs = self._cut_into_runs()
+        for run in self._runs:
+            found += run
+            for region in run[-1].regions:
                 for block in region.blocks:
                     block.gather(found)
+
+    def _cut_into_runs(self) -> list[list[Operation]]:
+        """The ops of this block, in lists that end at each op with regions."""
+        runs: list[list[Operation]] = []
+        run, op = [], self.first
+        while op is not None:
+            run.append(op)
+            if op.regions or op.next is None:
+                runs.append(run)
+                run = []
             op = op.next
+        return runs
 
     def __iter__(self) -> Iterator[Operation]:
         op = self.first

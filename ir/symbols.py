@@ -17,9 +17,9 @@ def symbol_name(op: Operation) -> str | None:
     return name.value if isinstance(name, StringAttr) else None
 
 
-def referenced_symbols(attribute: Attribute) -> Iterator[str]:
-    """The symbols named anywhere within an attribute."""
-    pending, seen = [attribute], set()
+def referenced_symbols(*attributes: Attribute) -> Iterator[str]:
+    """The symbols named anywhere within the attributes."""
+    pending, seen = list(attributes), set()
     while pending:
         if (current := pending.pop()) not in seen:
             seen.add(current)

@@ -21,9 +21,11 @@ class CallGraph(Analysis):
             if isinstance(function, Func):
                 ops = function.walk()
                 self._sizes[function] = len(ops)
+                callers = {c for c in set(map(type, ops)) if c.callees is not Operation.callees}
                 self.calls[function] = [
                     (op, callee)
                     for op in ops
+                    if type(op) in callers
                     for name in op.callees()
                     if (callee := symbols.lookup(name, Func))
                 ]

@@ -21,10 +21,7 @@ class SymbolDce(Pass[Module], name="symbol-dce", preserves=(SymbolTable,)):
         seen: set[Dictionary] = set()
         found = {root.attributes}
         while unreached and (found or pending):
-            for attributes in found:
-                pending += (
-                    unreached.pop(n) for n in referenced_symbols(attributes) if n in unreached
-                )
+            pending += (unreached.pop(n) for n in referenced_symbols(*found) if n in unreached)
             seen |= found
             found = {op.attributes for op in pending.pop().walk()} - seen if pending else set()
         self.statistics["symbols removed"] += len(unreached)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
 from meshir.dialects.func import Call
@@ -24,13 +24,18 @@ def set_shardings(shardings: Mapping[Value, TensorSharding | None]) -> None:
     """Store shardings on results and block arguments, rewriting each op's attributes once."""
     makers: dict[Operation, None] = {}
     blocks: dict[Block, None] = {}
+    outcomes: dict[Hashable, Dictionary] = {}
     for value, sharding in shardings.items():
         op = value.op
         if op is None:
             assert value.block is not None
             blocks[value.block] = None
         elif len(op.results) == 1:
-            op.set_result_shardings((sharding,))
+            if (key := (type(op), op.attributes, sharding)) in outcomes:
+                op.attributes = outcomes[key]
+            else:
+                op.set_result_shardings((sharding,))
+                outcomes[key] = op.attributes
         else:
             makers[op] = None
 

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from meshir.dialects.func import Call
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import TensorSharding, sharded_rank
-from meshir.ir.symbols import symbol_name
 from meshir.ir.values import Value
+from meshir.passes.sharding.editing import is_dead
 from meshir.passes.sharding.propagation.graph import STALE, Graph, Node
 from meshir.passes.sharding.propagation.plans import Sweep
 from meshir.passes.sharding.propagation.step import Changes
@@ -81,7 +80,7 @@ class Engine:
             step = node.steps[index]
             if step is not node.settled:
                 op = node.op
-                if not (op.results and op.results[0].uses) and _is_dead(op):
+                if not (op.results and op.results[0].uses) and is_dead(op):
                     self._erase(op)
                 elif step is None:
                     node.settled = None
@@ -130,12 +129,6 @@ def _shares_an_operand(node: Node) -> bool:
         if len(operands[index].uses) > 1:
             return True
     return False
-
-
-def _is_dead(op: Operation) -> bool:
-    if op.is_terminator or not op.is_unused or symbol_name(op) is not None:
-        return False
-    return not any(inner.own_effects() or isinstance(inner, Call) for inner in op.walk())
 
 
 def _has_one_user_at_most(value: Value) -> bool:

@@ -68,13 +68,10 @@ class BasicPropagate(Audible, Pass[Module], name="sdy-basic-propagate", preserve
         return Narrator(self.listener, graph, meshes)
 
     def _settle_rule_attributes(self, graph: Graph) -> None:
-        for op, node in graph.nodes.items():
-            if (rule := node.plan.rule) is None:
-                continue
-            if self.keep_sharding_rules:
-                op.set_attribute(SHARDING_RULE, rule)
-            elif SHARDING_RULE in op.attributes.entries and not rule.is_custom:
-                op.set_attribute(SHARDING_RULE, None)
+        keep = self.keep_sharding_rules
+        for op in [op for op in graph.nodes if keep or SHARDING_RULE in op.attributes.entries]:
+            if rule := graph.nodes[op].plan.rule:
+                op.set_attribute(SHARDING_RULE, rule if keep or rule.is_custom else None)
 
 
 class AggressivePropagate(BasicPropagate, name="sdy-aggressive-propagate"):
