@@ -7,7 +7,7 @@ from meshir.dialects.func import Call, Func
 from meshir.dialects.sdy import Reshard
 from meshir.ir.builder import Builder
 from meshir.ir.rewriter import Rewriter
-from meshir.ir.sharding import TensorSharding, sharded_rank
+from meshir.ir.sharding import fill_open
 from meshir.ir.symbols import SymbolTable
 from meshir.passes.base import Pass, requires
 from meshir.passes.sharding.exporting.resharding import interpose, replicated_like, same_placement
@@ -27,13 +27,12 @@ class InsertCallReshards(
     def _follow_callee(self, call: Call) -> None:
         promised = [result.sharding for result in call.results]
         given = self.symbols.get(call.callee, Func).output_shardings()
-        first = next((sharding for sharding in (*given, *promised) if sharding), None)
-        if first is None:
+        if filled := fill_open(given, call.result_types):
+            shardings = filled.shardings
+        elif filled := fill_open(promised, call.result_types):
+            shardings = tuple(map(replicated_like, filled.shardings))
+        else:
             return
-        shardings = [
-            sharding or TensorSharding.closed(first.mesh, [()] * sharded_rank(result.type))
-            for sharding, result in zip(given, call.results)
-        ]
         call.set_result_shardings(shardings)
         for result, old, new in zip(call.results, promised, shardings):
             if not same_placement(old, new, self.symbols):

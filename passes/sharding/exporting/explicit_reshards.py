@@ -12,6 +12,7 @@ from meshir.dialects.sdy import (
     PropagationBarrier,
     ReduceScatter,
     Reshard,
+    resolve_mesh,
     without_manual_axes,
 )
 from meshir.dialects.stablehlo.contraction import Dot, DotGeneral
@@ -75,10 +76,8 @@ class InsertExplicitReshards(
             for index, target in enumerate(function.output_shardings()):
                 self._deliver((op, index), target, self.enable_full_version, Builder.before(op))
         elif isinstance(op, func.Call):
-            callee = self.symbols.get(op.callee, func.Func)
-            filled = fill_open(callee.input_shardings(), op.operand_types)
-            for index in range(len(op.operands)):
-                self._deliver((op, index), filled.get(index) if filled else None, True)
+            for index, target in enumerate(self._taken_by_callee(op)):
+                self._deliver((op, index), target, True)
         elif edges := op.data_flow_edges():
             for edge in sorted(edges, key=lambda edge: edge.targets[0].op is None):
                 target = _sharding_at_sources(op, edge.targets[0])
@@ -89,6 +88,13 @@ class InsertExplicitReshards(
                 self._settle_unreduced(op)
             if op.block is not None and (plan := self._plan(op)):
                 _apply(op, plan)
+
+    def _taken_by_callee(self, call: func.Call) -> Sequence[TensorSharding | None]:
+        stated = self.symbols.get(call.callee, func.Func).input_shardings()
+        if all(s is None or resolve_mesh(s, self.symbols).is_maximal for s in stated):
+            return stated
+        filled = fill_open(stated, call.operand_types)
+        return filled.shardings if filled else stated
 
     def _deliver(
         self, use: Use, target: TensorSharding | None, is_full: bool, emit: Builder | None = None
@@ -104,6 +110,8 @@ class InsertExplicitReshards(
         source = value.sharding
         if target is not None and gained_unreduced_axes(source, target, self.symbols):
             value = unreduce(emit, value, target, self.symbols)
+        elif target and target.unreduced and not source and self.enable_full_version:
+            value = emit(Reshard(value, target))
         elif is_full and not same_placement(source, target, self.symbols):
             known = target or source
             assert known is not None

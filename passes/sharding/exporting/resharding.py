@@ -24,16 +24,10 @@ def replicated_like(sharding: TensorSharding) -> TensorSharding:
 def same_placement(
     a: TensorSharding | None, b: TensorSharding | None, symbols: SymbolTable
 ) -> bool:
-    """Whether each device holds the same data under both. No sharding means replicated."""
-    if a is b:
-        return True
-    if a is None or b is None or a.is_fully_replicated or b.is_fully_replicated:
-        return all(sharding is None or sharding.is_fully_replicated for sharding in (a, b))
-    return (
-        a.dim_axes == b.dim_axes
-        and a.unreduced == b.unreduced
-        and resolve_mesh(a, symbols) is resolve_mesh(b, symbols)
-    )
+    """Whether both split a tensor alike, unreduced axes apart. No sharding means replicated."""
+    if a is None or b is None or not (a.splitting_axes and b.splitting_axes):
+        return not any(sharding and sharding.splitting_axes for sharding in (a, b))
+    return a.dim_axes == b.dim_axes and resolve_mesh(a, symbols) is resolve_mesh(b, symbols)
 
 
 def interpose(emit: Builder, op: Operation) -> None:
