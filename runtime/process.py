@@ -105,7 +105,9 @@ class Process:
         return results
 
     def call(self, function: str, arguments: Sequence[Any]) -> list[Any]:
-        callee = self.symbols.get(function, Func)
+        callee = self.symbols.lookup(function, Func)
+        if callee is None:  # as in jaxlib, a custom call's `called_computations` are not verified
+            raise Error.at(None, f"@{function} is not a function of this module")
         if callee.is_declaration:
             error = Error.at(None, f"@{function} has no body, so it cannot be run")
             raise error.note(callee.location, "it is declared here")

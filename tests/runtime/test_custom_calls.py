@@ -76,6 +76,16 @@ def test_tokens_are_passed_around_the_function():
     assert seen == [1.5]
 
 
+def test_a_function_can_call_back_into_the_module():
+    meshir.register_custom_call(
+        "apply", lambda x, *, op, machine: machine.call(op.called_computations[0], [x])
+    )
+    with pytest.raises(meshir.Error, match="@absent is not a function"):
+        call("apply", "called_computations = [@absent]")
+    with pytest.raises(meshir.Error, match="nested more than 200 deep at @main"):
+        call("apply", "called_computations = [@main]")
+
+
 def test_mhlo_targets():
     np.testing.assert_allclose(call("mhlo.erf"), [0.8427008, 0.9953223], rtol=1e-6)
     module = meshir.parse("""func.func @main(%x: tensor<4xf32>) -> (tensor<2xf32>, tensor<2xi32>) {
