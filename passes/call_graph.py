@@ -21,7 +21,8 @@ class CallGraph(Analysis):
             if isinstance(function, Func):
                 ops = function.walk()
                 self._sizes[function] = len(ops)
-                callers = {c for c in set(map(type, ops)) if c.callees is not Operation.callees}
+                classes = {type(op) for op in ops}
+                callers = {cls for cls in classes if cls.callees is not Operation.callees}
                 self.calls[function] = [
                     (op, callee)
                     for op in ops

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from meshir.dialects.func import Call
@@ -24,7 +24,7 @@ def set_shardings(shardings: Mapping[Value, TensorSharding | None]) -> None:
     """Store shardings on results and block arguments, rewriting each op's attributes once."""
     makers: dict[Operation, None] = {}
     blocks: dict[Block, None] = {}
-    outcomes: dict[Hashable, Dictionary] = {}
+    outcomes: dict[object, Dictionary] = {}
     for value, sharding in shardings.items():
         op = value.op
         if op is None:

@@ -101,12 +101,12 @@ class Engine:
             if value.op is None and value in self.graph.unshardable:
                 continue
             self.assign(value, sharding)
-            if self.groups:
-                self._share(self.graph.unwatched.get(node, node.tensors)[position], sharding)
+            if value in self.groups:
+                self._share_with_group(value, sharding)
 
-    def _share(self, value: Value, sharding: TensorSharding) -> None:
-        """Overwrite the other members of the group of `value`, if it is in one."""
-        for member in self.groups.get(value, ()):
+    def _share_with_group(self, value: Value, sharding: TensorSharding) -> None:
+        """As in Shardy, a member that is an argument of a loop receives, but never gives."""
+        for member in self.groups[value]:
             if member is not value:
                 holder = self.graph.holders.get(member, member)
                 if self.narrator:

@@ -46,8 +46,7 @@ class Graph:
         self.shardings: dict[Value, TensorSharding] = {}
         self.holders: dict[Value, Value] = {}  # of the targets that do not own their edge
         self.unshardable: set[Value] = set()
-        # The nodes that `watchers` may leave out, with the values that their tensors stand for.
-        self.unwatched: dict[Node, Sequence[Value]] = {}
+        self.unwatched: list[Node] = []  # `watchers` leaves these out for some of their tensors
         self._planner = planner
         self._flow = DataFlow()
         self._outputs: dict[Func, list[FunctionResult]] = {}
@@ -55,7 +54,7 @@ class Graph:
         self._other_targets: dict[Value, Sequence[Value]] = {}
         self._function_edges: list[Node] = []
         self._add_nodes(ops)
-        self._connect_function_edges(ops)
+        self._connect_function_edges()
         for entry in entries:
             self._add_ties(entry)
         self._stored = dict(self.shardings)
@@ -112,7 +111,7 @@ class Graph:
     def _set_tensors(self, node: Node, values: Sequence[Value]) -> None:
         node.tensors = [self.holders.get(value, value) for value in values]
         if not self.holders.keys().isdisjoint(values):
-            self.unwatched[node] = values
+            self.unwatched.append(node)
 
     def _add_structure(self, node: Node) -> None:
         op = node.op
@@ -159,17 +158,17 @@ class Graph:
             for use in sources:
                 self._edges_fed.setdefault(use, []).append(node)
         else:
-            self.unwatched.setdefault(node, node.tensors)
+            self.unwatched.append(node)
 
-    def _connect_function_edges(self, ops: Sequence[Operation]) -> None:
+    def _connect_function_edges(self) -> None:
         """An argument draws on the operands of all calls, a call's result on what is returned."""
         if not self._function_edges:
             return
         functions = {function.sym_name: function for function in self._outputs}
         calls: dict[str, list[Call]] = defaultdict(list)
-        for op in ops:
-            if isinstance(op, Call):
-                calls[op.callee].append(op)
+        for function in functions.values():
+            for call in _calls_outermost_first(function):
+                calls[call.callee].append(call)
         for node in self._function_edges:
             owner = node.op.operands[0]
             parent = definer(owner)
@@ -185,6 +184,17 @@ class Graph:
                     tie = Node(end, (value, output), self.nodes[end].plan)
                     tie.steps = self._planner.identity_steps(value.shape)
                     self.ties.append(tie)
+
+
+def _calls_outermost_first(function: Func) -> Iterator[Call]:
+    """The order in which MLIR lists the users of a symbol. It breaks ties between call sites."""
+    pending = [function.body]
+    while pending:
+        for block in pending.pop().blocks:
+            for op in block:
+                pending += op.regions
+                if isinstance(op, Call):
+                    yield op
 
 
 def _across_boundary(steps: Steps, op: ManualComputation, owner: Value) -> Steps:

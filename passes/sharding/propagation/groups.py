@@ -23,7 +23,7 @@ def synchronize_groups(
     for membership in [op for op in ops if type(op) is ShardingGroup]:
         by_id[membership.group_id].append(membership)
     flow, groups = DataFlow(), {}
-    for memberships in by_id.values():
+    for _, memberships in sorted(by_id.items()):
         _synchronize(memberships, flow, listener)
         members = list(dict.fromkeys(op.input for op in memberships))
         groups.update(dict.fromkeys(members, members))
