@@ -26,6 +26,7 @@ _SWITCHES = {
     "--split-input-file": f"treat each part between '{_SPLIT_MARKER}' lines as a file of its own",
     "--verify-diagnostics": "check diagnostics against the file's expected-error comments",
     "--verify-each": "verify after every pass inside pipelines too",
+    "--verify-values": "run the program around each pass, and fail if a result changes",
     "--strict": "reject manual axes that are unsorted or left out of in and out shardings",
     "--mlir-print-op-generic": "print the generic form",
     "--mlir-print-debuginfo": "print locations",
@@ -143,7 +144,13 @@ class _Job:
         after = "*" if options.mlir_print_ir_after_all else options.mlir_print_ir_after
         observers: list[Observer] = [IrDump(before.split(","), after.split(","), *form)]
         observers += [self.statistics, self.timing]
-        PassManager(observers, options.verify_each).run(module, self.passes)
+        if options.verify_values:
+            from meshir.cli.verify_values import VerifyValues
+
+            observers.insert(0, VerifyValues())
+        PassManager(observers, options.verify_each or options.verify_values).run(
+            module, self.passes
+        )
         with self.timing.stage("print"):
             return module.to_text(*form)
 
