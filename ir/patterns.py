@@ -38,7 +38,9 @@ class PatternSet:
         self._own: list[Pattern] = []
         self._included = included
 
-    def __call__(self, *roots: type[Operation], benefit: int = 1, fed_by: OpClasses = ()) -> Callable[[RuleT], RuleT]:
+    def __call__(
+        self, *roots: type[Operation], benefit: int = 1, fed_by: OpClasses = ()
+    ) -> Callable[[RuleT], RuleT]:
         def add(rule: RuleT) -> RuleT:
             self.add(Pattern(roots, rule, benefit, fed_by))
             return rule

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, cached_property
 
 from meshir.dialects.stablehlo.constant import Constant
@@ -63,7 +63,7 @@ class _Driver(Rewriter):
         minds_shardings: bool,
     ) -> None:
         self._root = root
-        self._rooted_at = cache(patterns.rooted_at)
+        self._rooted_at: Callable[[type[Operation]], list[Pattern]] = cache(patterns.rooted_at)
         self._statistics = statistics
         self._folds = folds
         self._minds_shardings = minds_shardings

@@ -2,10 +2,14 @@
 
 PASSES = {
     "canonicalize": "canonicalize",
+    "convert-layout": "convert_layout",
     "cse": "cse",
     "dce": "dce",
+    "fold-batch-norm": "fold_batch_norm",
     "fold-constants": "canonicalize",
     "inline": "inline",
     "optimize": "pipeline",
+    "refine-shapes": "refine_shapes",
+    "specialize": "specialize",
     "symbol-dce": "symbol_dce",
 }
