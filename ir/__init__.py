@@ -15,6 +15,7 @@ from meshir.ir.blocks import Block, Region
 from meshir.ir.builder import Builder
 from meshir.ir.constraints import ANY_TYPE, RANKED_TENSOR, Constraint, tensor_of
 from meshir.ir.dense import DenseElements
+from meshir.ir.derivatives import Batch, Derivatives, Derived
 from meshir.ir.dialect import Dialect
 from meshir.ir.effects import DOES_IO, PURE, Effect
 from meshir.ir.equality import structurally_equal
@@ -55,12 +56,15 @@ __all__ = [
     "ArrayAttr",
     "Attribute",
     "AxisRef",
+    "Batch",
     "Block",
     "BlockArgument",
     "Builder",
     "ComplexType",
     "Constraint",
     "DenseElements",
+    "Derivatives",
+    "Derived",
     "Dialect",
     "Dictionary",
     "DimSharding",

@@ -19,7 +19,9 @@ from meshir.ir.types import Type, compatible
 from meshir.ir.values import BlockArgument, Use, Value
 
 if TYPE_CHECKING:
+    from meshir.ir.builder import Builder
     from meshir.ir.dense import DenseElements
+    from meshir.ir.derivatives import Batch, Derivatives, Derived
     from meshir.ir.dialect import Dialect
     from meshir.ir.machine import Machine
     from meshir.ir.symbols import SymbolTable
@@ -75,6 +77,8 @@ class Operation(Node):
 
     # True if `sharding_rule` looks beyond `signature()`, so that it must not be memoized.
     rule_depends_on_context: ClassVar[bool] = False
+    # True if the derivative rules do not need to know sizes, so that `?` is no obstacle.
+    derives_dynamic_shapes: ClassVar[bool] = False
 
     def __init_subclass__(
         cls, *, dialect: Dialect | None = None, mnemonic: str = "", abstract: bool = False
@@ -207,6 +211,32 @@ class Operation(Node):
 
     def data_flow_edges(self) -> Sequence[DataFlowEdge]:
         return ()
+
+    # Derivatives and batching. A rule builds with `emit`, or just returns values of ops that are in
+    # no block yet. It may use the op's operands and results, but `batch` only their types.
+
+    def jvp(self, emit: Builder, tangents: Derivatives) -> Derived:
+        """The tangents of the results, from those of the operands, of which one is not None."""
+        return None
+
+    def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
+        """The cotangents of the operands that are `wanted`, from those of the results.
+
+        Without this rule, the ops that `jvp` builds are transposed. So only an op that applies
+        itself to its tangents, as a linear one does, needs both.
+        """
+        return None
+
+    def batch(self, emit: Builder, batch: Batch) -> Derived:
+        """The results for a whole batch, each with the batch as dimension 0.
+
+        An elementwise op needs no rule, and any other op without one is run in a loop.
+        """
+        return None
+
+    def decompose(self, emit: Builder) -> Derived:
+        """The results, computed by simpler ops. Their rules stand in for those this op lacks."""
+        return None
 
     # Sharding.
 

@@ -29,7 +29,7 @@ from meshir.ir.values import BlockArgument, Value
 if TYPE_CHECKING:
     from meshir.ir.machine import Machine
 
-__all__ = ["Case", "If", "OptimizationBarrier", "While"]
+__all__ = ["Case", "Conditional", "If", "OptimizationBarrier", "While"]
 
 _PREDICATE = TensorType((), I1)
 _TENSOR_OR_TOKEN = Constraint("a ranked tensor or a token", (TENSOR | TOKEN).accepts)

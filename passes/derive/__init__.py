@@ -1,3 +1,3 @@
-"""Derivatives and batching of IR."""
+"""Derivatives and batching of IR. `functions.py` and `custom.py` are the Python interface."""
 
-PASSES: dict[str, str] = {}
+PASSES = {"grad": "entry_passes", "jvp": "entry_passes", "vmap": "entry_passes"}

@@ -1,0 +1,155 @@
+"""Short ways to make common values. The ops are in no block until a `Builder` inserts a user.
+
+Where there is nothing to do, the operand itself comes back.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+
+# The ops' own files import this one, so they are looked up only once a function here runs.
+from meshir.dialects import stablehlo as hlo
+from meshir.dialects.stablehlo.base import is_complex
+from meshir.ir.blocks import Block, Region
+from meshir.ir.builder import Builder
+from meshir.ir.dense import DenseElements, Scalar
+from meshir.ir.types import DYNAMIC, I32, TensorType, Type
+from meshir.ir.values import Value
+
+
+def full(type: TensorType, scalar: Scalar) -> Value:
+    return hlo.Constant.splat(type, scalar).result
+
+
+def scalar(element: Type, number: Scalar) -> Value:
+    return full(TensorType((), element), number)
+
+
+def vector(element: Type, numbers: Sequence[Scalar]) -> Value:
+    return hlo.Constant(DenseElements.of(TensorType((len(numbers),), element), numbers)).result
+
+
+def full_like(like: Value, number: Scalar) -> Value:
+    if like.tensor_type.is_static:
+        return full(like.tensor_type, number)
+    return broadcast_like(scalar(like.element_type, number), like)
+
+
+def or_zeros(derivative: Value | None, primal: Value) -> Value:
+    return derivative or full_like(primal, 0)
+
+
+def all_or_zeros(derivatives: Iterable[Value | None], primals: Iterable[Value]) -> list[Value]:
+    return list(map(or_zeros, derivatives, primals))
+
+
+def total(terms: Iterable[Value | None]) -> Value | None:
+    """The sum, where None stands for zero."""
+    result = None
+    for term in filter(None, terms):
+        result = hlo.Add(result, term).result if result else term
+    return result
+
+
+def iota(shape: Sequence[int], dim: int) -> Value:
+    return hlo.Iota(dim, TensorType(tuple(shape), I32)).result
+
+
+def convert(x: Value, element: Type) -> Value:
+    """Complex numbers lose their imaginary part on the way to real ones."""
+    if is_complex(x.element_type) and not is_complex(element):
+        x = hlo.Real(x).result
+    if x.element_type is element:
+        return x
+    return hlo.Convert(x, x.tensor_type.with_element_type(element)).result
+
+
+def conjugate(x: Value) -> Value:
+    if not is_complex(x.element_type):
+        return x
+    return hlo.Complex(hlo.Real(x).result, hlo.Negate(hlo.Imag(x).result).result).result
+
+
+def masked(mask: Value, x: Value) -> Value:
+    """`x` where `mask` holds, and zero elsewhere."""
+    return hlo.Select(mask, x, full_like(x, 0)).result
+
+
+def broadcast(x: Value, shape: Sequence[int], dims: Iterable[int] | None = None) -> Value:
+    """The dimensions of `x` go to `dims`, by default to the front."""
+    dims = tuple(range(x.rank) if dims is None else dims)
+    if x.shape == tuple(shape) and dims == tuple(range(x.rank)):
+        return x
+    return hlo.BroadcastInDim(x, dims, x.tensor_type.with_shape(shape)).result
+
+
+def broadcast_like(x: Value, like: Value, dims: Iterable[int] | None = None) -> Value:
+    """`broadcast` to the shape of `like`, which may be dynamic."""
+    if like.tensor_type.is_static:
+        return broadcast(x, like.shape, dims)
+    if dims is None and x.rank == like.rank:
+        return x
+    dims = tuple(range(x.rank) if dims is None else dims)
+    type = like.tensor_type.with_element_type(x.element_type)
+    return hlo.DynamicBroadcastInDim(
+        x=x, output_dimensions=shape_of(like), broadcast_dimensions=dims, type=type
+    ).result
+
+
+def shape_of(x: Value) -> Value:
+    sizes = [
+        reshape(hlo.GetDimensionSize(x, dim).result, (1,)) if n == DYNAMIC else vector(I32, [n])
+        for dim, n in enumerate(x.shape)
+    ]
+    return concatenate(sizes, 0)
+
+
+def reshape(x: Value, shape: Sequence[int]) -> Value:
+    return x if x.shape == tuple(shape) else hlo.Reshape(x, x.tensor_type.with_shape(shape)).result
+
+
+def transpose(x: Value, permutation: Iterable[int]) -> Value:
+    order = tuple(permutation)
+    return x if order == tuple(range(x.rank)) else hlo.Transpose(x, order).result
+
+
+def untranspose(x: Value, places: Sequence[int]) -> Value:
+    """Dimension `i` of `x` goes to where `places[i]` stands once they are sorted."""
+    return transpose(x, sorted(range(x.rank), key=places.__getitem__))
+
+
+def move_dim(x: Value, source: int, target: int) -> Value:
+    order = [dim for dim in range(x.rank) if dim != source]
+    order.insert(target, source)
+    return transpose(x, order)
+
+
+def concatenate(parts: Sequence[Value], dim: int) -> Value:
+    return parts[0] if len(parts) == 1 else hlo.Concatenate(parts, dim).result
+
+
+def slice_along(x: Value, dim: int, start: int, limit: int, stride: int = 1) -> Value:
+    if (start, limit, stride) == (0, x.shape[dim], 1):
+        return x
+    ranges = [(start, limit, stride) if d == dim else (0, n, 1) for d, n in enumerate(x.shape)]
+    return hlo.Slice(x, *zip(*ranges)).result
+
+
+def pad(x: Value, amounts: Sequence[tuple[int, int, int]], fill: Value | None = None) -> Value:
+    """`amounts` has the low, high and interior padding of each dimension."""
+    if not any(map(any, amounts)):
+        return x
+    return hlo.Pad(x, fill or scalar(x.element_type, 0), *zip(*amounts)).result
+
+
+def sum_over(x: Value, dims: Iterable[int] | None = None) -> Value:
+    """By default over all dimensions."""
+    dims = tuple(range(x.rank) if dims is None else dims)
+    return hlo.Reduce.of(hlo.Add, x, scalar(x.element_type, 0), dims).result if dims else x
+
+
+def region_of(types: Iterable[Type], body: Callable[..., Sequence[Value]]) -> Region:
+    """The region that returns what `body` makes of its arguments."""
+    block = Block(types)
+    Builder(block).insert(hlo.Return(body(*block.arguments)))
+    return Region(block)

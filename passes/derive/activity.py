@@ -1,0 +1,123 @@
+"""Which values need a derivative: those on a path of floats from an input to an output."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from meshir.dialects import stablehlo as hlo
+from meshir.dialects.func import Call, Func, Return
+from meshir.dialects.sdy import NamedComputation
+from meshir.ir.blocks import Block
+from meshir.ir.derivatives import is_differentiable
+from meshir.ir.operation import Operation
+from meshir.ir.values import Value
+from meshir.passes.derive.custom import STOP_GRADIENT, custom_kind
+from meshir.passes.derive.editing import captures_of, discard
+from meshir.passes.derive.program import Program
+from meshir.passes.optimize.inline import inline_call
+
+Flow = tuple[Sequence[Value], Sequence[Value]]  # each of the first may change each of the second
+
+
+def active_values(
+    program: Program, block: Block, inputs: Iterable[Value], outputs: Iterable[int] | None = None
+) -> set[Value]:
+    """`outputs` are positions among the values that `block` returns, by default all of them.
+
+    The calls on such paths are inlined first, so that each gets the derivative that its own
+    arguments need, and loops show what they leave unchanged.
+    """
+    inputs, end = list(inputs), block.terminator
+    positions = range(len(end.operands)) if outputs is None else list(outputs)
+
+    def analyse() -> set[Value]:
+        flows = list(_flows(block))
+        returned = [end.operands[position] for position in positions]
+        return _reached(inputs, flows) & _reached(returned, [flow[::-1] for flow in flows])
+
+    active = analyse()
+    calls = [op for op in block.walk() if _is_call(op) and not active.isdisjoint(op.results)]
+    if calls:
+        program.graph.check_expansion()
+        _inline(program, calls)
+    return analyse() if _unpack_tuples(block) or calls else active
+
+
+def _flows(block: Block) -> Iterator[Flow]:
+    for op in block:
+        if isinstance(op, hlo.Conditional):
+            for result in op.results:
+                yield [branch.returned[result.index] for branch in op.regions], (result,)
+        elif edges := op.data_flow_edges():
+            for sources, targets in edges:
+                yield [user.operands[index] for user, index in sources], targets
+        else:
+            if custom_kind(op) != STOP_GRADIENT:
+                yield op.operands + captures_of(op) if op.regions else op.operands, op.results
+            continue
+        for region in op.regions:
+            yield from _flows(region.block)
+
+
+def _reached(start: Iterable[Value], flows: Sequence[Flow]) -> set[Value]:
+    leaving: defaultdict[Value, list[int]] = defaultdict(list)
+    for number, (sources, _) in enumerate(flows):
+        for source in sources:
+            leaving[source].append(number)
+    reached, taken, pending = set(), set(), list(start)
+    while pending:
+        value = pending.pop()
+        if value not in reached and is_differentiable(value.type):
+            reached.add(value)
+            for number in leaving[value]:
+                if number not in taken:
+                    taken.add(number)
+                    pending += flows[number][1]
+    return reached
+
+
+def _is_call(op: Operation) -> bool:
+    return isinstance(op, Call | hlo.Composite | NamedComputation) and not custom_kind(op)
+
+
+def _inline(program: Program, calls: Sequence[Operation]) -> None:
+    pending = [(call, True) for call in calls]
+    while pending:
+        call, is_active = pending.pop()
+        if isinstance(call, NamedComputation):
+            callee = _as_function(call)
+        elif is_active:
+            callee = program.callee(call, call.callees()[0], "differentiated")
+        elif program.obstacle(callee := program.symbols.get(call.callees()[0], Func)):
+            continue
+        copies = inline_call(call, callee)
+        if isinstance(call, NamedComputation):
+            discard(callee.body.block)
+        pending += ((op, False) for op in copies if _is_call(op) and _passes_floats(op))
+
+
+def _as_function(op: NamedComputation) -> Func:
+    shardings = [argument.sharding for argument in op.body.arguments]
+    block = op.body.take().block
+    end = block.terminator
+    block.append(Return(end.operands))
+    end.erase()
+    function = Func.around(op.label, block)
+    function.set_argument_shardings(shardings)
+    return function
+
+
+def _passes_floats(op: Operation) -> bool:
+    return all(any(map(is_differentiable, types)) for types in (op.operand_types, op.result_types))
+
+
+def _unpack_tuples(block: Block) -> bool:
+    """Take members straight from where a tuple was packed. Says whether there were any."""
+    found = False
+    for op in block.walk():
+        if isinstance(op, hlo.GetTupleElement) and (member := op.fold()):
+            op.result.replace_uses(member)
+            op.erase()
+            found = True
+    return found

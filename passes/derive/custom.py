@@ -1,0 +1,101 @@
+"""Derivatives that the author chooses. Each is a composite, which runs as its decomposition.
+
+The builders give an op that is in no block yet. The functions must already be in the module.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from meshir.dialects.func import Func, Return
+from meshir.dialects.stablehlo import Composite
+from meshir.ir.attributes import Dictionary, SymbolRef
+from meshir.ir.blocks import Block
+from meshir.ir.derivatives import is_differentiable
+from meshir.ir.diagnostics import did_you_mean
+from meshir.ir.operation import Operation
+from meshir.ir.symbols import SymbolTable
+from meshir.ir.types import FunctionType, Type
+from meshir.ir.values import Value
+
+STOP_GRADIENT = "meshir.stop_gradient"
+CUSTOM_JVP = "meshir.custom_jvp"
+CUSTOM_VJP = "meshir.custom_vjp"
+RULE_KEYS = {STOP_GRADIENT: (), CUSTOM_JVP: ("jvp",), CUSTOM_VJP: ("forward", "backward")}
+
+
+def stop_gradient(symbols: SymbolTable, x: Value) -> Composite:
+    """The identity, with the derivative zero. Its decomposition is added to `symbols`."""
+    block = Block([x.type])
+    block.append(Return(block.arguments))
+    identity = Func.around("stop_gradient", block)
+    symbols.insert(identity)
+    return _composite(STOP_GRADIENT, identity, [x])
+
+
+def custom_jvp(function: Func, jvp: Func, operands: Sequence[Value]) -> Composite:
+    """A call of `function` whose derivative, in both modes, is given by `jvp`.
+
+    That takes the arguments and then the tangents of the differentiable ones. It returns the
+    results and then the tangents of the differentiable ones.
+    """
+    return _composite(CUSTOM_JVP, function, operands, jvp)
+
+
+def custom_vjp(
+    function: Func, forward: Func, backward: Func, operands: Sequence[Value]
+) -> Composite:
+    """A call of `function` that has only a reverse-mode derivative.
+
+    `forward` takes the arguments, and returns the results and then any residuals. `backward` takes
+    the residuals and then the cotangents of the differentiable results. It returns the cotangents
+    of the differentiable arguments.
+    """
+    return _composite(CUSTOM_VJP, function, operands, forward, backward)
+
+
+def _composite(name: str, function: Func, operands: Sequence[Value], *rules: Func) -> Composite:
+    named = {key: SymbolRef(rule.sym_name) for key, rule in zip(RULE_KEYS[name], rules)}
+    types = function.function_type.results
+    return Composite(name, operands, types, function.sym_name, Dictionary.of(named))
+
+
+def custom_kind(op: Operation) -> str | None:
+    """Which of the three composites `op` is, if any."""
+    name = op.composite_name if isinstance(op, Composite) else None
+    return name if name in RULE_KEYS else None
+
+
+def rules_of(op: Composite, symbols: SymbolTable) -> list[Func]:
+    """The functions of `RULE_KEYS`, once their types are checked."""
+    keys = RULE_KEYS[op.composite_name]
+    rules = [_rule(op, key, symbols) for key in keys]
+    inputs, outputs = op.operand_types, op.result_types
+    if op.composite_name == CUSTOM_VJP:
+        residuals = rules[0].function_type.results[len(outputs) :]
+        expected = [
+            FunctionType(inputs, outputs + residuals),
+            FunctionType(residuals + _differentiable(outputs), _differentiable(inputs)),
+        ]
+    else:
+        sides = (inputs + _differentiable(inputs), outputs + _differentiable(outputs))
+        expected = [FunctionType(*sides)]
+    for key, rule, type in zip(keys, rules, expected):
+        if rule.function_type is not type:
+            problem = f"needs a {key} rule of type {type}, but @{rule.sym_name} is "
+            raise op.error(f"{problem}{rule.function_type}").note(rule.location, "the rule is here")
+    return rules
+
+
+def _rule(op: Composite, key: str, symbols: SymbolTable) -> Func:
+    reference = op.composite_attributes.get(key)
+    if not isinstance(reference, SymbolRef):
+        raise op.error(f"{op.composite_name} needs `{key} = @function` in composite_attributes")
+    if (rule := symbols.lookup(reference.name, Func)) is None:
+        hint = did_you_mean(reference.name, symbols.names(Func), lambda name: f"@{name}")
+        raise op.error(f"has the {key} rule {reference}, which is not a function here{hint}")
+    return rule
+
+
+def _differentiable(types: Sequence[Type]) -> tuple[Type, ...]:
+    return tuple(filter(is_differentiable, types))

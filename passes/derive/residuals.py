@@ -1,0 +1,67 @@
+"""Which values of a forward body its backward body needs: the residuals."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+
+from meshir.ir.blocks import Block, ValueMap
+from meshir.ir.operation import Operation
+from meshir.ir.types import TensorType
+from meshir.ir.values import Value
+from meshir.passes.derive.editing import substitute
+from meshir.passes.derive.program import Program
+
+
+def residuals(
+    program: Program, forward: Block, backward: Block, at_hand: Container[Value] = ()
+) -> list[Value]:
+    """The values of `forward` that the finished `backward` still uses.
+
+    What takes no arithmetic and saves memory, such as a broadcast or a slice of a weight, is first
+    copied into `backward` to be made again. Arguments that are `at_hand` there cost no memory.
+    """
+    program.remove_dead(backward)
+    needed, again = set(_used(forward, backward)), []
+    for op in reversed(_worth_repeating(forward, at_hand)):
+        if op.result in needed:
+            again.append(op)
+            needed.update(op.operands)
+    copies: ValueMap = {}
+    first = backward.first
+    for op in reversed(again):
+        backward.insert(op.clone(copies), first)
+    substitute(backward, copies)
+    found = _used(forward, backward)
+    for value in found:
+        if value not in at_hand and not _is_static(value):
+            owner = forward.parent_op
+            assert owner is not None
+            error = owner.error(f"cannot keep a {value.type} for reverse mode: its size is unknown")
+            raise error.note(value.location, "the value is defined here")
+    return found
+
+
+def _used(forward: Block, backward: Block) -> list[Value]:
+    used = (value for op in backward.walk() for value in op.operands if value.block is forward)
+    return list(dict.fromkeys(used))
+
+
+def _worth_repeating(block: Block, at_hand: Container[Value]) -> list[Operation]:
+    stored: dict[Value, int] = {v: _size(v) for v in block.arguments if v not in at_hand}
+    found = []
+    for op in block:
+        stored.update((result, _size(result)) for result in op.results)
+        if len(op.results) == 1 and not (op.regions or op.callees() or op.own_effects()):
+            instead = sum(stored.get(value, 0) for value in set(op.operands))
+            if op.flops() == 0 and instead <= stored[op.result]:
+                stored[op.result] = instead
+                found.append(op)
+    return found
+
+
+def _is_static(value: Value) -> bool:
+    return isinstance(value.type, TensorType) and value.type.is_static
+
+
+def _size(value: Value) -> int:
+    return value.tensor_type.byte_size if _is_static(value) else 1 << 62

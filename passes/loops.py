@@ -1,0 +1,92 @@
+"""Recognizing counted loops, which is what scans are."""
+
+from __future__ import annotations
+
+from meshir.dialects.sdy import Computation, IdentityOp
+from meshir.dialects.stablehlo import Add, BroadcastInDim, Compare, Convert, Subtract, While
+from meshir.ir.types import IntegerType
+from meshir.ir.values import Value
+
+_MIRRORED = {"LT": "GT", "LE": "GE", "GT": "LT", "GE": "LE"}
+
+
+def is_invariant(loop: While, index: int) -> bool:
+    """Whether the body hands on the carried value `index` as it got it."""
+    return _origin(loop.body.returned[index]) is loop.body.arguments[index]
+
+
+def trip_count(loop: While) -> int | None:
+    """How often the body runs, if an integer goes in fixed steps from a constant to a constant."""
+    test = _origin(loop.cond.returned[0]).op
+    if not isinstance(test, Compare):
+        return None
+    direction = test.comparison_direction
+    for counter, bound, relation in (
+        (_origin(test.lhs), test.rhs, direction),
+        (_origin(test.rhs), test.lhs, _MIRRORED.get(direction, direction)),
+    ):
+        element = counter.element_type
+        if counter.op or counter.block is not loop.cond.block:
+            continue
+        start, limit = _integer(loop.operands[counter.index]), _integer(bound)
+        step = _step(loop, counter.index)
+        if isinstance(element, IntegerType) and step and start is not None and limit is not None:
+            count = _steps_until(start, step, relation, limit)
+            end = start + step * (count or 0)
+            return count if element.wrap(end) == end else None
+    return None
+
+
+def _steps_until(start: int, step: int, relation: str, limit: int) -> int | None:
+    """The number of steps after which `counter relation limit` no longer holds."""
+    if relation in ("GT", "GE"):
+        return _steps_until(-start, -step, _MIRRORED[relation], -limit)
+    distance = limit - start + (relation == "LE")
+    if relation == "EQ":
+        return int(not distance)
+    if relation == "NE":
+        return None if distance % step or distance // step < 0 else distance // step
+    if distance <= 0:
+        return 0
+    return -(-distance // step) if step > 0 else None
+
+
+def _step(loop: While, index: int) -> int | None:
+    counter, update = loop.body.arguments[index], _origin(loop.body.returned[index]).op
+    if isinstance(update, Add | Subtract) and _origin(update.lhs) is counter:
+        amount = _integer(update.rhs)
+        return amount and (amount if isinstance(update, Add) else -amount)
+    if isinstance(update, Add) and _origin(update.rhs) is counter:
+        return _integer(update.lhs)
+    return None
+
+
+def _origin(value: Value) -> Value:
+    """The value before any ops that change nothing."""
+    while isinstance(op := value.op, IdentityOp | Convert | BroadcastInDim):
+        permutes = isinstance(op, BroadcastInDim) and value.rank > 1
+        if permutes or op.operands[0].type is not value.type:
+            break
+        value = op.operands[0]
+    return value
+
+
+def _integer(value: Value) -> int | None:
+    """The constant that `value` is, also if it was converted or passed into a region."""
+    elements = []
+    while (constant := (value := _origin(value)).constant) is None:
+        owner = value.block.parent_op if value.block and not value.op else None
+        if isinstance(value.op, Convert):
+            elements.append(value.element_type)
+            value = value.op.x
+        elif isinstance(owner, Computation) or (
+            isinstance(owner, While) and is_invariant(owner, value.index)
+        ):
+            value = owner.operands[value.index]
+        else:
+            return None
+    number = constant.splat_value
+    if not isinstance(number, int):
+        return None
+    fits = all(isinstance(type, IntegerType) and type.wrap(number) == number for type in elements)
+    return number if fits else None
