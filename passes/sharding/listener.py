@@ -110,8 +110,13 @@ class Listener:
     def stopped(self, stop: Stop) -> None:
         """Called once nothing moves any more, for each axis that is still held back."""
 
-    def finished(self, shardings: Mapping[Value, TensorSharding | None]) -> None:
-        """Called last, with every value and its sharding before export closes and shortens it."""
+    def finished(
+        self, shardings: Mapping[Value, TensorSharding | None], holders: Mapping[Value, Value]
+    ) -> None:
+        """Called last, with every value and its sharding before export closes and shortens it.
+
+        `holders` gives each argument of a loop the result under which its events were told.
+        """
 
 
 class Trace(Listener):
@@ -121,6 +126,7 @@ class Trace(Listener):
         self.moves: dict[Value, list[Move]] = {}
         self.stops: dict[Value, list[Stop]] = {}
         self.shardings: Mapping[Value, TensorSharding | None] = {}
+        self.holders: Mapping[Value, Value] = {}
 
     def moved(self, move: Move) -> None:
         self.moves.setdefault(move.target.value, []).append(move)
@@ -128,8 +134,10 @@ class Trace(Listener):
     def stopped(self, stop: Stop) -> None:
         self.stops.setdefault(stop.target.value, []).append(stop)
 
-    def finished(self, shardings: Mapping[Value, TensorSharding | None]) -> None:
-        self.shardings = shardings
+    def finished(
+        self, shardings: Mapping[Value, TensorSharding | None], holders: Mapping[Value, Value]
+    ) -> None:
+        self.shardings, self.holders = shardings, holders
 
 
 class Audible:

@@ -61,7 +61,7 @@ class Narrator:
                 self.listener.stopped(stop)
         # An edge op comes after its operand, and so has the last word on it.
         final = {shown_as(v): graph.shardings.get(graph.holders.get(v, v)) for v in graph.values()}
-        self.listener.finished(final)
+        self.listener.finished(final, {v: shown_as(held) for v, held in graph.holders.items()})
 
 
 def _cause(node: Node) -> Cause:
