@@ -69,12 +69,17 @@ class _Driver(Rewriter):
         self._minds_shardings = minds_shardings
         self._index: dict[tuple[type, ...], list[Pattern]] = {}  # by the op and those that feed it
         self._pending: dict[Operation, None] = {}  # a stack without repeats
+        # Ops that a change merely came near. They wait, or a wide one would be seen for each operand.
+        self._postponed: dict[Operation, None] = {}
 
     def run(self, ops: list[Operation], budget: int | None, max_rewrites: int | None) -> bool:
         pending = self._pending = dict.fromkeys(ops)
         recent: deque[str] = deque(maxlen=_REMEMBERED_REWRITES)
         count = 0
-        while pending and count != max_rewrites:
+        while (pending or self._postponed) and count != max_rewrites:
+            if not pending:
+                pending.update(dict.fromkeys(reversed(self._postponed)))
+                self._postponed.clear()
             op = pending.popitem()[0]
             if op.block is None:
                 continue
@@ -87,7 +92,7 @@ class _Driver(Rewriter):
                 count += 1
                 if budget is not None and count > budget:
                     raise _unsettled(op, count, recent)
-        return not pending
+        return not (pending or self._postponed)
 
     def _is_dead(self, op: Operation) -> bool:
         if op.is_terminator or op.own_effects() or not op.is_unused:
@@ -157,8 +162,10 @@ class _Driver(Rewriter):
         for value in values:
             if len(value.uses) <= 1 and value.op is not None:
                 for user, _ in value.uses:
-                    self._pending[user] = None
-                self._pending[value.op] = None
+                    if user not in self._pending:
+                        self._postponed[user] = None
+                is_dead = not value.uses and len(value.op.results) == 1
+                (self._pending if is_dead else self._postponed)[value.op] = None
 
     def on_insert(self, op: Operation) -> None:
         for member in reversed(op.walk()):
@@ -167,7 +174,7 @@ class _Driver(Rewriter):
     def on_change(self, op: Operation) -> None:
         self._pending[op] = None
         if op.is_terminator and (parent := op.parent) is not None and parent is not self._root:
-            self._pending[parent] = None
+            self._postponed[parent] = None
 
     def erase(self, op: Operation) -> None:
         used = [value for member in op.walk() for value in member.operands]
