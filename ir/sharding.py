@@ -29,6 +29,14 @@ class Mesh(Attribute):
     def order(self) -> Mapping[str, int]:
         return {name: index for index, (name, _) in enumerate(self.axes)}
 
+    @cached_property
+    def _positions(self) -> Mapping[int, int]:
+        return {device_id: position for position, device_id in enumerate(self.device_ids)}
+
+    def position(self, device_id: int) -> int:
+        """Where a device stands in row-major order."""
+        return self._positions[device_id] if self.device_ids else device_id
+
     @property
     def device_count(self) -> int:
         return math.prod(self.sizes.values())

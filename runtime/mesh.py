@@ -6,7 +6,7 @@ devices hold equal copies of the whole, so a nested computation only has to cut 
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import lru_cache, reduce
 from typing import TYPE_CHECKING, Any
 
@@ -78,7 +78,7 @@ class Layout:
 
 def index_along(mesh: Mesh, axes: Axes, device_id: int) -> int:
     """Which of the parts that `axes` make the device holds."""
-    position = _positions(mesh)[device_id] if mesh.device_ids else device_id
+    position = mesh.position(device_id)
     index = 0
     for axis in axes:
         size = axis.size_in(mesh)
@@ -132,8 +132,3 @@ def _mesh_of(op: ManualComputation, symbols: SymbolTable) -> Mesh | None:
 
 
 _layout = lru_cache(maxsize=1024)(Layout)
-
-
-@lru_cache(maxsize=64)
-def _positions(mesh: Mesh) -> Mapping[int, int]:
-    return {device_id: position for position, device_id in enumerate(mesh.device_ids)}

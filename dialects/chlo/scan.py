@@ -103,8 +103,12 @@ class Scan(ChloOp):
             raise self.error(f"must have one size in dimension {self.dimension}, but has {known}")
         return known[0] if known else DYNAMIC
 
+    def step_count(self) -> int:
+        """How often the body runs, or DYNAMIC."""
+        return self._steps([x.shape for x in self.inputs])
+
     def infer(self) -> Sequence[Type]:
-        steps = self._steps([x.shape for x in self.inputs])
+        steps = self.step_count()
         returned = self.body.signature[1]
         outputs = len(returned) - len(self.inits)
         return [
