@@ -1,0 +1,216 @@
+"""The cost model: what each op of a module costs one device."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+from meshir.dialects import chlo, sdy
+from meshir.dialects.func import Call, Func
+from meshir.dialects.stablehlo.asynchronous import AsyncStart
+from meshir.dialects.stablehlo.calls import Composite
+from meshir.dialects.stablehlo.collectives import Collective
+from meshir.dialects.stablehlo.control_flow import Conditional, While
+from meshir.dialects.stablehlo.slicing import DynamicUpdateSlice
+from meshir.ir.blocks import Region
+from meshir.ir.operation import Operation
+from meshir.ir.sharding import Mesh, TensorSharding
+from meshir.ir.symbols import SymbolTable
+from meshir.ir.values import Value
+from meshir.passes.analysis import Analysis
+from meshir.passes.call_graph import CallGraph
+from meshir.passes.kernels import is_kernel
+from meshir.passes.loops import trip_count
+from meshir.passes.planning.op_cost import PARTIAL_READERS, OpCost, is_free, local_bytes
+from meshir.passes.planning.work import FREE, Cost, Kernel
+
+_CONTAINERS = (While, Conditional, Call, Composite, sdy.Computation, AsyncStart, chlo.Scan)
+
+
+class Run(NamedTuple):
+    """`op` runs `times` times, at `cost` each."""
+
+    op: Operation
+    cost: Cost
+    times: int
+
+
+class _Contents(NamedTuple):
+    """How often one run of an op runs each of some regions, and what it costs besides."""
+
+    regions: Sequence[tuple[Region, int]]
+    own: Cost = FREE
+
+
+class CostModel(Analysis):
+    """Costs per device. A value without a sharding counts as replicated, so propagate first."""
+
+    depends_on = (SymbolTable, CallGraph)
+
+    def __init__(self, module: Operation, symbols: SymbolTable, graph: CallGraph) -> None:
+        self._symbols, self._graph = symbols, graph
+        declared = symbols.symbols.values()
+        self._meshes = [op.mesh for op in declared if isinstance(op, sdy.MeshOp) and op.mesh.axes]
+        self._like_ops: dict[Hashable, Cost] = {}
+        self._regions: dict[Region, Cost] = {}
+        self._kernels: dict[Func, Cost] = {}
+        self._callers = {f: op for calls in graph.calls.values() for op, f in calls}
+        self._knows_functions = False
+
+    def of(self, op: Operation) -> Cost:
+        """The cost of one run of `op`, with all that it runs; for a function, of one call."""
+        if isinstance(op, Func):
+            return self._of_function(op)
+        if not isinstance(op, _CONTAINERS):
+            return self._of_leaf(op)
+        if is_kernel(op):
+            return self._of_kernel(self._callee(op))
+        regions, own = self._contents(op)
+        return Cost.total([own, *(self.of_region(region) * times for region, times in regions)])
+
+    def of_region(self, region: Region) -> Cost:
+        if region not in self._regions:
+            self._learn_functions()
+            self._regions[region] = Cost.total(self.of(op) for b in region.blocks for op in b)
+        return self._regions[region]
+
+    def runs(self, function: Func) -> Iterator[Run]:
+        """Every op that a call of `function` spends something on, within loops and callees too.
+
+        The costs add up to `of(function)`. An op comes once for each call that leads to it, and
+        a fused kernel comes as a whole.
+        """
+        self._graph.check_expansion()
+        pending = [(op, 1) for block in reversed(function.body.blocks) for op in reversed(block)]
+        while pending:
+            op, times = pending.pop()
+            is_opened = isinstance(op, _CONTAINERS) and not is_kernel(op)
+            regions, own = self._contents(op) if is_opened else _Contents((), self.of(op))
+            if own.counts or own.unknown:
+                yield Run(op, own, times)
+            for region, count in reversed(regions):
+                inside = (inner for block in reversed(region.blocks) for inner in reversed(block))
+                pending += ((inner, times * count) for inner in inside if count)
+
+    def bytes_of(self, value: Value) -> int | None:
+        """What `value` takes on one device; None if that is not known."""
+        return local_bytes(value.type, value.sharding, self._symbols)
+
+    def _learn_functions(self) -> None:
+        """Callees first, so that a long chain of calls needs no deep recursion."""
+        if not self._knows_functions:
+            self._knows_functions = True
+            for function in self._graph.bottom_up:
+                if function in self._callers:
+                    self._of_function(function)
+
+    def _of_function(self, function: Func) -> Cost:
+        if function.is_declaration:
+            return Cost({}, [f"the body of @{function.sym_name}"])
+        return self.of_region(function.body)
+
+    def _callee(self, op: Operation) -> Func:
+        return self._symbols.get(op.callees()[0], Func)
+
+    def _contents(self, op: Operation) -> _Contents:
+        if isinstance(op, While):
+            if (trips := trip_count(op)) is not None:
+                return _Contents([(op.cond, trips + 1), (op.body, trips)])
+            return _Contents([(op.cond, 1), (op.body, 1)], _unknown("the trip count", op))
+        if isinstance(op, Conditional):
+            return _Contents([(max(op.regions, key=self._weight), 1)])
+        if isinstance(op, chlo.Scan):
+            if (steps := op.step_count()) >= 0:
+                return _Contents([(op.body, steps)])
+            return _Contents([(op.body, 1)], _unknown("the length", op))
+        if isinstance(op, sdy.ManualComputation | sdy.NamedComputation):
+            return _Contents([(op.body, 1)], self._of_passing(op, op.in_shardings or ()))
+        if isinstance(op, AsyncStart):
+            return _Contents([(op.body, 1)])
+        callee = self._callee(op)
+        if callee in self._graph.recursive:
+            return _Contents((), Cost({}, [f"the recursion of @{callee.sym_name}"]))
+        if callee.is_declaration:
+            return _Contents((), self._of_function(callee))
+        return _Contents([(callee.body, 1)], self._of_passing(op, callee.input_shardings()))
+
+    def _weight(self, branch: Region) -> tuple[int, ...]:
+        cost = self.of_region(branch)
+        return len(
+            cost.unknown
+        ), cost.flops + cost.bytes_read + cost.bytes_written + cost.bytes_sent
+
+    def _of_passing(self, op: Operation, targets: Sequence[TensorSharding | None]) -> Cost:
+        """The reshards that bring the operands of `op` into the shardings that await them."""
+        pairs = zip(op.operands, targets)
+        return Cost.total(self._of_reshard(value, target) for value, target in pairs if target)
+
+    def _of_reshard(self, value: Value, target: TensorSharding) -> Cost:
+        source = value.sharding
+        if source is None or source is target:
+            return FREE
+        return OpCost(sdy.Reshard(value, target), (source, target), (), self._symbols).total()
+
+    def _of_leaf(self, op: Operation) -> Cost:
+        if op.is_terminator:
+            owner = op.parent
+            return self._of_passing(op, owner.output_shardings() if isinstance(owner, Func) else ())
+        shardings = tuple([value.sharding for value in (*op.operands, *op.results)])
+        meshes = self._meshes_of(op) if isinstance(op, Collective) else ()
+        # The signature leaves out the ops in a region, which flops depend on.
+        key = (op.signature(), shardings, meshes, op.flops() if op.regions else op.is_unused)
+        if key not in self._like_ops:
+            self._like_ops[key] = OpCost(op, shardings, meshes, self._symbols).total()
+        return self._like_ops[key]
+
+    def _meshes_of(self, op: Operation) -> tuple[Mesh, ...]:
+        """The mesh of the manual computation that `op` runs in, or else all that it might be."""
+        place: Operation | None = op
+        seen: set[Func] = set()
+        while place is not None:
+            manual = place.enclosing(sdy.ManualComputation)
+            if manual and (mesh := manual.mesh(self._symbols)):
+                return (mesh,)
+            function = place.enclosing(Func)
+            if function is None or function in seen:
+                break
+            seen.add(function)
+            place = self._callers.get(function)
+        return tuple(self._meshes)
+
+    def _of_kernel(self, function: Func) -> Cost:
+        """One launch that does all the arithmetic, but touches memory only at its boundary."""
+        if function not in self._kernels:
+            if function.is_declaration or function in self._graph.recursive:
+                return Cost({}, [f"the body of @{function.sym_name}"])
+            inside = self._of_function(function)
+            busiest = max(inside.kernels, key=lambda kernel: kernel.flops, default=Kernel(0, 0, 0))
+            read = sum(map(self._read_in_kernel, function.arguments))
+            written = sum(map(self._written_in_kernel, function.body.returned))
+            kernel = Kernel(inside.flops, read, written, busiest.element)
+            self._kernels[function] = Cost(
+                dict([(kernel, 1), *inside.transfers.items()]), inside.unknown
+            )
+        return self._kernels[function]
+
+    def _read_in_kernel(self, value: Value) -> int:
+        whole, total = self.bytes_of(value) or 0, 0
+        for user, index in value.uses:
+            if index == 0 and isinstance(user, PARTIAL_READERS):
+                total += self.bytes_of(user.result) or 0
+            elif is_free(user) and len(user.results) == 1:
+                total += self._read_in_kernel(user.result)
+            elif index != 0 or not isinstance(user, DynamicUpdateSlice):
+                return whole
+        return min(whole, total)
+
+    def _written_in_kernel(self, value: Value) -> int:
+        op = value.op
+        if isinstance(op, DynamicUpdateSlice) and op.operands[0].op is None:
+            value = op.operands[1]
+        return self.bytes_of(value) or 0
+
+
+def _unknown(what: str, op: Operation) -> Cost:
+    position = op.location.position()
+    return Cost({}, [f"{what} of {op.name}{f' at {position}' if position else ''}"])

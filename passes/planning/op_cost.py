@@ -1,0 +1,174 @@
+"""The cost of one op that runs no region and no function of its own."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from meshir.dialects import sdy
+from meshir.dialects.stablehlo.asynchronous import AsyncDone, FutureType
+from meshir.dialects.stablehlo.base import TOKEN_TYPE
+from meshir.dialects.stablehlo.collectives import Collective
+from meshir.dialects.stablehlo.constant import ConstantLike
+from meshir.dialects.stablehlo.control_flow import OptimizationBarrier
+from meshir.dialects.stablehlo.gather import DynamicGather, Gather
+from meshir.dialects.stablehlo.shape import Reshape
+from meshir.dialects.stablehlo.slicing import DynamicSlice, DynamicUpdateSlice, Slice
+from meshir.dialects.stablehlo.transfer import AfterAll, CreateToken, Send
+from meshir.dialects.stablehlo.tuples import GetTupleElement, Tuple
+from meshir.ir.operation import Operation
+from meshir.ir.sharding import Mesh, TensorSharding, sharded_rank
+from meshir.ir.sharding_rule import pointwise_rule
+from meshir.ir.symbols import SymbolTable
+from meshir.ir.types import TensorType, TupleType, Type, element_type_of
+from meshir.passes.planning.traffic import collective_transfer, reshard_transfers
+from meshir.passes.planning.work import FREE, Cost, Kernel, Transfer
+from meshir.passes.sharding.exporting.factor_choice import choose_as_shardy
+from meshir.passes.sharding.exporting.op_reshards import ShardedOp, working_mesh
+from meshir.passes.sharding.rules import sharding_rule_of
+
+Shardings = Sequence[TensorSharding | None]
+
+# These give a new name to memory that is there already.
+_ALIASES = (ConstantLike, Reshape, Tuple, GetTupleElement, OptimizationBarrier, AsyncDone)
+_BOOKKEEPING = (CreateToken, AfterAll, sdy.SdyOp)
+# These read as much of their first operand as they write.
+PARTIAL_READERS = (Slice, DynamicSlice, Gather, DynamicGather)
+
+
+def is_free(op: Operation) -> bool:
+    """Whether `op` runs no kernel of its own."""
+    return op.is_terminator or isinstance(op, _ALIASES + _BOOKKEEPING)
+
+
+def local_bytes(type: Type, sharding: TensorSharding | None, symbols: SymbolTable) -> int | None:
+    """The bytes of one device's shard, padding included; None if they are not known."""
+    if isinstance(type, TupleType | FutureType):
+        sizes = [local_bytes(member, None, symbols) for member in type.members]
+        return None if None in sizes else sum(filter(None, sizes))
+    if not isinstance(type, TensorType) or not type.is_static or not type.element_type.byte_width:
+        return 0 if type is TOKEN_TYPE else None
+    if sharding is None or not sharding.splitting_axes:
+        return type.byte_size
+    parts = map(sdy.resolve_mesh(sharding, symbols).size_of, sharding.dim_axes)
+    elements = math.prod(-(-size // count) for size, count in zip(type.shape, parts))
+    return elements * type.element_type.byte_width
+
+
+class OpCost:
+    """Works out the cost of `op`, whose operands and then results have `shardings`.
+
+    `meshes` are those that a collective may run on, the likeliest first.
+    """
+
+    def __init__(
+        self, op: Operation, shardings: Shardings, meshes: Sequence[Mesh], symbols: SymbolTable
+    ) -> None:
+        self.op, self.shardings, self.meshes, self.symbols = op, shardings, meshes, symbols
+        self.types = op.operand_types + op.result_types
+        self.parts: list[Kernel | Transfer] = []
+        self.unknown: list[str] = []
+
+    def total(self) -> Cost:
+        op = self.op
+        if isinstance(op, Collective):
+            self._add_collective(op)
+        elif isinstance(op, sdy.Collective | sdy.Reshard | sdy.ShardingConstraint):
+            self._add_sdy_transfers()
+        else:
+            running = self._add_implied_transfers()
+            if not is_free(op):
+                self._add_kernel(running)
+            if isinstance(op, Send):
+                self.parts.append(Transfer("send", (), 2, self._operand_bytes()))
+        return Cost.of(*self.parts, unknown=self.unknown) if self.parts or self.unknown else FREE
+
+    def _bytes(self, index: int, sharding: TensorSharding | None) -> int:
+        size = local_bytes(self.types[index], sharding, self.symbols)
+        if size is None:
+            self.unknown.append(f"the size of {self.types[index]}")
+        return size or 0
+
+    def _operand_bytes(self) -> int:
+        return sum(self._bytes(at, self.shardings[at]) for at in range(len(self.op.operands)))
+
+    def _add_collective(self, op: Collective) -> None:
+        if transfer := collective_transfer(op, self._operand_bytes(), self.meshes, self.symbols):
+            self.parts.append(transfer)
+        else:
+            self.unknown.append(f"the number of devices in {op.name}")
+
+    def _add_sdy_transfers(self) -> None:
+        op, (source, target) = self.op, self.shardings
+        assert target is not None
+        source = source or TensorSharding.closed(target.mesh, [()] * len(target.dims))
+        # These sum whether or not the operand's sharding says that it is a partial sum.
+        if isinstance(op, sdy.AllReduce):
+            source = target.replace(unreduced=target.unreduced + op.reduction_axes)
+        elif isinstance(op, sdy.ReduceScatter):
+            source = source.replace(unreduced=sum(op.reduce_scatter_axes, target.unreduced))
+        elif isinstance(op, sdy.ShardingConstraint) and op.is_unused:
+            return
+        self._add_reshard(0, source, target)
+
+    def _add_reshard(self, index: int, source: TensorSharding, target: TensorSharding) -> None:
+        before, after = (sdy.resolve_mesh(side, self.symbols) for side in (source, target))
+        if source.is_fully_replicated and not before.is_maximal:
+            return
+        if before.axes == after.axes or (target.is_fully_replicated and before.axes):
+            self.parts += reshard_transfers(self._bytes(index, source), source, target, before)
+        else:
+            self.unknown.append("a move between meshes")
+
+    def _add_implied_transfers(self) -> Shardings:
+        """Add what must move for the op to run on local shards, and give their shardings."""
+        op, shardings = self.op, self.shardings
+        if all(sharding is None or sharding.is_fully_replicated for sharding in shardings):
+            return shardings
+        rule, mesh = sharding_rule_of(op), working_mesh(shardings, self.symbols)
+        if rule is None and op.is_elementwise and _have_one_shape(self.types):
+            rule = pointwise_rule(op)  # CHLO has no rules, but becomes StableHLO that does
+        if rule is None or mesh is None:
+            if op.operands and not is_free(op):
+                self.unknown.append(f"the communication of a sharded {op.name}")
+            return shardings
+        plan = ShardedOp(op, rule, shardings, mesh, self.symbols).full_plan(choose_as_shardy)
+        running = [wanted or stated for wanted, stated in zip(plan.wanted, plan.stated)]
+        for index, stated in enumerate(plan.stated):
+            if index < len(op.operands):
+                self._add_reshard(index, stated, running[index])
+            elif sharded_rank(self.types[index]) == len(stated.dims):
+                partial = running[index].unreduced + plan.reduced
+                running[index] = running[index].replace(unreduced=partial)
+                self._add_reshard(index, running[index], stated)
+        return running
+
+    def _add_kernel(self, running: Shardings) -> None:
+        op, count = self.op, len(self.op.operands)
+        sizes = [self._bytes(index, sharding) for index, sharding in enumerate(running)]
+        read, written = sizes[:count], sum(sizes[count:])
+        if isinstance(op, PARTIAL_READERS):
+            read[0] = min(read[0], written)
+        elif isinstance(op, DynamicUpdateSlice):  # in place
+            read[0], written = 0, read[1]
+        flops = op.flops()
+        if flops is None:
+            self.unknown.append(f"the flops of {op.name}")
+        elif op.results and (sharding := running[count]):
+            flops = self._share(flops, sizes[count], sharding)
+        element = element_type_of(self.types[0]) if self.types else ""
+        self.parts.append(Kernel(flops or 0, sum(read), written, str(element)))
+
+    def _share(self, flops: int, local: int, sharding: TensorSharding) -> int:
+        """A device computes its part of the result, and of that only its terms of the sums."""
+        whole = local_bytes(self.op.results[0].type, None, self.symbols)
+        operands = filter(None, self.shardings[: len(self.op.operands)])
+        inherited = {axis for operand in operands for axis in operand.unreduced}
+        summed = (axis for axis in sharding.unreduced if axis not in inherited)
+        terms = sdy.resolve_mesh(sharding, self.symbols).size_of(summed)
+        return flops * local // (whole * terms) if whole else flops
+
+
+def _have_one_shape(types: Sequence[Type]) -> bool:
+    shapes = {type.shape if isinstance(type, TensorType) else None for type in types}
+    return len(shapes) == 1 and None not in shapes

@@ -1,0 +1,133 @@
+"""The transfers behind a collective, and behind a change of sharding."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import pairwise
+
+from meshir.dialects.stablehlo.collectives import Collective, CollectivePermute, CrossReplicaSum
+from meshir.dialects.stablehlo.process_groups import GroupMode, Groups, groups_along
+from meshir.ir.diagnostics import Error
+from meshir.ir.sharding import Axes, AxisRef, Mesh, TensorSharding
+from meshir.ir.symbols import SymbolTable
+from meshir.passes.planning.work import Transfer
+from meshir.passes.sharding.axes import common_prefix
+from meshir.passes.sharding.exporting.resharding import without
+
+
+def collective_transfer(
+    op: Collective, payload: int, meshes: Sequence[Mesh], symbols: SymbolTable
+) -> Transfer | None:
+    """None if the group is "everybody" and no mesh says how many that is.
+
+    `meshes` are those that the op may run on, the likeliest first.
+    """
+    kind = "all_reduce" if isinstance(op, CrossReplicaSum) else op.name.partition(".")[2]
+    groups = op.groups(symbols)
+    names_devices = op.mode in (GroupMode.CROSS_PARTITION, GroupMode.FLATTENED_IDS)
+    if isinstance(op, CollectivePermute):
+        moves = tuple(pair for pair in op.pairs if pair[0] != pair[1])
+        fitting = (mesh for mesh in meshes if names_devices and _holds(mesh, moves))
+        axes = next((_crossed_axes(moves, mesh) for mesh in fitting), ())
+        return Transfer(kind, axes, 2 if moves else 1, payload)
+    size = max(map(len, groups), default=0)
+    spans_partitions = op.mode is GroupMode.CROSS_REPLICA_AND_PARTITION
+    if meshes and (spans_partitions or (names_devices and not groups)):
+        everything = tuple(AxisRef(name) for name, size in meshes[0].axes if size > 1)
+        return Transfer(kind, everything, max(size, 1) * meshes[0].device_count, payload)
+    if not size:
+        return None
+    found = (axes_of_groups(groups, mesh) for mesh in meshes if names_devices)
+    return Transfer(kind, next(filter(None, found), ()), size, payload)
+
+
+@lru_cache(maxsize=256)
+def axes_of_groups(groups: Groups, mesh: Mesh) -> Axes | None:
+    """The axes along which the devices of each group differ, major first, if there are such."""
+    if not groups or sum(map(len, groups)) != mesh.device_count or not _holds(mesh, groups):
+        return None
+    wanted = set(map(frozenset, groups))
+    positions = [_coordinates(mesh, device) for device in groups[0]]
+    axes: list[AxisRef] = []
+    for (name, size), taken in zip(mesh.axes, zip(*positions)):
+        axes += _pieces(mesh, name, size, sorted(set(taken)))
+    try:
+        found = groups_along(mesh, tuple(axes))
+    except Error:
+        return None
+    if set(map(frozenset, found)) != wanted:
+        return None
+    # The further on in a group an axis first changes, the more major it is.
+    offsets = [mesh.position(device) - mesh.position(groups[0][0]) for device in groups[0]]
+    first_change = {offset: index for index, offset in enumerate(offsets)}
+    return tuple(sorted(axes, key=lambda axis: -first_change.get(mesh.stride(axis), 0)))
+
+
+def _pieces(mesh: Mesh, name: str, size: int, indices: list[int]) -> list[AxisRef]:
+    """The parts of an axis that these indices along it run through."""
+    pieces = []
+    while len(indices) > 1:
+        step = indices[1] - indices[0]
+        gaps = (at + 1 for at, (a, b) in enumerate(pairwise(indices)) if b - a != step)
+        count = next(gaps, len(indices))
+        if size % (step * count):
+            return []
+        pieces.append(mesh.piece(name, size // (step * count), size // step))
+        indices = indices[::count]
+    return pieces[::-1]
+
+
+def _crossed_axes(moves: Groups, mesh: Mesh) -> Axes:
+    ends = [(_coordinates(mesh, source), _coordinates(mesh, target)) for source, target in moves]
+    names = enumerate(mesh.sizes)
+    return tuple(AxisRef(name) for at, name in names if any(a[at] != b[at] for a, b in ends))
+
+
+def _holds(mesh: Mesh, groups: Groups) -> bool:
+    count = 0 if mesh.is_maximal else mesh.device_count
+    return all(device < count for group in groups for device in group)
+
+
+def _coordinates(mesh: Mesh, device: int) -> list[int]:
+    position = mesh.position(device)
+    return [position // mesh.stride(AxisRef(name)) % size for name, size in mesh.axes]
+
+
+def reshard_transfers(
+    payload: int, source: TensorSharding, target: TensorSharding, mesh: Mesh
+) -> list[Transfer]:
+    """An estimate of what takes a shard of `payload` bytes from one sharding to another.
+
+    Partial sums are reduced, axes that only `target` has are sliced for nothing, axes that change
+    dimension are exchanged, and the remaining ones are gathered.
+    """
+    kept = _flat(map(common_prefix, source.dim_axes, target.dim_axes))
+    leaving, arriving = (without(side.splitting_axes, kept, mesh) for side in (source, target))
+    summed = without(source.unreduced, target.unreduced, mesh)
+    steps: list[Transfer] = []
+
+    def step(kind: str, axes: Axes) -> None:
+        if (size := mesh.size_of(axes)) > 1:
+            steps.append(Transfer(kind, axes, size, payload))
+
+    if leaving and not summed and _part_counts(source, mesh) == _part_counts(target, mesh):
+        moved = mesh.sorted(leaving + without(arriving, leaving, mesh))
+        return [Transfer("collective_permute", moved, 2, payload)]
+    everywhere = without(summed, arriving, mesh)
+    payload = math.ceil(payload / mesh.size_of(without(arriving, leaving + summed, mesh)))
+    step("reduce_scatter", scattered := without(summed, everywhere, mesh))
+    payload = math.ceil(payload / mesh.size_of(scattered))
+    step("all_reduce", everywhere)
+    step("all_to_all", without(leaving, without(leaving, arriving, mesh), mesh))
+    step("all_gather", without(leaving, arriving + target.unreduced, mesh))
+    return steps
+
+
+def _flat(lists: Iterable[Axes]) -> Axes:
+    return tuple(axis for axes in lists for axis in axes)
+
+
+def _part_counts(sharding: TensorSharding, mesh: Mesh) -> list[int]:
+    return [mesh.size_of(axes) for axes in sharding.dim_axes]

@@ -1,0 +1,131 @@
+"""What a cost is made of: kernels that a device runs, and transfers that it takes part in."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from meshir.ir.sharding import Axes
+
+
+class Kernel(NamedTuple):
+    """One launch. `element` names the type that its arithmetic is done in, such as `bf16`."""
+
+    flops: int
+    bytes_read: int
+    bytes_written: int
+    element: str = "f32"
+
+
+class Transfer(NamedTuple):
+    """One collective, as one device sees it.
+
+    `kind` is the StableHLO mnemonic. `axes` is empty if the group follows no axes of a mesh.
+    `payload` is the bytes of the device's operands.
+    """
+
+    kind: str
+    axes: Axes
+    group_size: int
+    payload: int
+
+    @property
+    def bytes_sent(self) -> int:
+        """On a ring; an all-reduce is a reduce-scatter followed by an all-gather."""
+        others = self.group_size - 1
+        match self.kind:
+            case "all_gather":
+                return self.payload * others
+            case "all_reduce":
+                return 2 * self.payload * others // self.group_size
+            case "reduce_scatter" | "all_to_all":
+                return self.payload * others // self.group_size
+        return self.payload if others else 0
+
+    @property
+    def hops(self) -> int:
+        """How many messages wait for one another."""
+        others = self.group_size - 1
+        if self.kind in ("collective_permute", "send"):
+            return min(others, 1)
+        return 2 * others if self.kind == "all_reduce" else others
+
+
+class Cost:
+    """How often each kernel and transfer runs on one device.
+
+    `unknown` says in words what could not be counted. If it says anything, the figures are lower
+    bounds.
+    """
+
+    __slots__ = ("counts", "unknown")
+
+    def __init__(
+        self, counts: Mapping[Kernel | Transfer, int], unknown: Iterable[str] = ()
+    ) -> None:
+        self.counts = counts
+        self.unknown = frozenset(unknown)
+
+    @staticmethod
+    def of(*parts: Kernel | Transfer, unknown: Iterable[str] = ()) -> Cost:
+        return Cost(Counter(parts), unknown)
+
+    @staticmethod
+    def total(costs: Iterable[Cost]) -> Cost:
+        counts: Counter[Kernel | Transfer] = Counter()
+        unknown: set[str] = set()
+        for cost, times in Counter(costs).items():  # like ops share one object
+            unknown |= cost.unknown
+            for part, count in cost.counts.items():
+                counts[part] += count * times
+        return Cost(counts, unknown)
+
+    def __add__(self, other: Cost) -> Cost:
+        return Cost.total((self, other))
+
+    def __mul__(self, times: int) -> Cost:
+        if not times:
+            return FREE
+        return Cost({part: count * times for part, count in self.counts.items()}, self.unknown)
+
+    @property
+    def is_known(self) -> bool:
+        return not self.unknown
+
+    @property
+    def kernels(self) -> dict[Kernel, int]:
+        return {part: count for part, count in self.counts.items() if isinstance(part, Kernel)}
+
+    @property
+    def transfers(self) -> dict[Transfer, int]:
+        return {part: count for part, count in self.counts.items() if isinstance(part, Transfer)}
+
+    @property
+    def launches(self) -> int:
+        return sum(self.kernels.values())
+
+    @property
+    def flops(self) -> int:
+        return sum(kernel.flops * count for kernel, count in self.kernels.items())
+
+    @property
+    def bytes_read(self) -> int:
+        return sum(kernel.bytes_read * count for kernel, count in self.kernels.items())
+
+    @property
+    def bytes_written(self) -> int:
+        return sum(kernel.bytes_written * count for kernel, count in self.kernels.items())
+
+    @property
+    def bytes_sent(self) -> int:
+        return sum(transfer.bytes_sent * count for transfer, count in self.transfers.items())
+
+    def __repr__(self) -> str:
+        names = ("flops", "bytes_read", "bytes_written", "bytes_sent", "launches")
+        figures = [f"{name}={getattr(self, name)}" for name in names]
+        unknown = [f"unknown={sorted(self.unknown)}"] if self.unknown else []
+        return f"Cost({', '.join(figures + unknown)})"
+
+
+FREE = Cost({})
