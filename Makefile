@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCES := ir dialects parser printer runtime passes frontend cli
 
-.PHONY: demo test lint typed-tree bench clean
+.PHONY: demo test lint typed-tree docs bench clean
 
 demo: $(VENV)/.installed
 	$(BIN)/meshir-opt samples/mlp.mlir --sdy-propagation-pipeline
@@ -15,7 +15,10 @@ lint: $(VENV)/.installed-dev typed-tree
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	cd build/typed && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml --strict -p meshir
-	cd build/typed && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml --strict ../../benchmarks/*.py
+	cd build/typed && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml --strict ../../benchmarks/*.py ../../docs/*.py
+
+docs: $(VENV)/.installed
+	cd docs && $(abspath $(BIN))/python generate.py
 
 bench: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/run.py

@@ -87,3 +87,10 @@ def test_links_lead_somewhere(page):
     prose = BLOCK.sub("", page.read_text("utf-8"))
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", re.sub(r"`[^`]*`", "", prose))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_generated_pages_are_current(tmp_path):
+    assert run([sys.executable, ROOT / "docs/generate.py"], tmp_path) == (0, "")
+    for name in ("passes.md", "ops.md"):
+        written = (tmp_path / name).read_text("utf-8")
+        assert written == (ROOT / "docs" / name).read_text("utf-8"), "run `make docs`"
