@@ -238,6 +238,19 @@ class Operation(Node):
         """The results, computed by simpler ops. Their rules stand in for those this op lacks."""
         return None
 
+    # Memory.
+
+    def viewed_operand(self, index: int) -> int | None:
+        """The operand whose bytes, in row-major order, are those of result `index`."""
+        return None
+
+    def overwritable_operands(self, index: int) -> Sequence[int]:
+        """The operands over which result `index` could be written while the op runs."""
+        if not self.is_elementwise:
+            return ()
+        shape = self.results[index].shape
+        return [at for at, value in enumerate(self.operands) if value.shape == shape]
+
     # Sharding.
 
     def sharding_rule(self) -> ShardingRule | None:

@@ -33,7 +33,8 @@ if TYPE_CHECKING:
 class Process:
     """`values` holds what is live in the function being run, its open regions included.
 
-    To run the ops of a block in another order, override `run_steps`.
+    To run the ops of a block in another order, override `run_steps`; to step in around each op,
+    `execute`.
     """
 
     def __init__(
@@ -79,7 +80,7 @@ class Process:
             # NumPy gives scalars for arrays of rank 0.
             results: Sequence[Any] = [
                 np.asarray(result) if isinstance(result, np.generic) else result
-                for result in op.execute(self, operands)
+                for result in self.execute(op, operands)
             ]
             if step.is_dynamic:
                 check_results(op, results)
@@ -90,6 +91,9 @@ class Process:
         if self.observer is not None:
             results = self.observer(op, self.device, operands, results) or results
         values.update(zip(op.results, results))
+
+    def execute(self, op: Operation, operands: Sequence[Any]) -> Sequence[Any]:
+        return op.execute(self, operands)
 
     def map_region(self, region: Region, arguments: Sequence[Array]) -> list[Array]:
         shape = np.shape(arguments[0]) if arguments else ()

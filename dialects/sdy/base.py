@@ -94,6 +94,9 @@ class IdentityOp(SdyOp, abstract=True):
     def accepts_result(self, inferred: Type, written: Type) -> bool:
         return inferred is written
 
+    def viewed_operand(self, index: int) -> int | None:
+        return 0
+
     def evaluate(self, value: Any) -> Any:
         return (value,)
 

@@ -102,5 +102,8 @@ class AsyncDone(_Asynchronous):
             raise self.error(f"waits for a future of one tensor, not for {type}")
         return type.members[0]
 
+    def viewed_operand(self, index: int) -> int | None:
+        return 0
+
     def execute(self, machine: Machine, operands: Sequence[Any]) -> Sequence[Any]:
         return operands

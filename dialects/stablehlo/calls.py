@@ -212,6 +212,11 @@ class CustomCall(StableHloOp):
     def callees(self) -> Sequence[str]:
         return self.called_computations
 
+    def overwritable_operands(self, index: int) -> Sequence[int]:
+        path = () if len(self.results) == 1 else (index,)
+        whole = (alias for alias in self.output_operand_aliases if not alias.operand_tuple_indices)
+        return [alias.operand_index for alias in whole if alias.output_tuple_indices == path]
+
     def sharding_rule(self) -> ShardingRule | None:
         build = RULES_BY_TARGET.get(self.call_target_name)
         types = self.operand_types + self.result_types

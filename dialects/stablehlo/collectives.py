@@ -244,6 +244,9 @@ class AllReduce(Collective):
     def sharding_rule(self) -> ShardingRule | None:
         return pointwise_rule(self) if _alike(self.operands) else None
 
+    def overwritable_operands(self, index: int) -> Sequence[int]:
+        return (index,)
+
     def flops(self) -> int | None:
         return _element_count(self.operands)
 

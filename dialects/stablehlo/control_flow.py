@@ -174,6 +174,9 @@ class OptimizationBarrier(StableHloOp):
     def data_flow_edges(self) -> Sequence[DataFlowEdge]:
         return [DataFlowEdge(((self, result.index),), (result,)) for result in self.results]
 
+    def viewed_operand(self, index: int) -> int | None:
+        return index
+
     def flops(self) -> int:
         return 0
 

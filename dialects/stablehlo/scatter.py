@@ -72,6 +72,9 @@ class Scatter(Movement):
         """Whether the body just returns the new values."""
         return self.body.returned == self.body.arguments[len(self.inputs) :]
 
+    def overwritable_operands(self, index: int) -> Sequence[int]:
+        return (index,)
+
     def verify(self) -> None:
         if not self.inputs:
             raise self.error("needs at least one input and one update")

@@ -93,6 +93,10 @@ class BroadcastInDim(Movement):
             )
         return broadcast_in_dim(x, dims, shape)
 
+    def viewed_operand(self, index: int) -> int | None:
+        repeats = self.x.tensor_type.element_count != self.type.element_count
+        return None if repeats or not is_increasing(self.broadcast_dimensions) else 0
+
     def fold(self) -> Value | None:
         return self.unchanged(self.x, is_increasing(self.broadcast_dimensions))
 
@@ -131,6 +135,9 @@ class Reshape(Movement):
             shape = tuple(found if size == DYNAMIC else size for size in shape)
             check_element_count(self, x.shape, shape)
         return x.reshape(shape)
+
+    def viewed_operand(self, index: int) -> int | None:
+        return 0
 
     def fold(self) -> Value | None:
         return self.unchanged(self.x)
@@ -209,9 +216,12 @@ class Transpose(Movement):
     def evaluate(self, x: Array) -> Array:
         return x.transpose(self.permutation)
 
-    def fold(self) -> Value | None:
+    def viewed_operand(self, index: int) -> int | None:
         moved = [dim for dim in self.permutation if self.x.shape[dim] != 1]
-        return self.unchanged(self.x, is_increasing(moved))
+        return 0 if is_increasing(moved) else None
+
+    def fold(self) -> Value | None:
+        return self.unchanged(self.x, self.viewed_operand(0) is not None)
 
     def sharding_rule(self) -> ShardingRule:
         rule = RuleBuilder(self)

@@ -183,6 +183,9 @@ class DynamicUpdateSlice(Movement):
         result[_block_at(start_indices, update.shape, x.shape)] = update
         return result
 
+    def overwritable_operands(self, index: int) -> Sequence[int]:
+        return (0,)
+
     def fold(self) -> Value | None:
         if 0 in self.updates.shape:
             return self.unchanged(self.x)
