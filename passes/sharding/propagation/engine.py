@@ -43,7 +43,7 @@ class Engine:
             self._tie_results(index)
 
     def assign(self, value: Value, sharding: TensorSharding) -> None:
-        """Give `value` a sharding, and have all that see it visited again."""
+        """Give the holder `value` a sharding, and have all that see it visited again."""
         shardings = self.graph.shardings
         if value.op is not None and len(value.op.results) > 1 and value not in shardings:
             for sibling in value.op.results:
@@ -105,13 +105,19 @@ class Engine:
                 self._share_with_group(value, sharding)
 
     def _share_with_group(self, value: Value, sharding: TensorSharding) -> None:
-        """As in Shardy, a member that is an argument of a loop receives, but never gives."""
-        for member in self.groups[value]:
-            if member is not value:
-                holder = self.graph.holders.get(member, member)
-                if self.narrator:
-                    self.narrator.shared(value, holder, sharding)
-                self.assign(holder, sharding)
+        """As in Shardy, a loop's argument never gives, and on receiving wakes only its users."""
+        graph = self.graph
+        for member in (member for member in self.groups[value] if member is not value):
+            holder = graph.holders.get(member, member)
+            if self.narrator:
+                self.narrator.shared(value, holder, sharding)
+            if holder is member:
+                self.assign(member, sharding)
+                continue
+            graph.shardings[holder] = sharding
+            for node in graph.watchers(holder):
+                node.settled = STALE
+            self._push(graph.watchers(member))
 
     def _erase(self, dead: Operation) -> None:
         """Remove an op, and look again at each producer that has at most one user left."""
