@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from meshir.ir.diagnostics import Diagnostic, Error, collect_diagnostics
     from meshir.ir.verifier import verify
     from meshir.parser import parse
+    from meshir.passes.inspect.explainer import explain
     from meshir.passes.manager import run_passes
     from meshir.passes.planning.packing import pack_buffers
     from meshir.runtime.custom_calls import register_custom_call
@@ -24,6 +25,7 @@ __all__ = [
     "Module",
     "collect_diagnostics",
     "evaluate",
+    "explain",
     "pack_buffers",
     "parse",
     "register_custom_call",
@@ -37,6 +39,7 @@ _HOMES = {
     "Module": "dialects.builtin",
     "collect_diagnostics": "ir.diagnostics",
     "evaluate": "runtime.interpreter",
+    "explain": "passes.inspect.explainer",
     "pack_buffers": "passes.planning.packing",
     "parse": "parser",
     "register_custom_call": "runtime.custom_calls",

@@ -20,12 +20,12 @@ class RemoveSubAxes(
 
     def run(self, root: Module, rewriter: Rewriter) -> None:
         if (entry := entry_function(root)) is not None:
-            entry.set_argument_shardings([s and _whole_axes(s) for s in entry.input_shardings()])
-            entry.set_output_shardings([s and _whole_axes(s) for s in entry.output_shardings()])
+            entry.set_argument_shardings([s and whole_axes(s) for s in entry.input_shardings()])
+            entry.set_output_shardings([s and whole_axes(s) for s in entry.output_shardings()])
 
 
 @lru_cache(maxsize=1024)
-def _whole_axes(sharding: TensorSharding) -> TensorSharding:
+def whole_axes(sharding: TensorSharding) -> TensorSharding:
     dims = [
         dim if dim.is_closed else dim.with_axes(tuple(takewhile(lambda a: not a.sub, dim.axes)))
         for dim in sharding.dims

@@ -1,0 +1,1 @@
+"""Analyses that answer questions about a sharded module, and leave it unchanged."""
