@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from meshir.ir.sharding import OPEN_DIM, TensorSharding
 from meshir.ir.types import ComplexType, FloatType, TensorType, TupleType, Type, element_type_of
 from meshir.ir.values import Value
 
@@ -29,6 +30,13 @@ def batched_type(type: Type, size: int) -> Type:
     if isinstance(type, TupleType):
         return TupleType(tuple(batched_type(member, size) for member in type.members))
     return type.with_shape((size, *type.shape)) if isinstance(type, TensorType) else type
+
+
+def with_batch_dim(sharding: TensorSharding | None, at: int | None = 0) -> TensorSharding | None:
+    """The new dimension is open, so that propagation decides it."""
+    if sharding is None or at is None:
+        return sharding
+    return sharding.replace(dims=(*sharding.dims[:at], OPEN_DIM, *sharding.dims[at:]))
 
 
 def shifted(dims: Iterable[int]) -> tuple[int, ...]:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from meshir.dialects import stablehlo as hlo
 from meshir.dialects.chlo import elementwise
 from meshir.dialects.chlo.base import ANY_RANK, CHLO, ChloOp
+from meshir.dialects.stablehlo import building as build
 from meshir.dialects.stablehlo.base import (
     BOOLEANS,
     FLOATS,
@@ -21,7 +22,9 @@ from meshir.dialects.stablehlo.elementwise import BITS
 from meshir.dialects.stablehlo.kernels import COMPARISONS, compare
 from meshir.dialects.stablehlo.pointwise import Pointwise
 from meshir.ir.arrays import Array, np
+from meshir.ir.builder import Builder
 from meshir.ir.constraints import tensor_of, unranked_tensor_of
+from meshir.ir.derivatives import Derived
 from meshir.ir.fields import attribute, operand
 from meshir.ir.kinds import I64_ARRAY
 from meshir.ir.types import DYNAMIC, Shape, TensorType, Type, UnrankedTensorType
@@ -114,6 +117,18 @@ class Broadcasting(Pointwise, ChloOp, abstract=True):
             shapes = " and ".join(str(list(x.shape)) for x in operands)
             raise self.error(f"cannot broadcast the shapes {shapes} to one")
         return np.broadcast_arrays(*(x.reshape(shape) for x, shape in zip(operands, aligned)))
+
+    def decompose(self, emit: Builder) -> Derived:
+        if not (isinstance(type := self.result.type, TensorType) and type.is_static):
+            return None
+        operands = []
+        for x in self.operands:
+            dims = self.placement() if x.rank < type.rank else None
+            operands.append(
+                build.broadcast(x, type.shape, dims or range(type.rank - x.rank, type.rank))
+            )
+        names = self.applies.layout.attributes
+        return self.applies(*operands, **{name: getattr(self, name) for name in names}).result
 
 
 class _Binary(Broadcasting, abstract=True):

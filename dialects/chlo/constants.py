@@ -6,7 +6,7 @@ import re
 
 from meshir.dialects.chlo.base import ANY_RANK, ChloOp
 from meshir.dialects.stablehlo import constant
-from meshir.dialects.stablehlo.pointwise import Folded, Pointwise, with_elements
+from meshir.dialects.stablehlo.pointwise import Folded, Pointwise, flat, with_elements
 from meshir.ir.arrays import Array, np, to_array
 from meshir.ir.attributes import Attribute, FloatAttr, IntegerAttr, OpaqueAttr
 from meshir.ir.dense import DenseElements, bits_to_bytes
@@ -46,7 +46,7 @@ class Constant(constant.ConstantLike, ChloOp):
     __slots__ = ()
 
 
-class ConstantLike(Pointwise, ChloOp):
+class ConstantLike(Pointwise, ChloOp, dx=flat):
     """`value` at every position of `x`, whose elements are ignored."""
 
     __slots__ = ()

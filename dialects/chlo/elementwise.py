@@ -3,11 +3,15 @@
 # ruff: noqa: E701
 from __future__ import annotations
 
+import math
+
+from meshir.dialects import stablehlo as hlo
 from meshir.dialects.chlo import kernels
 from meshir.dialects.chlo.base import ANY_RANK, ChloOp
 from meshir.dialects.stablehlo.base import COMPLEXES, FLOATS, INTEGERS, TENSOR
 from meshir.dialects.stablehlo.elementwise import boolean
-from meshir.dialects.stablehlo.pointwise import Pointwise
+from meshir.dialects.stablehlo.pointwise import Pointwise, flat
+from meshir.dialects.stablehlo.terms import Term
 from meshir.ir.fields import operand
 from meshir.ir.values import Value
 
@@ -35,30 +39,58 @@ class Binary(Pointwise, ChloOp, abstract=True):
     syntax = "$lhs `,` $rhs attr-dict `:` type($lhs) `,` type($rhs) `->` type(results)"
 
 
+def _bell(x: Term) -> Term:
+    """The derivative of `erf`."""
+    return hlo.Exponential.at(-(x * x)) * (2 / math.sqrt(math.pi))
+
+
+def _root(x: Term) -> Term:
+    return hlo.Sqrt.at(x)
+
+
 # fmt: off
-class Acos     (Unary,  on=INEXACT, ufunc="arccos"):                  __slots__ = ()
-class Acosh    (Unary,  on=INEXACT, ufunc="arccosh"):                 __slots__ = ()
-class Asin     (Unary,  on=INEXACT, ufunc="arcsin"):                  __slots__ = ()
-class Asinh    (Unary,  on=INEXACT, ufunc="arcsinh"):                 __slots__ = ()
-class Atan     (Unary,  on=INEXACT, ufunc="arctan"):                  __slots__ = ()
-class Atanh    (Unary,  on=INEXACT, ufunc="arctanh"):                 __slots__ = ()
-class Conj     (Unary,  on=INEXACT, ufunc="conjugate"):               __slots__ = ()
-class Cosh     (Unary,  on=INEXACT, ufunc="cosh"):                    __slots__ = ()
-class Sinh     (Unary,  on=INEXACT, ufunc="sinh"):                    __slots__ = ()
-class Square   (Unary,  on=INEXACT, kernel=kernels.square):           __slots__ = ()
-class Tan      (Unary,  on=INEXACT, ufunc="tan"):                     __slots__ = ()
-class BesselI1e(Unary,  on=INEXACT, kernel=kernels.odd("i1e")):       __slots__ = ()
-class Erf      (Unary,  on=FLOATS,  kernel=kernels.odd("erf")):       __slots__ = ()
-class Erfc     (Unary,  on=FLOATS,  kernel=kernels.erfc):             __slots__ = ()
-class ErfInv   (Unary,  on=FLOATS,  kernel=kernels.odd("erfinv")):    __slots__ = ()
-class Lgamma   (Unary,  on=FLOATS,  kernel=kernels.lgamma):           __slots__ = ()
-class Digamma  (Unary,  on=FLOATS,  kernel=kernels.digamma):          __slots__ = ()
-class IsInf    (Unary,  on=FLOATS,  ufunc="isinf",    to=boolean):    __slots__ = ()
-class IsNegInf (Unary,  on=FLOATS,  ufunc="isneginf", to=boolean):    __slots__ = ()
-class IsPosInf (Unary,  on=FLOATS,  ufunc="isposinf", to=boolean):    __slots__ = ()
-class NextAfter(Binary, on=FLOATS,  kernel=kernels.next_after):       __slots__ = ()
-class Polygamma(Binary, on=FLOATS,  kernel=kernels.polygamma):        __slots__ = ()
-class Zeta     (Binary, on=FLOATS,  kernel=kernels.zeta):             __slots__ = ()
+class Acos     (Unary,  on=INEXACT, ufunc="arccos",
+                dx=lambda t, x, out: -t / _root(1 - x * x)):                   __slots__ = ()
+class Acosh    (Unary,  on=INEXACT, ufunc="arccosh",
+                dx=lambda t, x, out: t / (_root(x - 1) * _root(x + 1))):       __slots__ = ()
+class Asin     (Unary,  on=INEXACT, ufunc="arcsin",
+                dx=lambda t, x, out: t / _root(1 - x * x)):                    __slots__ = ()
+class Asinh    (Unary,  on=INEXACT, ufunc="arcsinh",
+                dx=lambda t, x, out: t / _root(x * x + 1)):                    __slots__ = ()
+class Atan     (Unary,  on=INEXACT, ufunc="arctan",
+                dx=lambda t, x, out: t / (x * x + 1)):                         __slots__ = ()
+class Atanh    (Unary,  on=INEXACT, ufunc="arctanh",
+                dx=lambda t, x, out: t / ((x + 1) * (1 - x))):                 __slots__ = ()
+class Conj     (Unary,  on=INEXACT, ufunc="conjugate",
+                dx=lambda t, x, out: Conj.at(t)):                              __slots__ = ()
+class Cosh     (Unary,  on=INEXACT, ufunc="cosh",
+                dx=lambda t, x, out: t * Sinh.at(x)):                          __slots__ = ()
+class Sinh     (Unary,  on=INEXACT, ufunc="sinh",
+                dx=lambda t, x, out: t * Cosh.at(x)):                          __slots__ = ()
+class Square   (Unary,  on=INEXACT, kernel=kernels.square,
+                dx=lambda t, x, out: t * (x * 2)):                             __slots__ = ()
+class Tan      (Unary,  on=INEXACT, ufunc="tan",
+                dx=lambda t, x, out: t * (out * out + 1)):                     __slots__ = ()
+class BesselI1e(Unary,  on=INEXACT, kernel=kernels.odd("i1e")):                __slots__ = ()
+class Erf      (Unary,  on=FLOATS,  kernel=kernels.odd("erf"),
+                dx=lambda t, x, out: t * _bell(x)):                            __slots__ = ()
+class Erfc     (Unary,  on=FLOATS,  kernel=kernels.erfc,
+                dx=lambda t, x, out: -t * _bell(x)):                           __slots__ = ()
+class ErfInv   (Unary,  on=FLOATS,  kernel=kernels.odd("erfinv"),
+                dx=lambda t, x, out: t / _bell(out)):                          __slots__ = ()
+class Lgamma   (Unary,  on=FLOATS,  kernel=kernels.lgamma,
+                dx=lambda t, x, out: t * Digamma.at(x)):                       __slots__ = ()
+class Digamma  (Unary,  on=FLOATS,  kernel=kernels.digamma,
+                dx=lambda t, x, out: t * Polygamma.at(x.like(1), x)):          __slots__ = ()
+class IsInf    (Unary,  on=FLOATS,  ufunc="isinf",    to=boolean):             __slots__ = ()
+class IsNegInf (Unary,  on=FLOATS,  ufunc="isneginf", to=boolean):             __slots__ = ()
+class IsPosInf (Unary,  on=FLOATS,  ufunc="isposinf", to=boolean):             __slots__ = ()
+class NextAfter(Binary, on=FLOATS,  kernel=kernels.next_after):                __slots__ = ()
+class Polygamma(Binary, on=FLOATS,  kernel=kernels.polygamma,
+                dx=flat,
+                dy=lambda t, n, x, out: t * Polygamma.at(n + 1, x)):           __slots__ = ()
+class Zeta     (Binary, on=FLOATS,  kernel=kernels.zeta,
+                dy=lambda t, s, q, out: -t * s * Zeta.at(s + 1, q)):           __slots__ = ()
 # fmt: on
 
 

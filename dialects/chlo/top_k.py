@@ -5,10 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from meshir.dialects.chlo.base import ANY_RANK, ChloOp
+from meshir.dialects.stablehlo import building as build
 from meshir.dialects.stablehlo.base import bounded_tensor, bounds_of
 from meshir.dialects.stablehlo.numerics import total_order_key
 from meshir.dialects.stablehlo.pointwise import with_elements
+from meshir.dialects.stablehlo.rules import indexed
 from meshir.ir.arrays import Array, np
+from meshir.ir.builder import Builder
+from meshir.ir.derivatives import Batch, Derivatives, Derived
 from meshir.ir.fields import attribute, operand
 from meshir.ir.kinds import I64_ATTR
 from meshir.ir.types import DYNAMIC, I32, TensorType, Type
@@ -53,3 +57,9 @@ class TopK(ChloOp):
 
     def suggested_result_names(self) -> Sequence[str]:
         return ("values", "indices")
+
+    def jvp(self, emit: Builder, tangents: Derivatives) -> Derived:
+        return indexed.take_along(build.sole(tangents), self.results[1], self.x.rank - 1), None
+
+    def batch(self, emit: Builder, batch: Batch) -> Derived:
+        return batch.rebuilt()

@@ -7,6 +7,8 @@ from typing import Any, ClassVar
 
 from meshir.dialects.sdy.attributes import AxesPerDim, AxisList, AxisMoves, ManualAxes
 from meshir.ir.attributes import Attribute
+from meshir.ir.builder import Builder
+from meshir.ir.derivatives import Batch, Derivatives, Derived
 from meshir.ir.dialect import Dialect, lark_files_beside
 from meshir.ir.effects import PURE
 from meshir.ir.kinds import Kind, instance_of
@@ -87,6 +89,7 @@ class IdentityOp(SdyOp, abstract=True):
     """Its result has the same global value as its one operand."""
 
     __slots__ = ()
+    derives_dynamic_shapes = True
 
     def infer(self) -> Type:
         return self.operands[0].type
@@ -99,6 +102,17 @@ class IdentityOp(SdyOp, abstract=True):
 
     def evaluate(self, value: Any) -> Any:
         return (value,)
+
+    # The transformations themselves hand a result's sharding on to what they derive from it.
+
+    def jvp(self, emit: Builder, tangents: Derivatives) -> Derived:
+        return tangents
+
+    def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
+        return cotangents
+
+    def batch(self, emit: Builder, batch: Batch) -> Derived:
+        return batch.operands
 
 
 class ShardingHolder(IdentityOp, abstract=True):

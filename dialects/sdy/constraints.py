@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from meshir.dialects.sdy.base import SDY, TENSOR_SHARDING, IdentityOp, SdyOp, ShardingHolder
 from meshir.dialects.sdy.sharding_checks import check_sharding
+from meshir.dialects.stablehlo import building as build
 from meshir.ir.attributes import Attribute, IntegerAttr
+from meshir.ir.builder import Builder
 from meshir.ir.constraints import RANKED_TENSOR
+from meshir.ir.derivatives import Batch, Derivatives, Derived, with_batch_dim
 from meshir.ir.diagnostics import Error, did_you_mean
 from meshir.ir.effects import ANNOTATES
 from meshir.ir.fields import attribute, operand
@@ -43,6 +47,7 @@ class _ShardedCopy(ShardingHolder, abstract=True):
     input: Value = operand()
     sharding: TensorSharding = attribute(TENSOR_SHARDING)
     syntax = "$input $sharding attr-dict `:` type($input)"
+    jvp = build.linear
 
     @property
     def is_elementwise(self) -> bool:
@@ -50,6 +55,9 @@ class _ShardedCopy(ShardingHolder, abstract=True):
 
     def verify_in_context(self, symbols: SymbolTable) -> None:
         check_sharding(self, "sharding", self.sharding, self.input.type, symbols)
+
+    def batch(self, emit: Builder, batch: Batch) -> Derived:
+        return batch.rebuilt(sharding=with_batch_dim(self.sharding))
 
 
 class ShardingConstraint(_ShardedCopy):
@@ -75,6 +83,7 @@ class PropagationBarrier(IdentityOp):
     input: Value = operand(RANKED_TENSOR)
     allowed_direction: str = attribute(DIRECTION)
     syntax = "$input `allowed_direction` `` `=` `` $allowed_direction attr-dict `:` type($input)"
+    jvp = build.linear
 
     @property
     def is_elementwise(self) -> bool:
@@ -83,6 +92,15 @@ class PropagationBarrier(IdentityOp):
     def verify(self) -> None:
         if self.allowed_direction == "BOTH":
             raise self.error("would stop nothing with BOTH; write FORWARD, BACKWARD or NONE")
+
+    def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
+        mirrored = {"FORWARD": "BACKWARD", "BACKWARD": "FORWARD"}.get(
+            self.allowed_direction, "NONE"
+        )
+        return PropagationBarrier(build.sole(cotangents), mirrored).result
+
+    def batch(self, emit: Builder, batch: Batch) -> Derived:
+        return batch.rebuilt()
 
 
 class ShardingGroup(SdyOp):

@@ -6,12 +6,17 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar
 
+from meshir.dialects import stablehlo as hlo
+from meshir.dialects.stablehlo import building as build
 from meshir.dialects.stablehlo.arithmetic import Arithmetic, rounded
 from meshir.dialects.stablehlo.base import bounded_tensor, bounds_of
 from meshir.dialects.stablehlo.elementwise import REAL
 from meshir.dialects.stablehlo.numerics import widen
+from meshir.dialects.stablehlo.terms import Term
 from meshir.ir.arrays import Array, np
+from meshir.ir.builder import Builder
 from meshir.ir.constraints import tensor_of
+from meshir.ir.derivatives import Derived
 from meshir.ir.fields import attribute, operand
 from meshir.ir.kinds import F32_ATTR, I64_ATTR
 from meshir.ir.sharding_rule import RuleBuilder, ShardingRule
@@ -81,6 +86,19 @@ class _BatchNorm(Arithmetic, abstract=True):
     def static_flops(self) -> int:
         return self.flops_per_element * math.prod(self.x.shape)
 
+    def spread(self, vector: Value) -> Term:
+        return Term(build.broadcast(vector, self.x.shape, [self.feature_index]))
+
+    def summed(self, term: Term) -> Value:
+        return build.sum_over(term.value, set(range(self.x.rank)) - {self.feature_index})
+
+    def averaged(self, term: Term) -> Value:
+        count = math.prod(n for dim, n in enumerate(self.x.shape) if dim != self.feature_index)
+        return (Term(self.summed(term)) / count).value
+
+    def standardized(self, term: Term, variance: Value) -> Term:
+        return term * self.spread(hlo.Rsqrt.at(Term(variance) + self.epsilon).value)
+
 
 class BatchNormInference(_BatchNorm):
     """`scale * (x - mean) / sqrt(variance + epsilon) + offset`, feature by feature."""
@@ -107,6 +125,10 @@ class BatchNormInference(_BatchNorm):
             rule.add(size, [dim, 0, 0, 0, 0] if dim == self.feature_index else [dim], dim)
         return rule.build()
 
+    def decompose(self, emit: Builder) -> Derived:
+        normalized = self.standardized(Term(self.x) - self.spread(self.mean), self.variance)
+        return (self.spread(self.scale) * normalized + self.spread(self.offset)).value
+
 
 class BatchNormTraining(_BatchNorm):
     """Normalizes with the mean and variance of `x` itself, and gives those too."""
@@ -124,6 +146,13 @@ class BatchNormTraining(_BatchNorm):
         mean = self.sum_per_feature(x) / self.batch_size(x)
         variance = self.sum_per_feature(np.square(x - mean)) / self.batch_size(x)
         return scale * self.normalized(x, mean, variance) + offset, mean, variance
+
+    def decompose(self, emit: Builder) -> Derived:
+        mean = self.averaged(Term(self.x))
+        centered = Term(self.x) - self.spread(mean)
+        variance = self.averaged(centered * centered)
+        scaled = self.spread(self.scale) * self.standardized(centered, variance)
+        return (scaled + self.spread(self.offset)).value, mean, variance
 
 
 class BatchNormGrad(_BatchNorm):
@@ -151,3 +180,11 @@ class BatchNormGrad(_BatchNorm):
         grad_scale, grad_offset = map(self.sum_per_feature, (grad * normalized, grad))
         centered = grad - (grad_offset + normalized * grad_scale) / self.batch_size(x)
         return scale / np.sqrt(variance + self.epsilon) * centered, grad_scale, grad_offset
+
+    def decompose(self, emit: Builder) -> Derived:
+        grad = Term(self.grad_output)
+        normalized = self.standardized(Term(self.x) - self.spread(self.mean), self.variance)
+        along = grad * normalized
+        drift = self.spread(self.averaged(grad)) + normalized * self.spread(self.averaged(along))
+        by_x = self.standardized(self.spread(self.scale) * (grad - drift), self.variance)
+        return by_x.value, self.summed(along), self.summed(grad)

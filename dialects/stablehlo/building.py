@@ -7,12 +7,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 
-# The ops' own files import this one, so they are looked up only once a function here runs.
 from meshir.dialects import stablehlo as hlo
 from meshir.dialects.stablehlo.base import is_complex
 from meshir.ir.blocks import Block, Region
 from meshir.ir.builder import Builder
 from meshir.ir.dense import DenseElements, Scalar
+
+# The ops' own files import this one, so they are looked up only once a function here runs.
+from meshir.ir.derivatives import Derivatives, Derived, is_differentiable
+from meshir.ir.effects import ANNOTATES
+from meshir.ir.operation import Operation
+from meshir.ir.sharding import SHARDING, SHARDING_RULE
 from meshir.ir.types import DYNAMIC, I32, TensorType, Type
 from meshir.ir.values import Value
 
@@ -153,3 +158,77 @@ def region_of(types: Iterable[Type], body: Callable[..., Sequence[Value]]) -> Re
     block = Block(types)
     Builder(block).insert(hlo.Return(body(*block.arguments)))
     return Region(block)
+
+
+def linear(op: Operation, emit: Builder, tangents: Derivatives) -> Derived:
+    """The `jvp` rule of an op that is linear in all of its float operands together."""
+    pairs = zip(tangents, op.operands)
+    operands = [or_zeros(t, x) if is_differentiable(x.type) else x for t, x in pairs]
+    return op.rebuild(operands, op.result_types).results
+
+
+def bilinear(op: Operation, emit: Builder, tangents: Derivatives) -> Derived:
+    """The `jvp` rule of a product of its first two operands."""
+    (lhs, rhs, *rest), (left, right, *_) = op.operands, tangents
+    pairs = [left and (left, rhs), right and (lhs, right)]
+    return total(op.rebuild([*pair, *rest], op.result_types).result for pair in pairs if pair)
+
+
+def sole(derivatives: Derivatives) -> Value:
+    """The derivative that a rule is given for its op's first operand, or its one result."""
+    assert derivatives[0] is not None
+    return derivatives[0]
+
+
+def applied(region: Region, arguments: Sequence[Value]) -> list[Value]:
+    """What a region of scalars gives at each position of `arguments`, if it `is_vectorizable`."""
+    shape, copies = arguments[0].shape, dict[Value, Value](zip(region.arguments, arguments))
+
+    def spread(value: Value) -> Value:
+        return copies.get(value) or broadcast(value, shape)
+
+    for op in region.block:
+        if not op.operands and not op.is_terminator:
+            copies[op.result] = broadcast(op.clone().result, shape)
+        elif _forwards_scalar(op):
+            copies[op.result] = spread(op.operands[0])
+        elif not op.is_terminator:
+            types = [result.tensor_type.with_shape(shape) for result in op.results]
+            copy = op.rebuild(map(spread, op.operands), types)
+            copy.attributes = copy.attributes.without((SHARDING, SHARDING_RULE))
+            copies.update(zip(op.results, copy.results))
+    return list(map(spread, region.returned))
+
+
+def is_vectorizable(region: Region) -> bool:
+    *ops, _ = region.block
+    return not any(argument.rank for argument in region.arguments) and all(
+        (op.is_elementwise or op.constant_value() or _forwards_scalar(op)) and not op.result.rank
+        for op in ops
+    )
+
+
+def _forwards_scalar(op: Operation) -> bool:
+    """JAX leaves constraints on scalars, and broadcasts that add nothing, in regions."""
+    if isinstance(op, hlo.BroadcastInDim | hlo.Reshape):
+        return not op.x.rank and not op.result.rank
+    return op.effects is ANNOTATES and op.is_elementwise
+
+
+def combined_by(region: Region) -> type[Operation] | None:
+    """The binary op that a combiner of one tensor applies to its two arguments."""
+    if len(region.returned) != 1:
+        return None
+    op = forwarded(region.returned[0]).op
+    if op is None or not isinstance(op, hlo.Binary):
+        return None
+    operands = list(map(forwarded, op.operands))
+    in_order = region.arguments in (operands, operands[::-1] if op.is_commutative else None)
+    return type(op) if in_order else None
+
+
+def forwarded(scalar: Value) -> Value:
+    """The scalar that this one is a plain copy of."""
+    while scalar.op and _forwards_scalar(scalar.op):
+        scalar = scalar.op.operands[0]
+    return scalar

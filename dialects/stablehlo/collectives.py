@@ -7,6 +7,8 @@ from functools import reduce
 from itertools import chain
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from meshir.dialects import stablehlo as hlo
+from meshir.dialects.stablehlo import building as build
 from meshir.dialects.stablehlo.base import (
     TENSOR,
     StableHloOp,
@@ -14,7 +16,11 @@ from meshir.dialects.stablehlo.base import (
     bounds_of,
     same_elements,
 )
-from meshir.dialects.stablehlo.combiner import accumulator_elements, verify_combiner
+from meshir.dialects.stablehlo.combiner import (
+    accumulator_elements,
+    binary_combiner,
+    verify_combiner,
+)
 from meshir.dialects.stablehlo.process_groups import (
     CHANNEL,
     ID_TABLE,
@@ -32,9 +38,12 @@ from meshir.dialects.stablehlo.process_groups import (
     sources_by_target,
     unpadded_rows_of,
 )
+from meshir.dialects.stablehlo.terms import Term
 from meshir.ir.arrays import Array, dtype_of, np
 from meshir.ir.blocks import Region
+from meshir.ir.builder import Builder
 from meshir.ir.dense import DenseElements
+from meshir.ir.derivatives import Batch, Derivatives, Derived, shifted
 from meshir.ir.effects import COMMUNICATES, PURE
 from meshir.ir.fields import attribute, operand, operands, region, result_type, result_types
 from meshir.ir.kinds import FLAG, I64_ATTR
@@ -179,6 +188,16 @@ class Collective(StableHloOp, abstract=True):
             )
         return np.split(whole, count, dim)
 
+    def each(self, values: Derivatives, **changes: Any) -> Derivatives:
+        """This op, with fields changed, on those of `values` that are not None."""
+        results = iter(self.rebuild(filter(None, values), **changes).results)
+        return [value and next(results) for value in values]
+
+    def among_group(self, cls: type[Collective], *values: Any, **named: Any) -> Value:
+        """The result of another collective among the same devices."""
+        shared = ("replica_groups", "channel_handle", "use_global_device_ids")
+        return cls(*values, **named, **{name: getattr(self, name) for name in shared}).result
+
 
 class AllGather(Collective):
     """Concatenates the operands of a group, and gives every member the whole."""
@@ -219,6 +238,19 @@ class AllGather(Collective):
     def combine(self, machine: Machine, group: Sequence[Device], parts: Parts) -> Parts:
         return [np.concatenate(parts, self.all_gather_dim)] * len(parts)
 
+    def jvp(self, emit: Builder, tangents: Derivatives) -> Derived:
+        return [t and self.rebuild([t], [y.type]).result for t, y in zip(tangents, self.results)]
+
+    def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
+        def scattered(cotangent: Value, x: Value) -> Value:
+            adding = binary_combiner(hlo.Add, x.element_type)
+            return self.among_group(ReduceScatter, cotangent, x.type, adding, self.all_gather_dim)
+
+        return [found and scattered(found, x) for found, x in zip(cotangents, self.inputs)]
+
+    def batch(self, emit: Builder, batch: Batch) -> Derived:
+        return batch.rebuilt(all_gather_dim=self.all_gather_dim + 1)
+
 
 class AllReduce(Collective):
     """Combines the operands of a group element by element, and gives every member the outcome."""
@@ -252,6 +284,33 @@ class AllReduce(Collective):
 
     def combine(self, machine: Machine, group: Sequence[Device], parts: Parts) -> Parts:
         return [_reduced(machine, self.computation, parts)] * len(parts)
+
+    def jvp(self, emit: Builder, tangents: Derivatives) -> Derived:
+        combine = build.combined_by(self.computation)
+        if combine not in (hlo.Maximum, hlo.Minimum):
+            return self.each(tangents) if combine is hlo.Add else None
+        return [
+            t and self._mean_of_ties(t, x, y)
+            for t, x, y in zip(tangents, self.inputs, self.results)
+        ]
+
+    def _mean_of_ties(self, tangent: Value, x: Value, best: Value) -> Value:
+        def summed(term: Term) -> Term:
+            adding = binary_combiner(hlo.Add, best.element_type)
+            return Term(self.among_group(AllReduce, [term.value], adding))
+
+        own, change = (Term(build.convert(value, best.element_type)) for value in (x, tangent))
+        ties = own.equals(Term(best))
+        return (summed(change.where(ties)) / summed(own.like(1).where(ties)).nonzero()).value
+
+    def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
+        if build.combined_by(self.computation) is not hlo.Add:
+            return None
+        totals = zip(self.each(cotangents), self.inputs)
+        return [total and build.convert(total, x.element_type) for total, x in totals]
+
+    def batch(self, emit: Builder, batch: Batch) -> Derived:
+        return self.each(batch.operands)
 
 
 class ReduceScatter(Collective):
@@ -292,6 +351,19 @@ class ReduceScatter(Collective):
     def combine(self, machine: Machine, group: Sequence[Device], parts: Parts) -> Parts:
         whole = _reduced(machine, self.computation, parts)
         return self.split(whole, len(parts), self.scatter_dimension)
+
+    def jvp(self, emit: Builder, tangents: Derivatives) -> Derived:
+        is_sum = build.combined_by(self.computation) is hlo.Add
+        return build.linear(self, emit, tangents) if is_sum else None
+
+    def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
+        if build.combined_by(self.computation) is not hlo.Add:
+            return None
+        cotangent = build.convert(build.sole(cotangents), self.x.element_type)
+        return self.among_group(AllGather, [cotangent], [self.x.type], self.scatter_dimension)
+
+    def batch(self, emit: Builder, batch: Batch) -> Derived:
+        return batch.rebuilt(scatter_dimension=self.scatter_dimension + 1)
 
 
 class AllToAll(Collective):
@@ -346,16 +418,31 @@ class AllToAll(Collective):
         shape = _resized(pieces[0].shape[1:], dim, pieces[0].shape[dim + 1] * len(parts))
         return [np.moveaxis(piece, 0, dim).reshape(shape) for piece in pieces]
 
+    def jvp(self, emit: Builder, tangents: Derivatives) -> Derived:
+        return self.each(tangents)
+
+    def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
+        split, concat = self.split_dimension, self.concat_dimension
+        return self.each(cotangents, split_dimension=concat, concat_dimension=split)
+
+    def batch(self, emit: Builder, batch: Batch) -> Derived:
+        split, concat = shifted((self.split_dimension, self.concat_dimension))
+        return batch.rebuilt(split_dimension=split, concat_dimension=concat)
+
 
 class _ShapeKeeping(Collective, abstract=True):
     __slots__ = ()
     x: Value = operand(TENSOR)
+    jvp = build.linear
 
     def infer(self) -> Type:
         return self.x.type
 
     def sharding_rule(self) -> ShardingRule:
         return pointwise_rule(self)
+
+    def batch(self, emit: Builder, batch: Batch) -> Derived:
+        return batch.rebuilt()
 
 
 class CollectiveBroadcast(_ShapeKeeping):
@@ -373,6 +460,13 @@ class CollectiveBroadcast(_ShapeKeeping):
 
     def left_out(self, device: Device, operands: Parts) -> Parts:
         return [np.zeros_like(operands[0])]
+
+    def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
+        """The members take turns to send their cotangent to the first one."""
+        cotangent, groups = build.sole(cotangents), self.groups(SymbolTable.around(self))
+        turns = (id_table(zip(senders, (group[0] for group in groups))) for senders in zip(*groups))
+        channel = self.channel_handle
+        return build.total(CollectivePermute(cotangent, pairs, channel).result for pairs in turns)
 
 
 class CollectivePermute(_ShapeKeeping):
@@ -401,6 +495,9 @@ class CollectivePermute(_ShapeKeeping):
     def left_out(self, device: Device, operands: Parts) -> Parts:
         return [np.zeros_like(operands[0])]
 
+    def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
+        return self.each(cotangents, source_target_pairs=id_table((p[::-1] for p in self.pairs), 2))
+
 
 class CrossReplicaSum(_ShapeKeeping, mnemonic="cross-replica-sum"):
     """The older spelling of an all-reduce that adds across replicas."""
@@ -414,6 +511,9 @@ class CrossReplicaSum(_ShapeKeeping, mnemonic="cross-replica-sum"):
 
     def combine(self, machine: Machine, group: Sequence[Device], parts: Parts) -> Parts:
         return [np.asarray(reduce(np.add, parts))] * len(parts)
+
+    def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
+        return self.each(cotangents)
 
 
 class _DeviceId(StableHloOp, abstract=True):

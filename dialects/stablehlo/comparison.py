@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from meshir.dialects.stablehlo import building as build
 from meshir.dialects.stablehlo import kernels
 from meshir.dialects.stablehlo.base import BOOLEANS, STABLEHLO, TENSOR, same_elements
 from meshir.dialects.stablehlo.elementwise import boolean
 from meshir.dialects.stablehlo.identities import greatest, least
 from meshir.dialects.stablehlo.pointwise import Elementwise, Folded, common_type, is_splat_of
+from meshir.dialects.stablehlo.terms import Term
 from meshir.ir.arrays import Array, np
+from meshir.ir.builder import Builder
 from meshir.ir.constraints import tensor_of
+from meshir.ir.derivatives import Derivatives, Derived
 from meshir.ir.diagnostics import Error
 from meshir.ir.fields import attribute, operand
 from meshir.ir.spelling import counted
@@ -63,6 +69,7 @@ class Select(_WithScalars, kernel=lambda *operands: np.where(*operands)):
     on_true: Value = operand(TENSOR)
     on_false: Value = operand(TENSOR)
     syntax = "$pred `,` $on_true `,` $on_false attr-dict `:` custom<SelectOpType>"
+    jvp = build.linear
 
     def infer(self) -> Type:
         type = common_type(self, (self.on_true, self.on_false), "the two choices")
@@ -73,6 +80,13 @@ class Select(_WithScalars, kernel=lambda *operands: np.where(*operands)):
         if self.on_true is self.on_false or is_splat_of(self.pred, True):
             return self.forwarded(self.on_true)
         return self.forwarded(self.on_false) if is_splat_of(self.pred, False) else None
+
+    def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
+        cotangent = build.sole(cotangents)
+        zeros = build.full_like(cotangent, 0)
+        choices = (cotangent, zeros), (zeros, cotangent)
+        terms = (Select(self.pred, *pair).result for pair in choices)
+        return None, *(term if wants else None for term, wants in zip(terms, wanted[1:]))
 
 
 class Clamp(
@@ -99,6 +113,16 @@ class Clamp(
         element = self.x.element_type
         is_open = is_splat_of(self.min, least(element)) and is_splat_of(self.max, greatest(element))
         return self.forwarded(self.x) if is_open else None
+
+    def jvp(self, emit: Builder, tangents: Derivatives) -> Derived:
+        """As in JAX, it is zero where `x` is just at a limit."""
+        low, x, high = (Term(build.broadcast_like(value, self.x)) for value in self.operands)
+        counts = (x < low) & (low < high), (low < x) & (x < high), (high < x) | (high < low)
+        return build.total(
+            build.masked(mask.value, build.broadcast_like(tangent, self.x))
+            for tangent, mask in zip(tangents, counts)
+            if tangent
+        )
 
 
 @STABLEHLO.directive

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from meshir.dialects.stablehlo import building as build
 from meshir.dialects.stablehlo.arithmetic import Arithmetic, rounded
 from meshir.dialects.stablehlo.base import (
     STABLEHLO,
@@ -23,9 +24,12 @@ from meshir.dialects.stablehlo.precision import (
     check_precisions,
 )
 from meshir.dialects.stablehlo.products import contract, promoted
+from meshir.dialects.stablehlo.rules import matrices
 from meshir.ir.arrays import Array, np
 from meshir.ir.attributes import StructAttr
+from meshir.ir.builder import Builder
 from meshir.ir.dense import DenseElements
+from meshir.ir.derivatives import Batch, Derivatives, Derived
 from meshir.ir.fields import attribute, operand, result_type
 from meshir.ir.kinds import STRING, instance_of
 from meshir.ir.sharding_rule import FactorKind, RuleBuilder, ShardingRule
@@ -34,7 +38,16 @@ from meshir.ir.syntax import Directive, Draft, OpPrinter
 from meshir.ir.types import I1, Shape, TensorType, Type, shapes_compatible, sizes_compatible
 from meshir.ir.values import Value
 
-__all__ = ["Dot", "DotAlgorithm", "DotDimensionNumbers", "DotGeneral", "Einsum", "UnaryEinsum"]
+__all__ = [
+    "Contraction",
+    "DimPairs",
+    "Dot",
+    "DotAlgorithm",
+    "DotDimensionNumbers",
+    "DotGeneral",
+    "Einsum",
+    "UnaryEinsum",
+]
 
 Dims = tuple[int, ...]
 DimPairs = Sequence[Sequence[int]]  # the dimensions of the lhs, and those of the rhs
@@ -92,6 +105,8 @@ class Contraction(Product, abstract=True):
     """`dot` and `dot_general`."""
 
     __slots__ = ()
+    jvp = build.bilinear
+    derives_dynamic_shapes = True
 
     @property
     def numbers(self) -> DotDimensionNumbers:
@@ -154,6 +169,16 @@ class Contraction(Product, abstract=True):
         for pair in zip(*numbers.contracting):
             rule.add(self.lhs.shape[pair[0]], pair, None, FactorKind.REDUCTION)
         return rule.build()
+
+    def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
+        cotangent = build.sole(cotangents)
+        return [
+            matrices.dot_cotangent(self, cotangent, side) if wanted[side] else None
+            for side in (0, 1)
+        ]
+
+    def batch(self, emit: Builder, batch: Batch) -> Derived:
+        return matrices.batched_dot(self, batch)
 
 
 def _batch_part(value: Value, dims: Dims) -> TensorType:
@@ -282,6 +307,9 @@ class _Einsum(Arithmetic, abstract=True):
             return None
         sizes = dict(zip("".join(terms), (size for v in self.operands for size in v.shape)))
         return len(terms) * math.prod(sizes.values())
+
+    def decompose(self, emit: Builder) -> Derived:
+        return matrices.einsum_as_dot(self.einsum_config, self.operands, self.result.element_type)
 
 
 class Einsum(_Einsum):

@@ -16,7 +16,9 @@ from meshir.dialects.stablehlo.base import (
     types_agree,
 )
 from meshir.ir.blocks import Region
+from meshir.ir.builder import Builder
 from meshir.ir.constraints import Constraint
+from meshir.ir.derivatives import Batch, Derivatives, Derived
 from meshir.ir.diagnostics import Error
 from meshir.ir.fields import operand, operands, region, regions
 from meshir.ir.operation import DataFlowEdge, Operation
@@ -164,6 +166,7 @@ class OptimizationBarrier(StableHloOp):
     __slots__ = ()
     values: Sequence[Value] = operands(_TENSOR_OR_TOKEN)
     syntax = "attr-dict `` custom<BarrierOperands>"
+    derives_dynamic_shapes = True
 
     def infer(self) -> Sequence[Type]:
         return self.operand_types
@@ -183,6 +186,16 @@ class OptimizationBarrier(StableHloOp):
     # Not `evaluate`: constant folding would then see through the barrier.
     def execute(self, machine: Machine, operands: Sequence[Any]) -> Sequence[Any]:
         return operands
+
+    def jvp(self, emit: Builder, tangents: Derivatives) -> Derived:
+        held = iter(OptimizationBarrier(list(filter(None, tangents))).results)
+        return [tangent and next(held) for tangent in tangents]
+
+    def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
+        return self.jvp(emit, cotangents)
+
+    def batch(self, emit: Builder, batch: Batch) -> Derived:
+        return OptimizationBarrier(batch.operands).results
 
 
 def _difference(found: Sequence[Type], wanted: Sequence[Type]) -> tuple[str, str] | None:

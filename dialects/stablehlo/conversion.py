@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
+from meshir.dialects.stablehlo import building as build
 from meshir.dialects.stablehlo import kernels
 from meshir.dialects.stablehlo.base import (
     ELEMENTS,
@@ -19,7 +21,9 @@ from meshir.dialects.stablehlo.numerics import bitcast, convert
 from meshir.dialects.stablehlo.pointwise import Folded, Unary
 from meshir.dialects.stablehlo.quantization import expressed_type, quantize, storage_type
 from meshir.ir.arrays import Array
+from meshir.ir.builder import Builder
 from meshir.ir.constraints import Constraint, tensor_of
+from meshir.ir.derivatives import Batch, Derivatives, Derived
 from meshir.ir.diagnostics import Error
 from meshir.ir.fields import attribute, operand, result_type
 from meshir.ir.kinds import I32_ATTR
@@ -58,6 +62,12 @@ class Convert(_Cast, on=_UNQUANTIZED):
 
     def evaluate(self, x: Array) -> Array:
         return convert(x, self.type.element_type)
+
+    def jvp(self, emit: Builder, tangents: Derivatives) -> Derived:
+        return build.convert(build.sole(tangents), self.type.element_type)
+
+    def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
+        return build.convert(build.sole(cotangents), self.x.element_type)
 
 
 class UniformQuantize(_Cast, on=REAL):
@@ -133,6 +143,12 @@ class BitcastConvert(StableHloOp):
             rule.add(target[-1], results=len(source), kind=FactorKind.NEED_REPLICATION)
         return rule.build()
 
+    def jvp(self, emit: Builder, tangents: Derivatives) -> Derived:
+        return tangents if self.x.type is self.type else [None]
+
+    def batch(self, emit: Builder, batch: Batch) -> Derived:
+        return batch.rebuilt()
+
 
 def _element_width(type: TensorType) -> int:
     return storage_type(type.element_type).bit_width
@@ -145,6 +161,7 @@ class ReducePrecision(Unary, on=REAL):
     exponent_bits: int = attribute(I32_ATTR)
     mantissa_bits: int = attribute(I32_ATTR)
     syntax = "$x `,` `format` `=` custom<ExponentMantissa> attr-dict `:` custom<SameType>"
+    jvp = build.linear
 
     def verify(self) -> None:
         super().verify()
@@ -164,6 +181,9 @@ class ReducePrecision(Unary, on=REAL):
             and self.mantissa_bits >= element.format.fraction_bits
         )
         return self.forwarded(self.x) if keeps_all else None
+
+    def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
+        return self.jvp(emit, cotangents)
 
 
 @STABLEHLO.directive

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from meshir.dialects.stablehlo import building as build
 from meshir.dialects.stablehlo.arithmetic import rounded
 from meshir.dialects.stablehlo.base import INTEGERS, STABLEHLO, TENSOR, is_quantized
 from meshir.dialects.stablehlo.contraction import Product
@@ -13,6 +14,7 @@ from meshir.dialects.stablehlo.conv_dimensions import CONV_DIMENSIONS, ConvDimen
 from meshir.dialects.stablehlo.movement import FUNCTION_TYPE_SYNTAX
 from meshir.dialects.stablehlo.precision import PRECISIONS, check_precisions
 from meshir.dialects.stablehlo.products import contract_patches, promoted
+from meshir.dialects.stablehlo.rules import convolving
 from meshir.dialects.stablehlo.sliding import (
     PADDING,
     Padding,
@@ -23,7 +25,9 @@ from meshir.dialects.stablehlo.sliding import (
     windows_along,
 )
 from meshir.ir.arrays import Array, np
+from meshir.ir.builder import Builder
 from meshir.ir.constraints import tensor_of
+from meshir.ir.derivatives import Batch, Derivatives, Derived
 from meshir.ir.diagnostics import Error, did_you_mean
 from meshir.ir.fields import attribute, operand, result_type
 from meshir.ir.kinds import BOOL_ARRAY, I64_ARRAY, I64_ATTR, Kind
@@ -171,6 +175,7 @@ class Convolution(ConvolutionLike):
         "`(` $lhs `,` $rhs `)` `dim_numbers` `=` $dimension_numbers `,`"
         " `window` `=` custom<ConvWindow>" + FUNCTION_TYPE_SYNTAX
     )
+    jvp = build.bilinear
 
     @staticmethod
     def of(
@@ -235,6 +240,18 @@ class Convolution(ConvolutionLike):
             if (size := min(wanted, remaining)) > 1:
                 rule.add(size, operands, result, kind)
                 remaining //= size
+
+    def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
+        cotangent = build.sole(cotangents)
+        if 0 in cotangent.shape + self.lhs.shape + self.rhs.shape:
+            return None, None
+        return (
+            convolving.input_cotangent(self, cotangent) if wanted[0] else None,
+            convolving.kernel_cotangent(self, cotangent) if wanted[1] else None,
+        )
+
+    def batch(self, emit: Builder, batch: Batch) -> Derived:
+        return convolving.batched(self, batch)
 
 
 class DynamicConv(ConvolutionLike):

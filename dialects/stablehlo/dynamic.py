@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from meshir.dialects.stablehlo import building as build
 from meshir.dialects.stablehlo.base import (
     INTEGERS,
     TENSOR,
@@ -18,11 +19,14 @@ from meshir.dialects.stablehlo.shape import (
     check_element_count,
     iota,
     is_increasing,
+    unbroadcast,
 )
 from meshir.dialects.stablehlo.slicing import SCALAR, padded, padded_shape, sliced, sliced_shape
 from meshir.ir.arrays import Array, dtype_of, np
+from meshir.ir.builder import Builder
 from meshir.ir.constraints import Constraint, tensor_of
 from meshir.ir.dense import DenseElements
+from meshir.ir.derivatives import Batch, Derivatives, Derived
 from meshir.ir.fields import attribute, operand, result_type
 from meshir.ir.kinds import I64_ARRAY, I64_ATTR
 from meshir.ir.symbols import SymbolTable
@@ -73,6 +77,8 @@ class DynamicBroadcastInDim(_DynamicShape):
     known_expanding_dimensions: tuple[int, ...] = attribute(I64_ARRAY, default=())
     known_nonexpanding_dimensions: tuple[int, ...] = attribute(I64_ARRAY, default=())
     syntax = "$x `,` $output_dimensions `,` `dims` `=` $broadcast_dimensions" + FUNCTION_TYPE_SYNTAX
+    jvp = build.linear
+    derives_dynamic_shapes = True
 
     def verify(self) -> None:
         self.check_same_elements(operand=self.x, result=self.result)
@@ -93,6 +99,10 @@ class DynamicBroadcastInDim(_DynamicShape):
     def fold(self) -> Value | None:
         same_sizes = self.type.is_static or len(self.known_nonexpanding_dimensions) == self.x.rank
         return self.unchanged(self.x, same_sizes and is_increasing(self.broadcast_dimensions))
+
+    def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
+        """A dynamic dimension of the operand is taken not to be one that expands."""
+        return unbroadcast(build.sole(cotangents), self.x, self.broadcast_dimensions), None
 
 
 class DynamicIota(_DynamicShape):
@@ -124,6 +134,8 @@ class DynamicReshape(_DynamicShape):
     output_shape: Value = operand(SIZE_VECTOR)
     type: TensorType = result_type(TENSOR)
     syntax = "$x `,` $output_shape" + FUNCTION_TYPE_SYNTAX
+    jvp = build.linear
+    derives_dynamic_shapes = True
 
     def verify(self) -> None:
         self.check_same_elements(operand=self.x, result=self.result)
@@ -143,6 +155,10 @@ class DynamicReshape(_DynamicShape):
         # With the number of elements fixed, one unknown size cannot change.
         shape = self.type.shape
         return self.unchanged(self.x, shape.count(DYNAMIC) <= (0 not in shape))
+
+    def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
+        shape = build.shape_of(self.x) if self.x.rank else build.vector(I32, [])
+        return DynamicReshape(build.sole(cotangents), shape, self.x.tensor_type).result, None
 
 
 class DynamicPad(_DynamicShape):
@@ -222,6 +238,9 @@ class GetDimensionSize(Movement):
     def fold(self) -> DenseElements | None:
         size = self.x.shape[self.dimension]
         return None if size == DYNAMIC else DenseElements.splat(_SIZE_TYPE, size)
+
+    def batch(self, emit: Builder, batch: Batch) -> Derived:
+        return [build.scalar(I32, self.x.shape[self.dimension])]
 
 
 class SetDimensionSize(Movement):

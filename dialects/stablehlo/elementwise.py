@@ -3,6 +3,9 @@
 # ruff: noqa: E701
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from meshir.dialects.stablehlo import building as build
 from meshir.dialects.stablehlo import identities as ids
 from meshir.dialects.stablehlo import kernels
 from meshir.dialects.stablehlo.base import (
@@ -25,10 +28,14 @@ from meshir.dialects.stablehlo.pointwise import (
     Monoid,
     Rounding,
     Unary,
+    flat,
     with_elements,
 )
+from meshir.dialects.stablehlo.terms import Term
+from meshir.ir.builder import Builder
 from meshir.ir.constraints import Constraint
 from meshir.ir.dense import Scalar
+from meshir.ir.derivatives import Derivatives, Derived
 from meshir.ir.diagnostics import Error
 from meshir.ir.syntax import Directive, Draft, OpPrinter
 from meshir.ir.types import (
@@ -72,42 +79,85 @@ def boolean(element: Type) -> Type:
     return I1
 
 
+def _share(t: Term, own: Term, other: Term, out: Term) -> Term:
+    """Operands that tie get half each."""
+    return t * t.like(0.5).where(other.equals(out), 1).where(own.equals(out))
+
+
+def _by_base(t: Term, x: Term, y: Term, out: Term) -> Term:
+    return t * (y * Power.at(x, y.nonzero() - 1))
+
+
+def _by_exponent(t: Term, x: Term, y: Term, out: Term) -> Term:
+    return t * (Log.at(x.nonzero()) * out)
+
+
+def _by_divisor(t: Term, x: Term, y: Term, out: Term) -> Term:
+    return t * RoundNearestEven.at((out - x) / y)
+
+
 # fmt: off
-class Negate             (Involution,   on=NUMBER,   ufunc="negative"):              __slots__ = ()
+class Negate             (Involution,   on=NUMBER,   ufunc="negative",
+                          dx=lambda t, x, out: -t):                                  __slots__ = ()
 class Not                (Involution,   on=BITS,     ufunc="invert"):                __slots__ = ()
-class Sign               (Unary,        on=SIGNED,   kernel=kernels.sign):           __slots__ = ()
+class Sign               (Unary,        on=SIGNED,   kernel=kernels.sign,
+                          dx=flat):                                                  __slots__ = ()
 class Popcnt             (Unary,        on=INTEGERS, kernel=kernels.popcnt):         __slots__ = ()
 class CountLeadingZeros  (Unary,        on=INTEGERS, kernel=kernels.leading_zeros):  __slots__ = ()
 class Ceil               (Rounding,     on=REAL,     ufunc="ceil"):                  __slots__ = ()
 class Floor              (Rounding,     on=REAL,     ufunc="floor"):                 __slots__ = ()
 class RoundNearestEven   (Rounding,     on=REAL,     ufunc="rint"):                  __slots__ = ()
 class RoundNearestAfz    (Rounding,     on=REAL,     kernel=kernels.round_away):     __slots__ = ()
-class Sqrt               (Approximated, on=INEXACT,  ufunc="sqrt"):                  __slots__ = ()
-class Rsqrt              (Approximated, on=INEXACT,  kernel=kernels.rsqrt):          __slots__ = ()
-class Cbrt               (Approximated, on=INEXACT,  kernel=kernels.cbrt):           __slots__ = ()
-class Exponential        (Approximated, on=INEXACT,  ufunc="exp"):                   __slots__ = ()
-class ExponentialMinusOne(Approximated, on=INEXACT,  ufunc="expm1"):                 __slots__ = ()
-class Log                (Approximated, on=INEXACT,  ufunc="log"):                   __slots__ = ()
-class LogPlusOne         (Approximated, on=INEXACT,  kernel=kernels.log_plus_one):   __slots__ = ()
-class Logistic           (Approximated, on=INEXACT,  kernel=kernels.logistic):       __slots__ = ()
-class Sine               (Approximated, on=INEXACT,  ufunc="sin"):                   __slots__ = ()
-class Cosine             (Approximated, on=INEXACT,  ufunc="cos"):                   __slots__ = ()
-class Tan                (Approximated, on=INEXACT,  ufunc="tan"):                   __slots__ = ()
-class Tanh               (Approximated, on=INEXACT,  ufunc="tanh"):                  __slots__ = ()
+class Sqrt               (Approximated, on=INEXACT,  ufunc="sqrt",
+                          dx=lambda t, x, out: t / (out * 2)):                       __slots__ = ()
+class Rsqrt              (Approximated, on=INEXACT,  kernel=kernels.rsqrt,
+                          dx=lambda t, x, out: t * (out / x * -0.5)):                __slots__ = ()
+class Cbrt               (Approximated, on=INEXACT,  kernel=kernels.cbrt,
+                          dx=lambda t, x, out: t / (out * out * 3)):                 __slots__ = ()
+class Exponential        (Approximated, on=INEXACT,  ufunc="exp",
+                          dx=lambda t, x, out: t * out):                             __slots__ = ()
+class ExponentialMinusOne(Approximated, on=INEXACT,  ufunc="expm1",
+                          dx=lambda t, x, out: t * (out + 1)):                       __slots__ = ()
+class Log                (Approximated, on=INEXACT,  ufunc="log",
+                          dx=lambda t, x, out: t / x):                               __slots__ = ()
+class LogPlusOne         (Approximated, on=INEXACT,  kernel=kernels.log_plus_one,
+                          dx=lambda t, x, out: t / (x + 1)):                         __slots__ = ()
+class Logistic           (Approximated, on=INEXACT,  kernel=kernels.logistic,
+                          dx=lambda t, x, out: t * (out * (1 - out))):               __slots__ = ()
+class Sine               (Approximated, on=INEXACT,  ufunc="sin",
+                          dx=lambda t, x, out: t * Cosine.at(x)):                    __slots__ = ()
+class Cosine             (Approximated, on=INEXACT,  ufunc="cos",
+                          dx=lambda t, x, out: -(t * Sine.at(x))):                   __slots__ = ()
+class Tan                (Approximated, on=INEXACT,  ufunc="tan",
+                          dx=lambda t, x, out: t * (out * out + 1)):                 __slots__ = ()
+class Tanh               (Approximated, on=INEXACT,  ufunc="tanh",
+                          dx=lambda t, x, out: t * ((out + 1) * (1 - out))):         __slots__ = ()
 
-class Add      (Monoid,  on=ELEMENTS, ufunc="add",         neutral=ids.minus_zero):  __slots__ = ()
+class Add      (Monoid,  on=ELEMENTS, ufunc="add",         neutral=ids.minus_zero,
+                dx=lambda t, x, y, out: t,
+                dy=lambda t, x, y, out: t):                                          __slots__ = ()
 class And      (Lattice, on=BITS,     ufunc="bitwise_and", neutral=ids.all_bits,
                                                            absorbing=ids.zero):      __slots__ = ()
 class Or       (Lattice, on=BITS,     ufunc="bitwise_or",  neutral=ids.zero,
                                                            absorbing=ids.all_bits):  __slots__ = ()
 class Maximum  (Lattice, on=ELEMENTS, ufunc="maximum",     kernel=kernels.maximum,
-                         neutral=ids.least,    absorbing=ids.greatest_integer):      __slots__ = ()
+                         neutral=ids.least,    absorbing=ids.greatest_integer,
+                dx=lambda t, x, y, out: _share(t, x, y, out),
+                dy=lambda t, x, y, out: _share(t, y, x, out)):                       __slots__ = ()
 class Minimum  (Lattice, on=ELEMENTS, ufunc="minimum",     kernel=kernels.minimum,
-                         neutral=ids.greatest, absorbing=ids.least_integer):         __slots__ = ()
-class Divide   (Binary,  on=NUMBER,   kernel=kernels.divide, neutral=ids.one):       __slots__ = ()
-class Power    (Binary,  on=NUMBER,   kernel=kernels.power,  neutral=ids.one):       __slots__ = ()
-class Remainder(Binary,  on=NUMBER,   kernel=kernels.remainder):                     __slots__ = ()
-class Atan2    (Binary,  on=INEXACT,  kernel=kernels.atan2):                         __slots__ = ()
+                         neutral=ids.greatest, absorbing=ids.least_integer,
+                dx=lambda t, x, y, out: _share(t, x, y, out),
+                dy=lambda t, x, y, out: _share(t, y, x, out)):                       __slots__ = ()
+class Divide   (Binary,  on=NUMBER,   kernel=kernels.divide, neutral=ids.one,
+                dx=lambda t, x, y, out: t / y,
+                dy=lambda t, x, y, out: -(t * (out / y))):                           __slots__ = ()
+class Power    (Binary,  on=NUMBER,   kernel=kernels.power,  neutral=ids.one,
+                dx=_by_base, dy=_by_exponent):                                       __slots__ = ()
+class Remainder(Binary,  on=NUMBER,   kernel=kernels.remainder,
+                dx=lambda t, x, y, out: t, dy=_by_divisor):                          __slots__ = ()
+class Atan2    (Binary,  on=INEXACT,  kernel=kernels.atan2,
+                dx=lambda t, x, y, out: t * (y / (x * x + y * y)),
+                dy=lambda t, x, y, out: -(t * (x / (x * x + y * y)))):               __slots__ = ()
 
 class _Shift(Binary, on=INTEGERS, neutral=ids.zero, abstract=True):                  __slots__ = ()
 class ShiftLeft           (_Shift, kernel=kernels.shift_left):                       __slots__ = ()
@@ -116,7 +166,15 @@ class ShiftRightArithmetic(_Shift, kernel=kernels.shift_right_arithmetic):      
 # fmt: on
 
 
-class Multiply(Monoid, on=ELEMENTS, ufunc="multiply", neutral=ids.one, absorbing=ids.integer_zero):
+class Multiply(
+    Monoid,
+    on=ELEMENTS,
+    ufunc="multiply",
+    neutral=ids.one,
+    absorbing=ids.integer_zero,
+    dx=lambda t, x, y, out: t * y,
+    dy=lambda t, x, y, out: x * t,
+):
     __slots__ = ()
 
     @classmethod
@@ -124,7 +182,14 @@ class Multiply(Monoid, on=ELEMENTS, ufunc="multiply", neutral=ids.one, absorbing
         return 1 if is_complex(element) else super().identity(element)
 
 
-class Subtract(Binary, on=NUMBER, ufunc="subtract", neutral=ids.zero):
+class Subtract(
+    Binary,
+    on=NUMBER,
+    ufunc="subtract",
+    neutral=ids.zero,
+    dx=lambda t, x, y, out: t,
+    dy=lambda t, x, y, out: -t,
+):
     __slots__ = ()
 
     def fold(self) -> Folded:
@@ -139,11 +204,17 @@ class Xor(Monoid, on=BITS, ufunc="bitwise_xor", neutral=ids.zero):
         return self.filled(0) if self.lhs is self.rhs else super().fold()
 
 
-class Abs(Unary, on=SIGNED, ufunc="absolute", to=part_of):
+class Abs(Unary, on=SIGNED, ufunc="absolute", to=part_of, dx=lambda t, x, out: t.where(x >= 0, -t)):
     __slots__ = ()
 
     def fold(self) -> Folded:
         return self.forwarded(self.x) if isinstance(self.x.op, Abs) else None
+
+    def jvp(self, emit: Builder, tangents: Derivatives) -> Derived:
+        if not is_complex(self.x.element_type):
+            return super().jvp(emit, tangents)
+        along = Real.at(Term(build.conjugate(self.x)) * Term(build.sole(tangents)))
+        return (along / Term(self.result).nonzero()).value
 
 
 class IsFinite(Unary, on=REAL, ufunc="isfinite", to=boolean):
@@ -156,6 +227,7 @@ class Complex(Binary, on=PARTS, kernel=kernels.make_complex, to=ComplexType):
 
     __slots__ = ()
     syntax = "$lhs `,` $rhs attr-dict `:` custom<ComplexOpType>"
+    jvp = build.linear
 
     def fold(self) -> Folded:
         match self.lhs.op, self.rhs.op:
@@ -163,21 +235,36 @@ class Complex(Binary, on=PARTS, kernel=kernels.make_complex, to=ComplexType):
                 return self.forwarded(whole)
         return None
 
+    def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
+        cotangent = Term(build.sole(cotangents))
+        return Real.at(cotangent).value, (-Imag.at(cotangent)).value
+
 
 class Real(Unary, on=FLOATS | COMPLEXES, ufunc="real", to=part_of):
     __slots__ = ()
+    jvp = build.linear
 
     def fold(self) -> Folded:
         return self.forwarded(self.x.op.lhs if isinstance(self.x.op, Complex) else self.x)
 
+    def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
+        return build.convert(build.sole(cotangents), self.x.element_type)
+
 
 class Imag(Unary, on=FLOATS | COMPLEXES, ufunc="imag", to=part_of):
     __slots__ = ()
+    jvp = build.linear
 
     def fold(self) -> Folded:
         if isinstance(self.x.op, Complex):
             return self.forwarded(self.x.op.rhs)
         return None if is_complex(self.x.element_type) else self.filled(0)
+
+    def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
+        cotangent = Term(build.sole(cotangents))
+        if not is_complex(self.x.element_type):
+            return [None]
+        return Complex.at(cotangent.like(0), -cotangent).value
 
 
 @STABLEHLO.directive

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from meshir.dialects.stablehlo import building as build
 from meshir.dialects.stablehlo.base import (
     INTEGERS,
     STABLEHLO,
@@ -15,9 +16,12 @@ from meshir.dialects.stablehlo.base import (
 from meshir.dialects.stablehlo.dynamic import constant_sizes
 from meshir.dialects.stablehlo.indexing import Indexing
 from meshir.dialects.stablehlo.movement import Movement, indexed, spell_shape
+from meshir.dialects.stablehlo.rules import indexed as rules
 from meshir.ir.arrays import Array, np
 from meshir.ir.attributes import StructAttr
+from meshir.ir.builder import Builder
 from meshir.ir.constraints import tensor_of
+from meshir.ir.derivatives import Batch, Derivatives, Derived
 from meshir.ir.fields import attribute, operand, result_type
 from meshir.ir.kinds import BOOL, I64_ARRAY, I64_ATTR, instance_of
 from meshir.ir.sharding_rule import FactorKind, RuleBuilder, ShardingRule
@@ -25,7 +29,7 @@ from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import DYNAMIC, Shape, TensorType, shapes_compatible
 from meshir.ir.values import Value
 
-__all__ = ["DynamicGather", "Gather", "GatherDimensionNumbers", "TorchIndexSelect"]
+__all__ = ["DynamicGather", "Gather", "GatherDimensionNumbers", "Indexing", "TorchIndexSelect"]
 
 
 @STABLEHLO.struct("gather")
@@ -78,6 +82,7 @@ class Gather(_Gather):
     __slots__ = ()
     slice_sizes: tuple[int, ...] = attribute(I64_ARRAY)
     indices_are_sorted: bool = attribute(BOOL, default=False)
+    jvp = build.linear
 
     def infer(self) -> TensorType:
         self.check_dimension_numbers()
@@ -107,6 +112,13 @@ class Gather(_Gather):
         if (dim := indexing.index_vector_dim) < self.start_indices.rank:
             rule.add(self.start_indices.shape[dim], [None, dim], None, replicated)
         return rule.build()
+
+    def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
+        return rules.gather_cotangent(self, build.sole(cotangents)), None
+
+    def batch(self, emit: Builder, batch: Batch) -> Derived:
+        x, indices = batch.operands
+        return rules.batched_gather(x, indices, self.indexing, self.slice_sizes, batch)
 
 
 class DynamicGather(_Gather):
@@ -149,14 +161,22 @@ class TorchIndexSelect(Movement):
     type: TensorType = result_type(TENSOR)
 
     def evaluate(self, x: Array, index: Array) -> Array:
-        dim = self.dim + x.ndim * (self.dim < 0)
-        batch = self.batch_dims + index.ndim * (self.batch_dims < 0)
-        self._check_selection(x.shape, index.shape, dim, batch)
+        return _gather(self, self._indexing(x.shape, index.shape), x, index, x.shape)
+
+    def decompose(self, emit: Builder) -> Derived:
+        indexing = self._indexing(self.x.shape, self.index.shape)
+        whole = indexing.operand_window_dims(self.x.rank)
+        sizes = [size if dim in whole else min(size, 1) for dim, size in enumerate(self.x.shape)]
+        return rules.gather(self.x, self.index, indexing, sizes)
+
+    def _indexing(self, shape: Shape, index: Shape) -> Indexing:
+        dim = self.dim + len(shape) * (self.dim < 0)
+        batch = self.batch_dims + len(index) * (self.batch_dims < 0)
+        self._check_selection(shape, index, dim, batch)
         leading = tuple(range(batch))
-        trailing = index.ndim + dim - batch
-        window = (*range(batch, dim), *range(trailing, trailing + x.ndim - dim - 1))
-        indexing = Indexing(window, (dim,), leading, leading, (dim,), index.ndim)
-        return _gather(self, indexing, x, index, x.shape)
+        trailing = len(index) + dim - batch
+        window = (*range(batch, dim), *range(trailing, trailing + len(shape) - dim - 1))
+        return Indexing(window, (dim,), leading, leading, (dim,), len(index))
 
     def _check_selection(self, shape: Shape, index: Shape, dim: int, batch: int) -> None:
         """StableHLO's verifier leaves this op unchecked, so its rules apply only once it runs."""

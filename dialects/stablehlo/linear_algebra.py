@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
+from meshir.dialects.stablehlo import building as build
 from meshir.dialects.stablehlo.arithmetic import Arithmetic, rounded
 from meshir.dialects.stablehlo.base import (
     COMPLEXES,
@@ -17,8 +19,11 @@ from meshir.dialects.stablehlo.elementwise import INEXACT, part_of
 from meshir.dialects.stablehlo.movement import FUNCTION_TYPE_SYNTAX, spell_shape
 from meshir.dialects.stablehlo.numerics import widen
 from meshir.dialects.stablehlo.products import matmul
+from meshir.dialects.stablehlo.rules import matrices
 from meshir.ir.arrays import Array, dtype_of, np
+from meshir.ir.builder import Builder
 from meshir.ir.constraints import tensor_of
+from meshir.ir.derivatives import Batch, Derivatives, Derived
 from meshir.ir.fields import attribute, operand
 from meshir.ir.kinds import BOOL, I64_ARRAY
 from meshir.ir.sharding_rule import FactorKind, RuleBuilder, ShardingRule
@@ -50,6 +55,9 @@ class _OnSquareMatrices(Arithmetic, abstract=True):
         if self.a.rank < 2 or not sizes_compatible(*self.a.shape[-2:]):
             raise self.error(f"a must be a square matrix or a batch of them, but is {self.a.type}")
 
+    def batch(self, emit: Builder, batch: Batch) -> Derived:
+        return batch.rebuilt()
+
 
 class Cholesky(_OnSquareMatrices):
     """The triangular factor of a Hermitian matrix, of which only that triangle is read.
@@ -77,6 +85,9 @@ class Cholesky(_OnSquareMatrices):
         for dim in (self.a.rank - 2, self.a.rank - 1):
             rule.add(self.a.shape[dim], dim, dim, _REPLICATED)
         return rule.build()
+
+    def jvp(self, emit: Builder, tangents: Derivatives) -> Derived:
+        return matrices.cholesky_jvp(self, build.sole(tangents))
 
 
 def _lower_factor(a: Array) -> Array:
@@ -141,6 +152,12 @@ class TriangularSolve(_OnSquareMatrices):
             rule.add(shape[column], [a_row], column, _REPLICATED)
         return rule.build()
 
+    def jvp(self, emit: Builder, tangents: Derivatives) -> Derived:
+        return matrices.solve_jvp(self, tangents)
+
+    def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
+        return None if wanted[0] else (None, matrices.solve_cotangent(self, build.sole(cotangents)))
+
 
 def _substitute(a: Array, x: Array, lower: bool, unit_diagonal: bool) -> None:
     """Solve `a @ result = x` in place, by halves, so that BLAS does the work on the whole batch."""
@@ -167,6 +184,7 @@ class Fft(Arithmetic):
     fft_type: str = attribute(FFT_TYPE)
     fft_length: tuple[int, ...] = attribute(I64_ARRAY)
     syntax = "$x `,` `type` `=` $fft_type `,` `length` `=` $fft_length" + FUNCTION_TYPE_SYNTAX
+    jvp = build.linear
 
     def verify(self) -> None:
         kind, lengths, x = self.fft_type, self.fft_length, self.x
@@ -228,6 +246,14 @@ class Fft(Arithmetic):
         for dim in range(batch_rank, len(shape)):
             rule.add(shape[dim], dim, dim, _REPLICATED, shape[dim] != self.result.shape[dim])
         return rule.build()
+
+    def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
+        if 0 in self.x.shape + self.result.shape:
+            return [None]
+        return matrices.fft_cotangent(self, build.sole(cotangents))
+
+    def batch(self, emit: Builder, batch: Batch) -> Derived:
+        return batch.rebuilt()
 
 
 def _spectrum_size(length: int) -> int:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
+from meshir.dialects.stablehlo import building as build
 from meshir.dialects.stablehlo.accuracy import RESULT_ACCURACY, ResultAccuracy
 from meshir.dialects.stablehlo.base import (
     TENSOR,
@@ -18,9 +19,12 @@ from meshir.dialects.stablehlo.base import (
 )
 from meshir.dialects.stablehlo.numerics import Kernel, element_of, widened
 from meshir.dialects.stablehlo.quantization import quantize
+from meshir.dialects.stablehlo.terms import Term
 from meshir.ir.arrays import Array, DType, np
+from meshir.ir.builder import Builder
 from meshir.ir.constraints import Constraint
 from meshir.ir.dense import DenseElements, Scalar
+from meshir.ir.derivatives import Derivatives, Derived
 from meshir.ir.fields import attribute, operand
 from meshir.ir.operation import Operation
 from meshir.ir.sharding_rule import ShardingRule, pointwise_rule
@@ -28,6 +32,7 @@ from meshir.ir.types import DYNAMIC, I1, TensorType, Type, UnrankedTensorType, e
 from meshir.ir.values import Value
 
 Identity = Callable[[Type], Scalar | None]
+Partial = Callable[..., Term | None]  # from a tangent, the operands and the result; None is zero
 Folded = Value | DenseElements | None
 
 
@@ -69,11 +74,18 @@ def is_splat_of(value: Value, scalar: Scalar | None) -> bool:
     return constant is DenseElements.splat(constant.type, scalar)
 
 
+def flat(*_: Term) -> None:
+    """The partial derivative of a function that is constant between its steps."""
+
+
 class Pointwise(Operation, abstract=True):
     """An op of any dialect that works on each position by itself.
 
     `on` is the element types that it takes. It is computed by the NumPy function named `ufunc`, or
     by a `kernel`. `to` gives the element type of the result, where that is not the operands'.
+
+    `dx` and `dy` multiply a tangent by the partial derivative for the first and the second operand.
+    The Jacobian is diagonal, so they serve for cotangents as well.
     """
 
     __slots__ = ()
@@ -81,6 +93,8 @@ class Pointwise(Operation, abstract=True):
     ufunc_name: ClassVar[str] = ""
     kernel: ClassVar[staticmethod[..., Array]]
     result_element: ClassVar[staticmethod[[Type], Type]] = staticmethod(lambda element: element)
+    partials: ClassVar[tuple[Partial | None, Partial | None]] = (None, None)
+    derives_dynamic_shapes = True
 
     def __init_subclass__(
         cls,
@@ -89,6 +103,8 @@ class Pointwise(Operation, abstract=True):
         ufunc: str = "",
         kernel: Kernel | None = None,
         to: Callable[[Type], Type] | None = None,
+        dx: Partial | None = None,
+        dy: Partial | None = None,
         **options: Any,
     ) -> None:
         super().__init_subclass__(**options)
@@ -98,6 +114,13 @@ class Pointwise(Operation, abstract=True):
             cls.kernel = staticmethod(kernel or widened(lambda *xs: getattr(np, ufunc)(*xs)))
         if to:
             cls.result_element = staticmethod(to)
+        if dx or dy:
+            cls.partials = dx, dy
+
+    @classmethod
+    def at(cls, first: Term, *others: Term | float) -> Term:
+        """This op in a formula."""
+        return Term(cls(first.value, *(first.like(other).value for other in others)).result)
 
     @property
     def is_elementwise(self) -> bool:
@@ -119,6 +142,25 @@ class Pointwise(Operation, abstract=True):
     def flops(self) -> int | None:
         type = self.result.type
         return math.prod(type.shape) if isinstance(type, TensorType) and type.is_static else None
+
+    def jvp(self, emit: Builder, tangents: Derivatives) -> Derived:
+        terms = self._times_partials(tangents)
+        return None if terms is None else [build.total(terms)]
+
+    def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
+        if any(x.element_type is not self.result.element_type for x in self.operands):
+            return None
+        return self._times_partials([cotangents[0] if wants else None for wants in wanted])
+
+    def _times_partials(self, factors: Derivatives) -> Derivatives | None:
+        """Each factor times the partial derivative for its operand; None if one is not known."""
+        primals, products = [Term(value) for value in (*self.operands, self.result)], []
+        for factor, partial in zip(factors, (*self.partials, None)):
+            if factor and not partial:
+                return None
+            product = partial(Term(factor), *primals) if factor and partial else None
+            products.append(product.value if product else None)
+        return products
 
     def forwarded(self, value: Value) -> Value | None:
         """`value` as the outcome of a fold, if it has the very type of the result."""
@@ -162,7 +204,7 @@ class Involution(Unary, abstract=True):
         return None
 
 
-class Rounding(Unary, abstract=True):
+class Rounding(Unary, dx=flat, abstract=True):
     """It gives whole numbers, and leaves them as they are."""
 
     __slots__ = ()

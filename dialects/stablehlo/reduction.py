@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from meshir.dialects import stablehlo as hlo
+from meshir.dialects.stablehlo import building as build
 from meshir.dialects.stablehlo.arithmetic import Arithmetic, region_flops
 from meshir.dialects.stablehlo.base import (
     STABLEHLO,
@@ -22,10 +24,13 @@ from meshir.dialects.stablehlo.combiner import (
 )
 from meshir.dialects.stablehlo.pointwise import Monoid, is_splat_of
 from meshir.dialects.stablehlo.reducer import Arrays, Reducer
+from meshir.dialects.stablehlo.rules import reducing
 from meshir.ir.arrays import Array
 from meshir.ir.attributes import Dictionary
 from meshir.ir.blocks import Region
+from meshir.ir.builder import Builder
 from meshir.ir.dense import DenseElements
+from meshir.ir.derivatives import Batch, Derivatives, Derived, shifted
 from meshir.ir.diagnostics import Error, did_you_mean
 from meshir.ir.fields import attribute, operands, region
 from meshir.ir.kinds import I64_ARRAY
@@ -80,6 +85,13 @@ class Reduction(Arithmetic, abstract=True):
         reducer, count = Reducer(self, machine, self.body), len(arrays) // 2
         return reducer, reducer.enter(arrays[:count]), reducer.enter(arrays[count:])
 
+    def batched_operands(self, batch: Batch) -> list[Value] | None:
+        """None if an initial value is mapped, as those must be scalars."""
+        count = len(self.inputs)
+        if any(batch.is_mapped[count:]) or self.init_values[0].rank:
+            return None
+        return [*batch.all_mapped()[:count], *batch.operands[count:]]
+
 
 class Reduce(Reduction):
     """Combines all elements along `dimensions`, which the results lack."""
@@ -88,6 +100,7 @@ class Reduce(Reduction):
     dimensions: tuple[int, ...] = attribute(I64_ARRAY)
     body: Region = region()
     syntax = "`` custom<ReduceSyntax>"
+    derives_dynamic_shapes = True
 
     @staticmethod
     def of(cls: type[Operation], x: Value, initial: Value, dimensions: Sequence[int]) -> Reduce:
@@ -133,6 +146,30 @@ class Reduce(Reduction):
             kind = FactorKind.PLAIN if dim in places else FactorKind.REDUCTION
             rule.add(size, [dim] * count, places.get(dim), kind)
         return rule.build()
+
+    def jvp(self, emit: Builder, tangents: Derivatives) -> Derived:
+        combine = build.combined_by(self.body)
+        if combine in (hlo.Maximum, hlo.Minimum):
+            return reducing.extreme_jvp(self, tangents)
+        return build.linear(self, emit, tangents) if combine is hlo.Add else None
+
+    def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
+        if build.combined_by(self.body) is not hlo.Add:
+            return None
+        cotangent, x = build.sole(cotangents), self.inputs[0]
+        spread = build.broadcast_like(
+            build.convert(cotangent, x.element_type), x, self.kept(range(x.rank))
+        )
+        return spread if wanted[0] else None, reducing.initial_cotangent(self, cotangent) if wanted[
+            1
+        ] else None
+
+    def batch(self, emit: Builder, batch: Batch) -> Derived:
+        operands = self.batched_operands(batch)
+        return operands and batch.rebuilt(operands, dimensions=shifted(self.dimensions))
+
+    def decompose(self, emit: Builder) -> Derived:
+        return reducing.reduce_as_tree(self)
 
 
 class _Signature(NamedTuple):
@@ -248,6 +285,13 @@ class Map(Arithmetic):
 
     def static_flops(self) -> int:
         return math.prod(self.result.shape) * region_flops(self.computation)
+
+    def batch(self, emit: Builder, batch: Batch) -> Derived:
+        return batch.rebuilt(dimensions=(0, *shifted(self.dimensions)))
+
+    def decompose(self, emit: Builder) -> Derived:
+        region = self.computation
+        return build.applied(region, self.inputs) if build.is_vectorizable(region) else None
 
 
 def _is_scalar(type: Type) -> bool:

@@ -6,16 +6,29 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from meshir.dialects.stablehlo import building as build
 from meshir.dialects.stablehlo.base import STABLEHLO, TENSOR, is_float
 from meshir.dialects.stablehlo.combiner import accumulator_elements, combining_op, verify_combiner
-from meshir.dialects.stablehlo.elementwise import Add, And, Maximum, Minimum, Multiply, Or
+from meshir.dialects.stablehlo.elementwise import (
+    Add,
+    And,
+    Maximum,
+    Minimum,
+    Multiply,
+    Negate,
+    Or,
+    Subtract,
+)
 from meshir.dialects.stablehlo.indexing import Indexing
 from meshir.dialects.stablehlo.movement import Movement
 from meshir.dialects.stablehlo.pointwise import Binary
+from meshir.dialects.stablehlo.rules import indexed as rules
 from meshir.ir.arrays import Array, dtype_of, np
 from meshir.ir.attributes import StructAttr
 from meshir.ir.blocks import Region
+from meshir.ir.builder import Builder
 from meshir.ir.constraints import Constraint, tensor_of
+from meshir.ir.derivatives import Batch, Derivatives, Derived
 from meshir.ir.fields import attribute, operand, operands, region
 from meshir.ir.kinds import BOOL, instance_of
 from meshir.ir.sharding_rule import FactorKind, RuleBuilder, ShardingRule
@@ -209,6 +222,48 @@ class Scatter(Movement):
             isinstance(op, Add | Multiply | Maximum | Minimum)
             or (isinstance(op, And | Or) and op.lhs.element_type is I1)
             for op in ops
+        )
+
+    def jvp(self, emit: Builder, tangents: Derivatives) -> Derived:
+        if len(self.inputs) > 1:
+            return None
+        if self.overwrites or build.combined_by(self.body) in (Add, Subtract):
+            return build.linear(self, emit, tangents)
+        return rules.scatter_jvp(self, tangents)
+
+    def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
+        combine = build.combined_by(self.body)
+        if len(self.inputs) > 1 or not (self.overwrites or combine in (Add, Subtract)):
+            return None
+        rest = build.sole(cotangents)
+        rest, found = (
+            rules.overwrite_cotangents(self, rest)
+            if self.overwrites
+            else (rest, rules.at_updates(self, rest))
+        )
+        terms = rest, None, Negate(found).result if combine is Subtract else found
+        return [
+            build.convert(term, x.element_type) if term and wants else None
+            for term, x, wants in zip(terms, self.operands, wanted)
+        ]
+
+    def decompose(self, emit: Builder) -> Derived:
+        """Inputs that are overwritten have nothing to do with one another."""
+        if not self.overwrites:
+            return None
+        elements = accumulator_elements(self.body)
+        inputs, updates = (map(build.convert, xs, elements) for xs in (self.inputs, self.updates))
+        indices = self.scatter_indices
+        return [rules.scatter(None, x, indices, u, self.indexing) for x, u in zip(inputs, updates)]
+
+    def batch(self, emit: Builder, batch: Batch) -> Derived:
+        count, operands = len(self.inputs), batch.all_mapped()
+        operands[count] = batch.operands[count]
+        indexing = rules.batched_indexing(self.indexing, True, batch.is_mapped[count])
+        return batch.rebuilt(
+            operands,
+            scatter_dimension_numbers=ScatterDimensionNumbers(*indexing),
+            indices_are_sorted=self.indices_are_sorted and not batch.is_mapped[count],
         )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from meshir.dialects.stablehlo import building as build
 from meshir.dialects.stablehlo.base import (
     COMPLEXES,
     FLOATS,
@@ -17,7 +18,9 @@ from meshir.dialects.stablehlo.base import (
 from meshir.dialects.stablehlo.movement import FUNCTION_TYPE_SYNTAX, Movement, spell_shape
 from meshir.dialects.stablehlo.slicing import Slice
 from meshir.ir.arrays import Array, DType, dtype_of, np
+from meshir.ir.builder import Builder
 from meshir.ir.constraints import Constraint, tensor_of
+from meshir.ir.derivatives import Batch, Derivatives, Derived, shifted
 from meshir.ir.fields import attribute, operand, operands, result_type
 from meshir.ir.kinds import I64_ARRAY, I64_ATTR
 from meshir.ir.sharding_rule import FactorKind, PropagationClass, RuleBuilder, ShardingRule
@@ -59,6 +62,11 @@ class Broadcast(Movement):
     def fold(self) -> Value | None:
         return self.unchanged(self.x)
 
+    def decompose(self, emit: Builder) -> Derived:
+        return build.broadcast(
+            self.x, self.result.shape, range(len(self.broadcast_sizes), self.result.rank)
+        )
+
 
 class BroadcastInDim(Movement):
     """Operand dimension `i` becomes result dimension `broadcast_dimensions[i]`; the rest repeat."""
@@ -68,6 +76,7 @@ class BroadcastInDim(Movement):
     broadcast_dimensions: tuple[int, ...] = attribute(I64_ARRAY)
     type: TensorType = result_type(STATIC_OR_BOUNDED)
     syntax = "$x `,` `dims` `=` $broadcast_dimensions" + FUNCTION_TYPE_SYNTAX
+    jvp = build.linear
 
     def verify(self) -> None:
         self.check_same_elements(operand=self.x, result=self.result)
@@ -114,6 +123,12 @@ class BroadcastInDim(Movement):
     def propagation_class(self) -> PropagationClass:
         return PropagationClass.BROADCAST
 
+    def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
+        return unbroadcast(build.sole(cotangents), self.x, self.broadcast_dimensions)
+
+    def batch(self, emit: Builder, batch: Batch) -> Derived:
+        return batch.rebuilt(broadcast_dimensions=(0, *shifted(self.broadcast_dimensions)))
+
 
 class Reshape(Movement):
     """The same elements, in row-major order, in another shape."""
@@ -122,6 +137,7 @@ class Reshape(Movement):
     x: Value = operand(TENSOR)
     type: TensorType = result_type(STATIC_OR_BOUNDED)
     syntax = "$x" + FUNCTION_TYPE_SYNTAX
+    jvp = build.linear
 
     def verify(self) -> None:
         self.check_same_elements(operand=self.x, result=self.result)
@@ -169,6 +185,12 @@ class Reshape(Movement):
     def propagation_class(self) -> PropagationClass:
         return PropagationClass.PASS_THROUGH
 
+    def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
+        return build.reshape(build.sole(cotangents), self.x.shape)
+
+    def batch(self, emit: Builder, batch: Batch) -> Derived:
+        return batch.rebuilt()
+
 
 class _ShapeCursor:
     """Cuts a shape into factors from the major end."""
@@ -203,6 +225,8 @@ class Transpose(Movement):
     x: Value = operand(TENSOR)
     permutation: tuple[int, ...] = attribute(I64_ARRAY)
     syntax = "$x `,` `dims` `=` $permutation" + FUNCTION_TYPE_SYNTAX
+    jvp = build.linear
+    derives_dynamic_shapes = True
 
     def infer(self) -> TensorType:
         source, dims = self.x.tensor_type, list(self.permutation)
@@ -232,6 +256,12 @@ class Transpose(Movement):
     def propagation_class(self) -> PropagationClass:
         return PropagationClass.PASS_THROUGH
 
+    def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
+        return build.untranspose(build.sole(cotangents), self.permutation)
+
+    def batch(self, emit: Builder, batch: Batch) -> Derived:
+        return batch.rebuilt(permutation=(0, *shifted(self.permutation)))
+
 
 class Reverse(Movement):
     """Reverses the order of the elements along `dimensions`."""
@@ -240,6 +270,8 @@ class Reverse(Movement):
     x: Value = operand(TENSOR)
     dimensions: tuple[int, ...] = attribute(I64_ARRAY)
     syntax = "$x `,` `dims` `=` $dimensions attr-dict `:` custom<SameType>"
+    jvp = build.linear
+    derives_dynamic_shapes = True
 
     def infer(self) -> TensorType:
         self.check_dims("dims", self.dimensions, self.x.rank)
@@ -257,6 +289,12 @@ class Reverse(Movement):
             kind = FactorKind.PERMUTATION if dim in self.dimensions else FactorKind.PLAIN
             rule.add(size, dim, dim, kind)
         return rule.build()
+
+    def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
+        return self.jvp(emit, cotangents)
+
+    def batch(self, emit: Builder, batch: Batch) -> Derived:
+        return batch.rebuilt(dimensions=shifted(self.dimensions))
 
 
 class Iota(Movement):
@@ -284,6 +322,7 @@ class Concatenate(Movement):
     dimension: int = attribute(I64_ATTR)
     syntax = "$inputs `,` `dim` `=` $dimension" + FUNCTION_TYPE_SYNTAX
     rule_depends_on_context = True
+    jvp = build.linear
 
     def verify(self) -> None:
         if not self.inputs:
@@ -346,6 +385,18 @@ class Concatenate(Movement):
         whole = [value for value in self.inputs if not isinstance(value.op, Slice)]
         return bool(sliced) and (not whole or len({*sliced, *whole}) == 1)
 
+    def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
+        cotangent, dim, start = build.sole(cotangents), self.dimension, 0
+        parts = []
+        for x, wants in zip(self.inputs, wanted):
+            end = start + x.shape[dim]
+            parts.append(build.slice_along(cotangent, dim, start, end) if wants else None)
+            start = end
+        return parts
+
+    def batch(self, emit: Builder, batch: Batch) -> Derived:
+        return batch.rebuilt(dimension=self.dimension + 1)
+
 
 def is_increasing(dims: Sequence[int]) -> bool:
     return list(dims) == sorted(dims)
@@ -368,6 +419,15 @@ def check_element_count(op: Movement, source: Shape, target: Shape) -> None:
             f"must keep the number of elements, but the operand's shape {spell_shape(source)} has "
             f"{math.prod(source)} and the result's {spell_shape(target)} has {math.prod(target)}"
         )
+
+
+def unbroadcast(cotangent: Value, x: Value, dims: Sequence[int]) -> Value:
+    """The sum over the copies that a broadcast of `x` to `dims` has made of each element."""
+    sources = [i for i, dim in enumerate(dims) if x.shape[i] != 1 or cotangent.shape[dim] == 1]
+    kept = {dims[source]: source for source in sources}
+    summed = build.sum_over(cotangent, (dim for dim in range(cotangent.rank) if dim not in kept))
+    in_order = build.untranspose(summed, [kept[dim] for dim in sorted(kept)])
+    return in_order if len(sources) == x.rank else build.broadcast_like(in_order, x, sources)
 
 
 def broadcast_in_dim(x: Array, dims: Sequence[int], shape: Shape) -> Array:

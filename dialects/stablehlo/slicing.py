@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from meshir.dialects import stablehlo as hlo
+from meshir.dialects.stablehlo import building as build
 from meshir.dialects.stablehlo.base import (
     ELEMENTS,
     INTEGERS,
@@ -13,14 +15,17 @@ from meshir.dialects.stablehlo.base import (
     bounds_of,
 )
 from meshir.dialects.stablehlo.movement import FUNCTION_TYPE_SYNTAX, Movement, indexed
+from meshir.dialects.stablehlo.rules import indexed as rules
 from meshir.ir.arrays import Array, np
+from meshir.ir.builder import Builder
 from meshir.ir.constraints import tensor_of
+from meshir.ir.derivatives import Batch, Derivatives, Derived
 from meshir.ir.fields import attribute, operand, operands
 from meshir.ir.kinds import I64_ARRAY
 from meshir.ir.sharding_rule import FactorKind, PropagationClass, RuleBuilder, ShardingRule
 from meshir.ir.spelling import bracketed, comma_separated
 from meshir.ir.syntax import Directive, Draft, OpPrinter
-from meshir.ir.types import DYNAMIC, Shape, TensorType
+from meshir.ir.types import DYNAMIC, I1, Shape, TensorType
 from meshir.ir.values import Value
 
 __all__ = ["DynamicSlice", "DynamicUpdateSlice", "Pad", "Slice"]
@@ -60,6 +65,7 @@ class Slice(_Resize):
     limit_indices: tuple[int, ...] = attribute(I64_ARRAY)
     strides: tuple[int, ...] = attribute(I64_ARRAY)
     syntax = "$x custom<SliceRanges>" + FUNCTION_TYPE_SYNTAX
+    jvp = build.linear
 
     def infer(self) -> TensorType:
         source = self.x.tensor_type
@@ -72,6 +78,21 @@ class Slice(_Resize):
 
     def fold(self) -> Value | None:
         return self.unchanged(self.x, self.x.tensor_type.is_static)
+
+    def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
+        cotangent, amounts = build.sole(cotangents), []
+        for size, taken, start, step in zip(
+            self.x.shape, cotangent.shape, self.start_indices, self.strides
+        ):
+            amounts.append((start, size - start - _spread_size(taken, step - 1), step - 1))
+        return build.pad(cotangent, amounts)
+
+    def batch(self, emit: Builder, batch: Batch) -> Derived:
+        return batch.rebuilt(
+            start_indices=(0, *self.start_indices),
+            limit_indices=(batch.size, *self.limit_indices),
+            strides=(1, *self.strides),
+        )
 
 
 @STABLEHLO.directive
@@ -87,6 +108,10 @@ class SliceRanges(Directive):
 
     def write(self, op: Slice, printer: OpPrinter) -> str:
         return bracketed(map(_spell_range, op.start_indices, op.limit_indices, op.strides))
+
+
+def _spread_size(size: int, interior: int) -> int:
+    return size + max(size - 1, 0) * interior
 
 
 def _spell_range(start: int, limit: int, stride: int) -> str:
@@ -105,6 +130,7 @@ class Pad(_Resize):
         "$x `,` $padding_value `,` `low` `=` $edge_padding_low `,` `high` `=` $edge_padding_high"
         " `,` `interior` `=` $interior_padding" + FUNCTION_TYPE_SYNTAX
     )
+    jvp = build.linear
 
     @property
     def amounts(self) -> tuple[Amounts, Amounts, Amounts]:
@@ -126,6 +152,28 @@ class Pad(_Resize):
             self.x, not any((*self.edge_padding_low, *self.edge_padding_high, *gaps))
         )
 
+    def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
+        cotangent, (lows, highs, gaps) = build.sole(cotangents), self.amounts
+        # Growing comes first, as an edge may have been cut by more than the other side was padded.
+        grown = build.pad(cotangent, [(max(-a, 0), max(-b, 0), 0) for a, b in zip(lows, highs)])
+        starts = tuple(max(low, 0) for low in lows)
+        limits = tuple(size - max(high, 0) for size, high in zip(grown.shape, highs))
+        inner = Slice(grown, starts, limits, tuple(gap + 1 for gap in gaps)).result
+        filled = build.sum_over(build.masked(self._is_padding(), cotangent))
+        return inner if wanted[0] else None, filled if wanted[1] else None
+
+    def batch(self, emit: Builder, batch: Batch) -> Derived:
+        x, amounts = batch.mapped(0), [(0, 0, 0), *zip(*self.amounts)]
+        if not batch.is_mapped[1]:
+            return build.pad(x, amounts, batch.operands[1])
+        zero_padded = build.pad(x, amounts)
+        mask = build.broadcast(self._is_padding(), zero_padded.shape, range(1, x.rank))
+        return hlo.Select(mask, build.broadcast(batch.operands[1], mask.shape), zero_padded).result
+
+    def _is_padding(self) -> Value:
+        nowhere = build.full(self.x.tensor_type.with_element_type(I1), False)
+        return build.pad(nowhere, list(zip(*self.amounts)), build.scalar(I1, True))
+
 
 class DynamicSlice(Movement):
     """A block of `slice_sizes`, whose start is clamped so that it lies within the operand."""
@@ -135,6 +183,7 @@ class DynamicSlice(Movement):
     start_indices: Sequence[Value] = operands(SCALAR_INDEX)
     slice_sizes: tuple[int, ...] = attribute(I64_ARRAY)
     syntax = "$x (`,` $start_indices^)? `,` `sizes` `=` $slice_sizes" + FUNCTION_TYPE_SYNTAX
+    jvp = build.linear
 
     def infer(self) -> TensorType:
         _check_start_indices(self)
@@ -157,6 +206,15 @@ class DynamicSlice(Movement):
     def propagation_class(self) -> PropagationClass:
         return PropagationClass.DYNAMIC_SLICE
 
+    def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
+        zeros, starts = build.full_like(self.x, 0), self.start_indices
+        return DynamicUpdateSlice(zeros, build.sole(cotangents), starts).result, *[None] * len(
+            starts
+        )
+
+    def batch(self, emit: Builder, batch: Batch) -> Derived:
+        return rules.batched_dynamic_slice(self, batch)
+
 
 class DynamicUpdateSlice(Movement):
     """The operand with a block replaced by `updates`, whose start is clamped so that it fits."""
@@ -167,6 +225,7 @@ class DynamicUpdateSlice(Movement):
     start_indices: Sequence[Value] = operands(SCALAR_INDEX)
     syntax = "$x `,` $updates (`,` $start_indices^)?" + FUNCTION_TYPE_SYNTAX
     rule_depends_on_context = True
+    jvp = build.linear
 
     def infer(self) -> TensorType:
         self.check_same_elements(operand=self.x, update=self.updates)
@@ -205,6 +264,15 @@ class DynamicUpdateSlice(Movement):
 
     def propagation_class(self) -> PropagationClass:
         return PropagationClass.DYNAMIC_SLICE
+
+    def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
+        cotangent, starts = build.sole(cotangents), self.start_indices
+        rest = DynamicUpdateSlice(cotangent, build.full_like(self.updates, 0), starts).result
+        block = DynamicSlice(cotangent, starts, self.updates.shape).result
+        return rest if wanted[0] else None, block if wanted[1] else None, *[None] * len(starts)
+
+    def batch(self, emit: Builder, batch: Batch) -> Derived:
+        return rules.batched_dynamic_update(self, batch)
 
 
 def _check_start_indices(op: DynamicSlice | DynamicUpdateSlice) -> None:
@@ -252,7 +320,7 @@ def padded_shape(
     op.check_not_negative("interior padding", interiors)
     result = []
     for dim, (size, low, high, interior) in enumerate(zip(shape, lows, highs, interiors)):
-        total = low + size + max(size - 1, 0) * interior + high
+        total = low + _spread_size(size, interior) + high
         if size != DYNAMIC and total < 0:
             raise op.error(f"padding leaves dimension {dim} with the negative size {total}")
         result.append(DYNAMIC if size == DYNAMIC else total)

@@ -6,13 +6,17 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from meshir.dialects.stablehlo import building as build
 from meshir.dialects.stablehlo.arithmetic import Arithmetic, region_flops
 from meshir.dialects.stablehlo.base import TENSOR, is_float
 from meshir.dialects.stablehlo.comparison import Compare
 from meshir.dialects.stablehlo.constant import Return
+from meshir.dialects.stablehlo.rules import indexed
 from meshir.dialects.stablehlo.sort_keys import sort_keys
 from meshir.ir.arrays import Array, np
 from meshir.ir.blocks import Block, Region
+from meshir.ir.builder import Builder
+from meshir.ir.derivatives import Batch, Derivatives, Derived
 from meshir.ir.fields import attribute, operands, region
 from meshir.ir.kinds import BOOL, I64_ATTR
 from meshir.ir.sharding_rule import FactorKind, RuleBuilder, ShardingRule
@@ -106,6 +110,17 @@ class Sort(Arithmetic):
             kind = FactorKind.NEED_REPLICATION if dim == axis else FactorKind.PLAIN
             rule.add(size, dim, dim, kind, blocked=dim == axis and is_alone)
         return rule.build()
+
+    def jvp(self, emit: Builder, tangents: Derivatives) -> Derived:
+        """Positions are sorted along with the inputs, and say where each tangent goes."""
+        positions, comparator = build.iota(self.inputs[0].shape, self.axis), self.comparator.clone()
+        for _ in range(2):
+            comparator.block.add_argument(positions.tensor_type.with_shape(()), self.location)
+        order = Sort([*self.inputs, positions], comparator, self.axis, self.is_stable).results[-1]
+        return [tangent and indexed.take_along(tangent, order, self.axis) for tangent in tangents]
+
+    def batch(self, emit: Builder, batch: Batch) -> Derived:
+        return batch.rebuilt(dimension=self.axis + 1)
 
 
 def _bitonic_network(length: int) -> Iterator[tuple[Array, Array]]:

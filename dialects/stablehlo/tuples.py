@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from meshir.dialects.stablehlo.base import ANY_VALUE, BUFFER, STABLEHLO, TUPLE, StableHloOp
+from meshir.ir.builder import Builder
+from meshir.ir.derivatives import Batch, Derived
 from meshir.ir.diagnostics import Error
 from meshir.ir.fields import attribute, operand, operands
 from meshir.ir.kinds import I32_ATTR
@@ -29,6 +31,9 @@ class _TupleOp(StableHloOp, abstract=True):
 
     def flops(self) -> int:
         return 0
+
+    def batch(self, emit: Builder, batch: Batch) -> Derived:
+        return batch.rebuilt()
 
 
 class Tuple(_TupleOp):

@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from meshir.dialects import stablehlo as hlo
+from meshir.dialects.stablehlo import building as build
 from meshir.dialects.stablehlo.arithmetic import Arithmetic, region_flops, rounded
 from meshir.dialects.stablehlo.base import TENSOR, bounded_tensor, bounds_of
 from meshir.dialects.stablehlo.combiner import (
@@ -16,6 +18,7 @@ from meshir.dialects.stablehlo.combiner import (
 )
 from meshir.dialects.stablehlo.reducer import Arrays, Reducer, fold_windows
 from meshir.dialects.stablehlo.reduction import Reduction
+from meshir.dialects.stablehlo.rules import reducing
 from meshir.dialects.stablehlo.sliding import (
     PADDING,
     Padding,
@@ -26,6 +29,8 @@ from meshir.dialects.stablehlo.sliding import (
 )
 from meshir.ir.arrays import Array, np
 from meshir.ir.blocks import Region
+from meshir.ir.builder import Builder
+from meshir.ir.derivatives import Batch, Derivatives, Derived
 from meshir.ir.fields import attribute, operand, region
 from meshir.ir.kinds import I64_ARRAY
 from meshir.ir.operation import Operation
@@ -74,6 +79,12 @@ class Pooling(Arithmetic, abstract=True):
     def rule(self, blocked: bool) -> ShardingRule:
         """`blocked` applies to the dimensions along which the window is not trivial."""
         raise NotImplementedError
+
+    def batched_window(self) -> dict[str, Any]:
+        """The attributes for a window that is one element wide along a new dimension 0."""
+        fields = (field.name for field in self.layout.attributes.values())
+        given = {name: entries for name in fields if (entries := getattr(self, name)) is not None}
+        return {name: ((0, 0) if name == "padding" else 1, *given[name]) for name in given}
 
 
 class ReduceWindow(Reduction, Pooling):
@@ -138,6 +149,32 @@ class ReduceWindow(Reduction, Pooling):
             kind = FactorKind.PLAIN if window.is_trivial else FactorKind.PERMUTATION
             rule.add(size, [dim] * count, dim, kind, blocked and not window.is_trivial)
         return rule.build()
+
+    def jvp(self, emit: Builder, tangents: Derivatives) -> Derived:
+        combine = build.combined_by(self.body)
+        if combine in (hlo.Maximum, hlo.Minimum):
+            return reducing.window_extreme_jvp(self, tangents)
+        return build.linear(self, emit, tangents) if combine is hlo.Add else None
+
+    def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
+        combine = build.combined_by(self.body)
+        if combine is hlo.Add:
+            cotangent = build.sole(cotangents)
+            return (
+                reducing.window_sum_cotangent(self, cotangent) if wanted[0] else None,
+                reducing.initial_cotangent(self, cotangent) if wanted[1] else None,
+            )
+        if combine not in (hlo.Maximum, hlo.Minimum) or wanted[1]:
+            return None
+        found = reducing.window_extreme_cotangent(self, build.sole(cotangents))
+        return found and (found, None)
+
+    def batch(self, emit: Builder, batch: Batch) -> Derived:
+        operands = self.batched_operands(batch)
+        return operands and batch.rebuilt(operands, **self.batched_window())
+
+    def decompose(self, emit: Builder) -> Derived:
+        return reducing.windows_by_doubling(self)
 
 
 class SelectAndScatter(Pooling):
@@ -216,6 +253,35 @@ class SelectAndScatter(Pooling):
             )
             rule.add(size, [dim], dim, FactorKind.PERMUTATION, blocked)
         return rule.build()
+
+    def jvp(self, emit: Builder, tangents: Derivatives) -> Derived:
+        if build.combined_by(self.scatter) is not hlo.Add:
+            return None
+        if not any(tangents[1:]):
+            return [None]
+        return self.rebuild([self.x, *build.all_or_zeros(tangents[1:], self.operands[1:])]).result
+
+    def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
+        if build.combined_by(self.scatter) is not hlo.Add or not build.is_vectorizable(self.select):
+            return None
+        cotangent = build.sole(cotangents)
+        terms = None, reducing.selected(self, cotangent), build.sum_over(cotangent)
+        return [
+            build.convert(term, x.element_type) if term and wants else None
+            for term, x, wants in zip(terms, self.operands, wanted)
+        ]
+
+    def batch(self, emit: Builder, batch: Batch) -> Derived:
+        x, source, initial = batch.mapped(0), batch.mapped(1), batch.operands[2]
+        if not batch.is_mapped[2]:
+            return batch.rebuilt([x, source, initial], **self.batched_window())
+        if build.combined_by(self.scatter) is not hlo.Add:
+            return None
+        zero = build.scalar(initial.element_type, 0)
+        (sums,) = batch.rebuilt([x, source, zero], **self.batched_window())
+        return hlo.Add(
+            build.broadcast(build.convert(initial, sums.element_type), x.shape), sums
+        ).result
 
 
 def _is_like(found: Type, expected: TensorType) -> bool:

@@ -16,23 +16,16 @@ from meshir.dialects.stablehlo import building
 from meshir.ir.attributes import Dictionary, SymbolRef
 from meshir.ir.blocks import Block, Region, ValueMap
 from meshir.ir.builder import Builder
-from meshir.ir.derivatives import Batch, batched_type
+from meshir.ir.derivatives import Batch, batched_type, with_batch_dim
 from meshir.ir.limits import MAX_CALL_DEPTH
 from meshir.ir.operation import Operation
-from meshir.ir.sharding import OPEN_DIM, SHARDING, TensorSharding
+from meshir.ir.sharding import SHARDING, TensorSharding
 from meshir.ir.symbols import referenced_symbols
 from meshir.ir.types import TensorType, TupleType, Type, UnrankedTensorType
 from meshir.ir.values import Value
 from meshir.passes.derive import batching_control, editing
 from meshir.passes.derive.custom import RULE_KEYS, custom_kind, rules_of
 from meshir.passes.derive.program import HARMLESS_EFFECTS, Program
-
-
-def with_batch_dim(sharding: TensorSharding | None, at: int | None = 0) -> TensorSharding | None:
-    """The new dimension is open, so that propagation decides it."""
-    if sharding is None or at is None:
-        return sharding
-    return sharding.replace(dims=(*sharding.dims[:at], OPEN_DIM, *sharding.dims[at:]))
 
 
 def batched_shardings(

@@ -15,7 +15,7 @@ from meshir.dialects.stablehlo import building
 from meshir.dialects.stablehlo.base import is_complex
 from meshir.ir.attributes import NO_ATTRIBUTES, Dictionary
 from meshir.ir.builder import Builder
-from meshir.ir.derivatives import Derivatives, batched_type, is_differentiable
+from meshir.ir.derivatives import Derivatives, batched_type, is_differentiable, with_batch_dim
 from meshir.ir.diagnostics import Error
 from meshir.ir.limits import bulk_work
 from meshir.ir.operation import Operation
@@ -24,7 +24,7 @@ from meshir.ir.spelling import counted
 from meshir.ir.types import TensorType, Type
 from meshir.ir.values import Value
 from meshir.passes.derive import editing
-from meshir.passes.derive.batching import Batcher, with_batch_dim
+from meshir.passes.derive.batching import Batcher
 from meshir.passes.derive.forward import push_forward
 from meshir.passes.derive.program import Program
 from meshir.passes.derive.reverse import pull_back
