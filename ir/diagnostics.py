@@ -116,7 +116,9 @@ def report(diagnostic: Diagnostic) -> None:
     if collected is not None:
         collected.append(diagnostic)
     elif diagnostic.severity == "warning":
-        warnings.warn(str(diagnostic), stacklevel=2)
+        position = diagnostic.location.position()
+        filename = position.filename if position else "<unknown>"
+        warnings.warn_explicit(diagnostic.message, UserWarning, filename, diagnostic.line)
 
 
 @contextmanager

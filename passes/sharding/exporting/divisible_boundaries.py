@@ -9,11 +9,14 @@ from typing import Any
 from meshir.dialects.builtin import Module
 from meshir.dialects.func import Call, Func
 from meshir.dialects.sdy import ManualComputation, resolve_mesh
+from meshir.ir.operation import Operation
 from meshir.ir.rewriter import Rewriter
 from meshir.ir.sharding import Mesh, TensorSharding
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import DYNAMIC, Shape, TensorType, Type
+from meshir.ir.values import Value
 from meshir.passes.base import Pass, requires
+from meshir.passes.sharding.exporting.resharding import keeping_collectives_valid
 from meshir.passes.sharding.projection import take_dividing
 
 
@@ -26,19 +29,23 @@ class DivisibleBoundaries(
 
     def run(self, root: Module, rewriter: Rewriter) -> None:
         for op in [op for op in root.walk() if op.regions or type(op) is Call]:
-            if isinstance(op, Func):
-                signature = op.function_type
-                op.set_argument_shardings(self._cut(op.input_shardings(), signature.inputs))
-                op.set_output_shardings(self._cut(op.output_shardings(), signature.results))
-            elif isinstance(op, Call):
-                shardings = [result.sharding for result in op.results]
-                if (cut := self._cut(shardings, op.result_types)) != shardings:
-                    op.set_result_shardings(cut)
-            elif isinstance(op, ManualComputation):
-                op.update(
-                    in_shardings=self._cut(op.in_shardings, op.operand_types),
-                    out_shardings=self._cut(op.out_shardings, op.result_types),
-                )
+            with keeping_collectives_valid([*op.results, *_arguments(op)]):
+                self._cut_boundary(op)
+
+    def _cut_boundary(self, op: Operation) -> None:
+        if isinstance(op, Func):
+            signature = op.function_type
+            op.set_argument_shardings(self._cut(op.input_shardings(), signature.inputs))
+            op.set_output_shardings(self._cut(op.output_shardings(), signature.results))
+        elif isinstance(op, Call):
+            shardings = [result.sharding for result in op.results]
+            if (cut := self._cut(shardings, op.result_types)) != shardings:
+                op.set_result_shardings(cut)
+        elif isinstance(op, ManualComputation):
+            op.update(
+                in_shardings=self._cut(op.in_shardings, op.operand_types),
+                out_shardings=self._cut(op.out_shardings, op.result_types),
+            )
 
     def _cut(self, shardings: Sequence[TensorSharding | None], types: Sequence[Type]) -> list[Any]:
         return [
@@ -47,6 +54,10 @@ class DivisibleBoundaries(
             else sharding
             for sharding, type in zip(shardings, types)
         ]
+
+
+def _arguments(op: Operation) -> Sequence[Value]:
+    return op.arguments if isinstance(op, Func) and not op.is_declaration else ()
 
 
 @lru_cache(maxsize=4096)

@@ -136,12 +136,12 @@ class InsertExplicitReshards(
         if rule is None or rule.is_custom:
             return None
         shardings = [*map(_operand_sharding, op.operands), *(v.sharding for v in op.results)]
-        is_full = self.enable_full_version or _always_needs_reshards(op, shardings)
+        is_full = self.enable_full_version or _always_needs_reshards(op)
         is_dot = isinstance(op, Dot | DotGeneral)
         output = shardings[len(op.operands)]
         if not (is_full or (output and (is_dot or output.unreduced))):
             return None
-        key = (op.signature(), rule, *shardings)
+        key = (op.signature(), rule, is_full, *shardings)
         if key not in self._plans:
             self._plans[key] = None
             if (mesh := working_mesh(shardings, self.symbols)) is not None:
@@ -158,9 +158,11 @@ def _operand_sharding(value: Value) -> TensorSharding | None:
     return value.sharding
 
 
-def _always_needs_reshards(op: Operation, shardings: Sequence[TensorSharding | None]) -> bool:
+def _always_needs_reshards(op: Operation) -> bool:
     """XLA's partitioner handles a concatenation well only if nothing has to move."""
-    return isinstance(op, Concatenate) and len(set(shardings)) > 1
+    return isinstance(op, Concatenate) and any(
+        v.sharding is not op.result.sharding for v in op.operands
+    )
 
 
 def _inner_first(ops: Iterable[Operation]) -> Iterator[Operation]:

@@ -99,8 +99,11 @@ class ShardedOp:
         mapping = self._situation.mappings[index]
         factors = {f: FactorSharding(chosen[f], True, f == dim[-1]) for dim in mapping for f in dim}
         moved = unproject(factors, mapping, self._rule.sizes, self._mesh, stated)
-        replicated = without(moved.replicated, moved.splitting_axes, self._mesh)
-        return moved.replace(mesh=self._mesh_name, replicated=replicated)
+        return moved.replace(
+            mesh=self._mesh_name,
+            replicated=without(moved.replicated, moved.splitting_axes, self._mesh),
+            unreduced=without(moved.unreduced, moved.splitting_axes, self._mesh),
+        )
 
     def _has_device_order(self, sharding: TensorSharding) -> bool:
         return resolve_mesh(sharding, self._symbols).device_ids == self._mesh.device_ids

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
 from meshir.dialects.sdy import (
     AllReduce,
     ReplicatedToUnreduced,
@@ -9,6 +12,7 @@ from meshir.dialects.sdy import (
     ShardedToUnreduced,
     resolve_mesh,
 )
+from meshir.dialects.sdy.collectives import Collective
 from meshir.ir.builder import Builder
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import Axes, Mesh, TensorSharding
@@ -36,6 +40,17 @@ def interpose(emit: Builder, op: Operation) -> None:
     value.replace_uses(op.result)
     op.location = value.location
     emit.insert(op)
+
+
+@contextmanager
+def keeping_collectives_valid(values: Sequence[Value]) -> Iterator[None]:
+    """A collective names axes of its operand, so it gets a reshard if those change in the block."""
+    before = [(v, v.sharding) for v in values if any(isinstance(u, Collective) for u, _ in v.uses)]
+    yield
+    for value, old in before:
+        if old is not None and value.sharding is not old:
+            restored = Builder.after_definition(value)(Reshard(value, old))
+            value.replace_uses(restored, where=lambda user: isinstance(user, Collective))
 
 
 def without(axes: Axes, removed: Axes, mesh: Mesh) -> Axes:
