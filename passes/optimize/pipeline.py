@@ -24,8 +24,11 @@ class Optimize(Pipeline, name="optimize"):
     def passes(self) -> Iterator[Pass[Any]]:
         yield Inline()
         yield Cse()  # the cheapest way to leave the rules less to look at
-        for _ in range(self.max_rounds):
-            yield Canonicalize(fast_math=self.fast_math, max_elements=self.max_elements)
+        for count in range(self.max_rounds):
+            canonicalize = Canonicalize(fast_math=self.fast_math, max_elements=self.max_elements)
+            yield canonicalize
+            if count and not canonicalize.has_changed:
+                break
             size = self._size()
             yield from (Cse(), Dce())
             if self._size() == size:

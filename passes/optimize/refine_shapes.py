@@ -9,7 +9,7 @@ from meshir.dialects.builtin import Module
 from meshir.dialects.func import Call, Func, functions
 from meshir.dialects.sdy.computations import Computation, ManualComputation
 from meshir.dialects.stablehlo import Composite, Constant, Convert, CustomCall, While
-from meshir.dialects.stablehlo.base import bounded_tensor, bounds_of, is_integer, types_agree
+from meshir.dialects.stablehlo.base import bounded_tensor, bounds_of, types_agree
 from meshir.ir.blocks import Block, Region
 from meshir.ir.builder import Builder
 from meshir.ir.dense import DenseElements
@@ -17,7 +17,7 @@ from meshir.ir.operation import Operation
 from meshir.ir.rewriter import Rewriter
 from meshir.ir.sharding import SHARDING_RULE, TensorSharding
 from meshir.ir.symbols import SymbolTable
-from meshir.ir.types import DYNAMIC, TensorType, TupleType, Type, UnrankedTensorType
+from meshir.ir.types import DYNAMIC, IntegerType, TensorType, TupleType, Type, UnrankedTensorType
 from meshir.ir.values import Value
 from meshir.passes.base import Pass, requires
 from meshir.passes.call_graph import CallGraph
@@ -200,8 +200,8 @@ def _enter(body: Region, types: Sequence[Type], sizes: Sequence[DenseElements | 
 
 
 def _known_size(value: Value) -> DenseElements | None:
-    """JAX passes the sizes of symbolic dimensions around as scalar integers."""
-    is_size = is_plain(value) and not value.rank and is_integer(value.element_type)
+    """JAX passes the sizes of symbolic dimensions around as scalars, and computes with them."""
+    is_size = is_plain(value) and not value.rank and isinstance(value.element_type, IntegerType)
     return known(value) if is_size else None
 
 

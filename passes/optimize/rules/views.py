@@ -107,8 +107,9 @@ def merge_views(op: View) -> Operation | Value | None:
     if not isinstance(inner, VIEWS):
         return None
     if isinstance(op, Transpose) and isinstance(inner, Transpose):  # of any type, dynamic too
-        merged = Transpose(inner.x, tuple(inner.permutation[dim] for dim in op.permutation))
-        return merged if merged.result.type is op.result.type else None
+        order = tuple(inner.permutation[dim] for dim in op.permutation)
+        merged = inner.x if is_increasing(order) else Transpose(inner.x, order).result
+        return merged if merged.type is op.result.type else None
     if isinstance(op, Reshape) and isinstance(inner, Transpose) and not has_one_user(op.x):
         return None  # the elements would be moved twice, where a reshape costs nothing
     return composed(op, inner, inner.x)

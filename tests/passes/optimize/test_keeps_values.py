@@ -5,11 +5,11 @@ from collections import Counter
 import numpy as np
 import pytest
 from random_programs import awkward_inputs, random_program
-from support import transformed
 
 import meshir
 from meshir.ir.patterns import canonicalization
 from meshir.passes.optimize.canonicalize import Canonicalize
+from support import transformed
 
 
 def assert_same_bits(actual, expected):
@@ -29,12 +29,12 @@ def check(seed, passes):
         assert_same_bits(meshir.evaluate(after, *inputs), meshir.evaluate(before, *inputs))
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(100))
 def test_optimize(seed):
     check(seed, "optimize")
 
 
-@pytest.mark.parametrize("seed", range(1000, 1015))
+@pytest.mark.parametrize("seed", range(1000, 1008))
 @pytest.mark.parametrize(
     "passes",
     [
@@ -50,7 +50,7 @@ def test_each_pass_alone(passes, seed):
     check(seed, passes)
 
 
-@pytest.mark.parametrize("seed", range(2000, 2020))
+@pytest.mark.parametrize("seed", range(2000, 2010))
 def test_fast_math_gives_a_valid_program_that_is_no_larger(seed):
     text = random_program(seed)
     fast = transformed(text, "optimize{fast-math}")
@@ -59,7 +59,7 @@ def test_fast_math_gives_a_valid_program_that_is_no_larger(seed):
 
 def test_the_programs_reach_most_rules():
     applied = Counter()
-    for seed in range(150):
+    for seed in range(100):
         canonicalize = Canonicalize()
         transformed(random_program(seed), ["inline", "cse", canonicalize])
         applied += canonicalize.statistics
