@@ -103,10 +103,12 @@ class Node:
 
     def signature(self) -> Hashable:
         """The op's class, attributes and types: the key for memoizing what follows from them."""
-        key: list[object] = [type(self), self.attributes, len(self.results)]
-        for value in self.results:
-            key.append(value.type)
-        for value in self.operands:
+        operands, results = self.operands, self.results
+        if len(results) == 1 and 0 < len(operands) <= 2 and not self.regions:  # most ops
+            first, last = operands[0].type, operands[-1].type
+            return type(self), self.attributes, results[0].type, len(operands), first, last
+        key: list[object] = [type(self), self.attributes, len(results)]
+        for value in (*results, *operands):
             key.append(value.type)
         for region in self.regions:
             key.append(region.signature)

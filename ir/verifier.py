@@ -142,18 +142,20 @@ class _Verifier:
         unordered = owner.is_symbol_table or (not owner.is_registered and is_only_block)
         visible.update(_defined_in(block) if unordered else defined)
         valid_in_block: set[Hashable] = set()
+        holds_symbols, faults = owner.is_symbol_table, self.faults
         for op in block:
-            if len(self.faults) >= MAX_ERRORS:
+            if faults and len(faults) >= MAX_ERRORS:
                 break
             if not visible.issuperset(op.operands):
                 self.faults += _undominated(op, visible).diagnostics
             if (op.is_terminator or op.successors) and not self._check_terminator(op, owner):
                 continue
             self.check_op(op, valid_in_block)
-            if owner.is_symbol_table:
+            if holds_symbols:
                 self._check_symbol(op)
-            visible.update(op.results)
-            defined += op.results
+            for result in op.results:
+                visible.add(result)
+                defined.append(result)
         return defined
 
     def _check_terminator(self, op: Operation, owner: Operation) -> bool:

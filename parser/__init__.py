@@ -11,7 +11,7 @@ from meshir.ir.verifier import find_faults
 from meshir.parser import recovery
 from meshir.parser.decoding import decode
 from meshir.parser.reader import Reader
-from meshir.parser.terms import LimitExceeded
+from meshir.parser.terms import FatalError
 
 __all__ = ["parse", "parse_source"]
 
@@ -32,7 +32,7 @@ def parse_source(
     with bulk_work():
         try:
             module = _as_module(reader.read_file(), reader)
-        except LimitExceeded as error:
+        except FatalError as error:
             raise Error((reader.faults + error.diagnostics)[:MAX_ERRORS]) from None
         recovery.define_stand_ins(reader.values.stand_ins)
         later = recovery.independent_faults(

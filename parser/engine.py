@@ -9,7 +9,7 @@ from meshir.ir.diagnostics import Error
 from meshir.ir.locations import Source, TextLocation
 from meshir.ir.syntax import ValueName
 from meshir.parser.syntax_errors import unexpected_token
-from meshir.parser.tables import END, ISLANDS, KEEP, SPLICE, Tables
+from meshir.parser.tables import END, ISLANDS, Tables
 
 _ISLANDS = tuple(ISLANDS.values())
 _LOCATED: Any = object()  # the one action that needs a position
@@ -22,8 +22,8 @@ class Grammar:
         self.tables = tables
         actions = {**actions, "located": _LOCATED}
         self.rules = [
-            (name, length, plan, actions.get(action), inlined)
-            for name, length, plan, action, inlined in tables.rules
+            (name, length, picks, splices, actions.get(action), inlined)
+            for name, length, picks, splices, action, inlined in tables.rules
         ]
         self.islands = [[key for key in _ISLANDS if key in row] for row in tables.rows]
         self.value_terminal = tables.scanner.groupindex["VALUE"]
@@ -56,7 +56,9 @@ class Engine:
         tables, text, rules, islands = grammar.tables, self.text, grammar.rules, grammar.islands
         rows, gotos, scan = tables.rows, tables.gotos, tables.scanner.match
         state, final_state = tables.entry_points[rule]
-        states, offsets, stack = [state], list[int](), list[Any]()
+        # Three stacks of equal height. The None at the bottom serves for absent children.
+        states, offsets = [state], [0]
+        stack: list[Any] = [None]
         match: Any = None
         while True:
             if match is None:
@@ -88,10 +90,9 @@ class Engine:
                 states.append(state := action)
                 match = None
                 continue
-            name, length, plan, build, inlined = rules[~action]
-            base = len(stack) - length
-            value: Any = _children(plan, stack, base)
-            first = offsets[base] if length else start
+            name, length, picks, splices, build, inlined = rules[~action]
+            value: Any = _spliced(picks, splices, stack) if splices else [stack[i] for i in picks]
+            first = offsets[-length] if length else start
             if inlined and len(value) == 1:
                 value = value[0]
             elif build is _LOCATED:
@@ -101,8 +102,15 @@ class Engine:
                     value = build(*value)
                 except Error as error:
                     raise error.locate(self.at(first)) from None
-            stack[base:], offsets[base:] = (value,), (first,)
-            states[base + 1 :] = (state := gotos[states[base]][name],)
+            if length == 1:
+                stack[-1] = value
+                state = states[-1] = gotos[states[-2]][name]
+                continue
+            if length:
+                del stack[-length:], offsets[-length:], states[-length:]
+            stack.append(value)
+            offsets.append(first)
+            states.append(state := gotos[states[-1]][name])
 
 
 def _can_follow(tables: Tables, states: list[int], key: int | str) -> bool:
@@ -115,15 +123,13 @@ def _can_follow(tables: Tables, states: list[int], key: int | str) -> bool:
     return action is not None
 
 
-def _children(plan: tuple[tuple[int, int], ...], stack: list[Any], base: int) -> list[Any]:
+def _spliced(picks: tuple[int, ...], splices: tuple[int, ...], stack: list[Any]) -> list[Any]:
     children: list[Any] = []
-    for step, index in plan:
-        if step == KEEP:
-            children.append(stack[base + index])
-        elif step != SPLICE:
-            children.append(None)
+    for index in picks:
+        if index not in splices:
+            children.append(stack[index])
         elif children:
-            children += stack[base + index]
+            children += stack[index]
         else:
-            children = stack[base + index]  # grown in place, so that long lists take linear time
+            children = stack[index]  # grown in place, so that long lists take linear time
     return children

@@ -23,7 +23,7 @@ from meshir.parser.scopes import BlockLabels, ValueScopes
 from meshir.parser.stamps import Line, Stamps
 from meshir.parser.syntax_errors import describe_token, not_a_statement
 from meshir.parser.tables import REGION
-from meshir.parser.terms import LimitExceeded, TermReader
+from meshir.parser.terms import FatalError, TermReader
 
 
 class OpHead(NamedTuple):
@@ -94,15 +94,18 @@ class Reader(TermReader):
         owner, opening = self._open_ops[-1], self.at(self.offset)
         body = _Body(owner)
         self.take("{")
-        with self.nested(), self.values.region(owner.is_isolated):
-            if arguments:
-                self._add_arguments(body.block(), arguments)
-            self._read_statements(body, closer="}")
-            if not self.take():
-                raise LimitExceeded.at(self.at(self.offset), "the file ends before a '}'").note(
-                    opening, "to close this '{'"
-                )
-            body.labels.check_all_defined()
+        self.descend()
+        try:
+            with self.values.region(owner.is_isolated):
+                if arguments:
+                    self._add_arguments(body.block(), arguments)
+                self._read_statements(body, closer="}")
+        finally:
+            self.depth -= 1
+        if not self.take():
+            error = FatalError.at(self.at(self.offset), "the file ends before a '}'")
+            raise error.note(opening, "to close this '{'")
+        body.labels.check_all_defined()
         if owner.is_symbol_table:
             body.block()
         self._is_repeatable = False
@@ -128,7 +131,7 @@ class Reader(TermReader):
                     if self.text[start : start + 1] in (closer, ""):
                         return
                 self._read_statement(body, line)
-            except LimitExceeded:
+            except FatalError:
                 raise
             except Error as error:
                 self.faults += error.locate(self.at(start)).diagnostics
@@ -136,7 +139,7 @@ class Reader(TermReader):
             except recovery.Abandon:
                 self._skip_statement(body, start)
             if len(self.faults) >= MAX_ERRORS:
-                raise LimitExceeded([])
+                raise FatalError([])
 
     def _read_statement(self, body: _Body, line: Line | None) -> None:
         token, start = self.peek()

@@ -13,7 +13,7 @@ from lark.lexer import Lexer, PatternStr
 from lark.parsers.lalr_analysis import Shift
 
 from meshir.ir.diagnostics import Error
-from meshir.parser.tables import BLANKS, END, ISLANDS, KEEP, PLACEHOLDER, SPLICE, TableData
+from meshir.parser.tables import BLANKS, END, ISLANDS, TableData
 
 
 class _NoLexer(Lexer):
@@ -51,19 +51,21 @@ def build_tables(name: str, grammar: str, starts: Sequence[str]) -> TableData:
     return scanner, patterns, rows, gotos, [_flatten(rule) for rule in rules], entry_points
 
 
-def _flatten(rule: Rule) -> tuple[str, int, tuple[tuple[int, int], ...], str, bool]:
-    """The rule's name and length, how to make its children, its action, and if it is `?inline`."""
-    plan: list[tuple[int, int]] = []
-    symbols = enumerate(rule.expansion)
-    for is_absent in rule.options.empty_indices or [False] * len(rule.expansion):
-        if is_absent:
-            plan.append((PLACEHOLDER, 0))
-            continue
-        index, symbol = next(symbols)
-        if not symbol.is_term:
-            plan.append((SPLICE if symbol.name.startswith("_") else KEEP, index))
-        elif rule.options.keep_all_tokens or not getattr(symbol, "filter_out", False):
-            plan.append((KEEP, index))
+def _flatten(rule: Rule) -> tuple[str, int, tuple[int, ...], tuple[int, ...], str, bool]:
+    """A rule's name and length, its picks and splices, its action, and whether it is `?inline`.
+
+    The picks index its children from the top of the stack, or are 0 where a child is absent.
+    The splices are those picks that hold a list of children, from a rule named `_like_this`.
+    """
+    length = len(rule.expansion)
+    symbols = enumerate(rule.expansion, -length)
+    picks, splices = [], []
+    for is_absent in rule.options.empty_indices or [False] * length:
+        index, symbol = (0, None) if is_absent else next(symbols)
+        if rule.options.keep_all_tokens or not getattr(symbol, "filter_out", False):
+            picks.append(index)
+        if symbol is not None and not symbol.is_term and symbol.name.startswith("_"):
+            splices.append(index)
     name = str(rule.origin.name)
     inlined = rule.options.expand1 and not rule.alias
-    return name, len(rule.expansion), tuple(plan), str(rule.alias or name), inlined
+    return name, length, tuple(picks), tuple(splices), str(rule.alias or name), inlined

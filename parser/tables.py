@@ -24,11 +24,10 @@ ISLANDS = {
     "LOCATION": LOCATION,
     "ATTRIBUTE": ATTRIBUTE,
 }
-KEEP, SPLICE, PLACEHOLDER = range(3)  # what a rule does to make each child
 BLANKS = r"\s*+(?://[^\n]*+\s*+)*+"
 
 TableData = tuple[str, dict[str, str], list[Any], list[Any], list[Any], dict[str, tuple[int, int]]]
-_FORMAT = 1
+_FORMAT = 2
 _VERSIONS_KEPT = 8
 
 

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -52,7 +50,7 @@ _BRACKET = re.compile(r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"|->|[][(){}<>]')
 _CLOSERS = {"<": ">", "(": ")", "[": "]", "{": "}"}
 
 
-class LimitExceeded(Error):
+class FatalError(Error):
     """An error after which reading stops."""
 
 
@@ -69,7 +67,7 @@ class TermReader(Engine):
         self.core = Grammar(core_tables(), BUILTIN_ACTIONS | self.aliases.actions() | actions)
         self._extents = _EXTENTS if use_caches else {}
         self._terms: dict[str, Any] = {}
-        self._depth = 0
+        self.depth = 0
 
     def peek(self) -> tuple[str, int]:
         """The next token and where it starts."""
@@ -85,16 +83,12 @@ class TermReader(Engine):
         self.offset = start + len(token)
         return token
 
-    @contextmanager
-    def nested(self) -> Iterator[None]:
-        if self._depth >= MAX_NESTING:
+    def descend(self) -> None:
+        """Count a level of nesting. The caller takes it off `depth` again, come what may."""
+        if self.depth >= MAX_NESTING:
             message = f"regions, types and attributes nest deeper than the limit of {MAX_NESTING}"
-            raise LimitExceeded.at(self.at(self.offset), message)
-        self._depth += 1
-        try:
-            yield
-        finally:
-            self._depth -= 1
+            raise FatalError.at(self.at(self.offset), message)
+        self.depth += 1
 
     def starts_island(self, island: int, token: str) -> bool:
         if island == TYPE:
@@ -120,11 +114,13 @@ class TermReader(Engine):
             if guess and (known := self._terms.get(guess[0])) is not None:
                 self.offset = guess.end()
                 return known
-        with self.nested():
-            try:
-                term = self._read_term(island)
-            except Error as error:
-                raise error.locate(self.at(start)) from None
+        self.descend()
+        try:
+            term = self._read_term(island)
+        except Error as error:
+            raise error.locate(self.at(start)) from None
+        finally:
+            self.depth -= 1
         if guess and guess.end() == self.offset:
             self._terms[guess[0]] = term
         return term
@@ -148,7 +144,7 @@ class TermReader(Engine):
         is_type = token[0] == "!"
         prefix, dot, mnemonic = token[1:].partition(".")
         if not dot and not self.text.startswith("<", self.offset):
-            return self.aliases.lookup(token, self._depth)
+            return self.aliases.lookup(token, self.depth)
         dialect = find_dialect(prefix)
         if dialect is None:
             return self._read_opaque(token, is_type)
