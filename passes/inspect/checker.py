@@ -1,0 +1,102 @@
+"""Finding the mistakes in a module that is valid but wrong."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from meshir.dialects.builtin import Module
+from meshir.dialects.sdy import MeshOp
+from meshir.ir.attributes import ArrayAttr, StringAttr
+from meshir.ir.diagnostics import Error, did_you_mean
+from meshir.ir.limits import bulk_work
+from meshir.ir.types import TensorType, UnrankedTensorType
+from meshir.ir.verifier import find_faults
+from meshir.passes.inspect.attribute_checks import attribute_findings
+from meshir.passes.inspect.explainer import Explainer
+from meshir.passes.inspect.findings import KINDS, Finding
+from meshir.passes.inspect.manual_checks import manual_findings
+from meshir.passes.inspect.names import ValueNames
+from meshir.passes.inspect.sharding_checks import (
+    dropped_annotations,
+    group_conflicts,
+    missing_rules,
+)
+from meshir.passes.inspect.size_checks import SizeChecks
+from meshir.passes.manager import Observer
+from meshir.passes.sharding.editing import shardings_in
+
+IGNORE = "meshir.ignore"  # on an op, a function or the module: the findings to leave out there
+LARGE = 16 << 20
+
+
+def check(
+    module: Module,
+    *,
+    ignore: str | Iterable[str] = (),
+    large: int = LARGE,
+    observers: Sequence[Observer] = (),
+) -> list[Finding]:
+    """The errors and warnings about a module, in the order of their lines. It is left unchanged.
+
+    `ignore` names the kinds to leave out, and `large` is the size in bytes of a large tensor.
+    """
+    ignored = ignorable([ignore] if isinstance(ignore, str) else ignore)
+    if faults := find_faults(module):
+        return [Finding.of("invalid", fault) for fault in faults]
+    names = ValueNames(module)
+    with bulk_work():
+        findings = [
+            *attribute_findings(names),
+            *manual_findings(names),
+            *_after_propagation(names, large, observers),
+        ]
+    kept = [f for f in findings if f.name not in ignored and not _is_ignored_in_place(f)]
+    return sorted(kept, key=lambda finding: (finding.line, finding.column))
+
+
+def ignorable(names: Iterable[str]) -> set[str]:
+    """`names`, or an `Error` if one is no kind of finding that can be left out."""
+    for name in (names := list(names)):
+        if name == "invalid":
+            raise Error.at(None, "'invalid' cannot be ignored: the other checks need a valid module")
+        if name not in KINDS:
+            raise Error.at(None, f"there is no finding called '{name}'{did_you_mean(name, KINDS)}")
+    return set(names)
+
+
+def _after_propagation(
+    names: ValueNames, large: int, observers: Sequence[Observer]
+) -> Iterator[Finding]:
+    if not shardings_in(names.module.walk()) and not _has_mesh(names.module):
+        return
+    try:
+        explainer = Explainer(names.module, observers)
+        for find in (dropped_annotations, missing_rules, group_conflicts):
+            yield from find(explainer)
+        yield from SizeChecks(explainer, large).findings()
+    except Error as error:
+        if not any(_is_dynamic(value.type) for value in names.values):
+            yield from (Finding.of("invalid", fault) for fault in error.diagnostics)
+            return
+        fault = error.diagnostics[0]
+        message = f"the checks that need propagation are skipped: {fault.message}"
+        yield Finding("unchecked", names.module, message, fault.location)
+
+
+def _has_mesh(module: Module) -> bool:
+    return any(isinstance(op, MeshOp) for op in module.body.block)
+
+
+def _is_dynamic(type: object) -> bool:
+    return isinstance(type, UnrankedTensorType) or (
+        isinstance(type, TensorType) and not type.is_static
+    )
+
+
+def _is_ignored_in_place(finding: Finding) -> bool:
+    for op in (finding.op, *finding.op.ancestors()) if finding.op else ():
+        written = op.attributes.get(IGNORE)
+        items = written.items if isinstance(written, ArrayAttr) else (written,)
+        if StringAttr(finding.name) in items:
+            return True
+    return False

@@ -1,0 +1,274 @@
+"""Following, through a manual computation, which devices hold the same tensor for each value.
+
+The analysis errs on one side only: devices that it puts together do hold equal tensors.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+from meshir.dialects.func import Call, Func
+from meshir.dialects.sdy import IdentityOp, ManualComputation, NamedComputation
+from meshir.dialects.stablehlo.asynchronous import AsyncStart
+from meshir.dialects.stablehlo.calls import Composite
+from meshir.dialects.stablehlo.collectives import Collective, PartitionId, ReplicaId
+from meshir.dialects.stablehlo.control_flow import Conditional, While
+from meshir.dialects.stablehlo.tuples import GetTupleElement, Tuple
+from meshir.ir.arrays import np, to_array
+from meshir.ir.blocks import Region
+from meshir.ir.diagnostics import Error
+from meshir.ir.effects import RANDOM_EFFECT
+from meshir.ir.limits import MAX_CALL_DEPTH
+from meshir.ir.operation import Operation
+from meshir.ir.sharding import Axes, AxisRef, TensorSharding
+from meshir.ir.symbols import SymbolTable
+from meshir.ir.types import TensorType
+from meshir.ir.values import Value
+from meshir.passes.inspect.spreads import Spread, Spreads
+from meshir.passes.optimize.evaluation import is_evaluable, is_plain, run
+from meshir.passes.sharding.exporting.resharding import without
+
+_MOST_KNOWN_ELEMENTS = 1 << 16  # of one value, over all its classes
+
+
+class Fact:
+    """The spread of `value`, and the facts that it follows from.
+
+    A callee is analysed once for all calls that are alike. So its arguments have no sources, and
+    the facts of a call's results have those of the operands in `passed`.
+    """
+
+    __slots__ = ("value", "spread", "sources", "passed")
+
+    def __init__(
+        self,
+        value: Value,
+        spread: Spread,
+        sources: Sequence[Fact] = (),
+        passed: Sequence[Fact] | None = None,
+    ) -> None:
+        self.value = value
+        self.spread = spread
+        self.sources = sources
+        self.passed = passed
+
+
+class Breach(NamedTuple):
+    """`result` of `op` is declared replicated along `axes`, but varies along each."""
+
+    op: ManualComputation
+    result: Value
+    axes: Axes
+    fact: Fact
+
+
+Facts = dict[Value, Fact]
+
+
+class Variance:
+    """Analyses manual computations on one mesh, and collects what is wrong with them."""
+
+    def __init__(self, spreads: Spreads, symbols: SymbolTable) -> None:
+        self.spreads = spreads
+        self.breaches: dict[Value, Breach] = {}
+        self.bad_groups: dict[Operation, Error] = {}
+        self.visited: set[Operation] = set()  # the manual computations, nested ones too
+        self._symbols = symbols
+        self._facts: Facts = {}  # of the function being analysed
+        self._manual_axes: Axes = ()
+        self._callers: set[Func] = set()
+        self._calls: dict[Hashable, Sequence[Fact]] = {}
+        self._evaluated: dict[Hashable, Sequence[Spread] | None] = {}
+
+    def analyse(self, op: ManualComputation) -> Facts:
+        """For an outermost computation. Gives the facts of the values written in its body."""
+        self._facts = {}
+        whole = self.spreads.by(lambda device: device.replica)
+        self._manual(op, [Fact(value, whole) for value in op.operands])
+        return self._facts
+
+    def _region(self, region: Region, arguments: Sequence[Fact]) -> list[Fact]:
+        facts = self._facts
+        facts.update(zip(region.arguments, arguments))
+        for op in region.block:
+            if not op.is_terminator:
+                facts.update(zip(op.results, self._op(op, [facts[v] for v in op.operands])))
+        return [facts[value] for value in region.returned]
+
+    def _op(self, op: Operation, operands: Sequence[Fact]) -> Sequence[Fact]:
+        match op:
+            case ManualComputation():
+                return self._manual(op, operands)
+            case NamedComputation() | AsyncStart():
+                return _passed_on(op.results, self._region(op.body, operands))
+            case Call() | Composite():
+                return self._call(op, operands)
+            case While():
+                return self._loop(op, operands)
+            case Conditional():
+                return self._branches(op, operands[0])
+            case Collective():
+                return [self._collective(op, *pair) for pair in zip(op.results, operands)]
+            case PartitionId() | ReplicaId():
+                return [Fact(op.result, self._device_ids(op))]
+            case GetTupleElement():
+                return _passed_on(op.results, [_member(operands[0], op.index)])
+        if isinstance(op, IdentityOp) or (op.data_flow_edges() and not op.regions):
+            return _passed_on(op.results, operands)
+        return self._computed(op, operands)
+
+    def _derived(self, value: Value, sources: Sequence[Fact]) -> Fact:
+        if isinstance(value.type, TensorType) and 0 in value.shape:
+            return Fact(value, self.spreads.uniform)
+        return Fact(value, self.spreads.joined([fact.spread for fact in sources]), sources)
+
+    def _computed(self, op: Operation, operands: Sequence[Fact]) -> Sequence[Fact]:
+        """Any other op is taken for a function of its operands and of what its regions use."""
+        if spreads := self._known_results(op, tuple([fact.spread for fact in operands])):
+            return [Fact(value, spread, operands) for value, spread in zip(op.results, spreads)]
+        if RANDOM_EFFECT in op.own_effects():
+            own = [self.spreads.along(self._manual_axes), *(fact.spread for fact in operands)]
+            return [Fact(value, self.spreads.joined(own)) for value in op.results]
+        sources = list(operands)
+        for region in op.regions:
+            if op.is_registered and len(region.blocks) == 1:
+                sources += self._region(region, [self._derived(v, operands) for v in region.arguments])
+            else:
+                sources += [self._facts[v] for v in region.captures() if v in self._facts]
+        return [self._derived(value, sources) for value in op.results]
+
+    def _known_results(self, op: Operation, inputs: tuple[Spread, ...]) -> Sequence[Spread] | None:
+        """Index arithmetic is run on each device: `partition_id / 4` varies less than its input."""
+        if op.regions or any(spread.arrays is None for spread in inputs):
+            return None
+        if (key := (op.signature(), inputs)) not in self._evaluated:
+            try:
+                self._evaluated[key] = self._evaluate(op, inputs)
+            except Error:
+                self._evaluated[key] = None
+        return self._evaluated[key]
+
+    def _evaluate(self, op: Operation, inputs: Sequence[Spread]) -> Sequence[Spread] | None:
+        joint = self.spreads.joined(inputs)
+        if not all(map(is_plain, op.results)):
+            return None
+        if sum(v.tensor_type.element_count for v in op.results) * joint.count > _MOST_KNOWN_ELEMENTS:
+            return None
+        if (elements := op.constant_value()) is not None:
+            return [self.spreads.known([to_array(elements)], joint)]
+        if not is_evaluable(op):
+            return None
+        a_device_of = {number: device for device, number in enumerate(joint.classes)}
+        outcomes = [
+            run(op, [s.arrays[s.classes[device]] for s in inputs if s.arrays])
+            for device in a_device_of.values()
+        ]
+        return [self.spreads.known(arrays, joint) for arrays in zip(*outcomes)]
+
+    def _device_ids(self, op: Operation) -> Spread:
+        if (key := type(op)) not in self._evaluated:
+            devices = self.spreads.devices
+            ids = [d.partition if isinstance(op, PartitionId) else d.replica for d in devices]
+            arrays = [np.array(number, np.uint32) for number in ids]
+            self._evaluated[key] = [self.spreads.known(arrays, self.spreads.by(lambda d: d))]
+        return (self._evaluated[key] or ())[0]
+
+    def _collective(self, op: Collective, result: Value, operand: Fact) -> Fact:
+        try:
+            return Fact(result, self.spreads.exchanged(op, operand.spread), [operand])
+        except Error as error:
+            self.bad_groups[op] = error.locate(op.location)
+            return Fact(result, self.spreads.uniform)  # one mistake gets one finding
+
+    def _call(self, op: Operation, operands: Sequence[Fact]) -> Sequence[Fact]:
+        callee = self._symbols.get(op.callees()[0], Func)
+        key = callee, self._manual_axes, *(fact.spread for fact in operands)
+        if key not in self._calls:
+            is_endless = callee in self._callers or len(self._callers) >= MAX_CALL_DEPTH
+            if is_endless or len(callee.body.blocks) != 1:
+                return [self._derived(value, operands) for value in op.results]
+            arguments = [Fact(value, fact.spread) for value, fact in zip(callee.arguments, operands)]
+            outer, self._facts = self._facts, {}
+            self._callers.add(callee)
+            self._calls[key] = self._region(callee.body, arguments)
+            self._callers.remove(callee)
+            self._facts = outer
+        returned = zip(op.results, self._calls[key])
+        return [Fact(value, fact.spread, [fact], operands) for value, fact in returned]
+
+    def _loop(self, op: While, initial: Sequence[Fact]) -> Sequence[Fact]:
+        # Starting from an earlier visit's outcome keeps nested loops from taking exponential time.
+        earlier = [self._facts.get(v, fact) for v, fact in zip(op.body.arguments, initial)]
+        carried = list(map(self._either, op.body.arguments, earlier, initial))
+        while True:
+            returned = self._region(op.body, carried)
+            widened = list(map(self._either, op.body.arguments, carried, returned))
+            if all(new is old for new, old in zip(widened, carried)):
+                break
+            carried = widened
+        first = self._region(op.cond, initial)[0].spread
+        is_entered = first.arrays is not None and all(first.arrays)
+        (goes_on,) = self._region(op.cond, carried)
+        last = returned if is_entered else carried
+        return [
+            Fact(result, last[i].spread, [last[i]])
+            if op.body.returned[i] is op.body.arguments[i]
+            else self._derived(result, [last[i], goes_on])
+            for i, result in enumerate(op.results)
+        ]
+
+    def _either(self, value: Value, old: Fact, new: Fact) -> Fact:
+        """A fact about `value` that holds whichever of the two it is: `old`, if that does."""
+        is_same = old.spread is new.spread
+        spread = old.spread if is_same else self.spreads.joined([old.spread, new.spread])
+        return old if spread is old.spread and old.value is value else Fact(value, spread, [new, old])
+
+    def _branches(self, op: Conditional, selector: Fact) -> Sequence[Fact]:
+        taken = list(op.regions)
+        if (arrays := selector.spread.arrays) is not None:
+            taken = list(dict.fromkeys(op.branch_for(int(array)) for array in arrays))
+        returned = zip(*(self._region(branch, ()) for branch in taken))
+        return [
+            Fact(result, facts[0].spread, facts[:1])
+            if len({fact.value for fact in facts}) == 1
+            else self._derived(result, [*facts, selector])
+            for result, facts in zip(op.results, returned)
+        ]
+
+    def _manual(self, op: ManualComputation, operands: Sequence[Fact]) -> Sequence[Fact]:
+        self.visited.add(op)
+        sizes = self.spreads.mesh.sizes
+        axes = tuple(AxisRef(name) for name in sizes if name in op.manual_axes)
+        arguments = []
+        for value, sharding, fact in zip(op.body.arguments, op.in_shardings, operands):
+            spread = fact.spread
+            if cut := self._distinguishing(sharding, op):
+                spread = self.spreads.joined([spread, self.spreads.along(cut)])
+            arguments.append(Fact(value, spread, [fact]))
+        outer, self._manual_axes = self._manual_axes, (*self._manual_axes, *axes)
+        returned = self._region(op.body, arguments)
+        self._manual_axes = outer
+        return [self._result(op, axes, *pair) for pair in zip(op.results, returned)]
+
+    def _result(self, op: ManualComputation, axes: Axes, result: Value, fact: Fact) -> Fact:
+        spreads, spread = self.spreads, fact.spread
+        cut = self._distinguishing(op.out_shardings[result.index], op)
+        replicated = without(axes, cut, spreads.mesh) if isinstance(result.type, TensorType) else ()
+        if varying := tuple(axis for axis in replicated if spreads.varies(spread, (axis,))):
+            self.breaches[result] = Breach(op, result, varying, fact)
+        return Fact(result, spreads.assembled(spread, axes) if cut or varying else spread, [fact])
+
+    def _distinguishing(self, sharding: TensorSharding, op: ManualComputation) -> Axes:
+        """The manual axes along which devices have different parts of a tensor."""
+        axes = (*sharding.splitting_axes, *sharding.unreduced)
+        return tuple(a for a in axes if a.name in op.manual_axes and a.name in self.spreads.mesh.sizes)
+
+
+def _passed_on(values: Sequence[Value], facts: Sequence[Fact]) -> list[Fact]:
+    return [Fact(value, fact.spread, [fact]) for value, fact in zip(values, facts)]
+
+
+def _member(packed: Fact, index: int) -> Fact:
+    """The member of a tuple, if the op that packed it is in sight; else the tuple as a whole."""
+    return packed.sources[index] if isinstance(packed.value.op, Tuple) else packed
