@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from meshir.ir.diagnostics import Diagnostic, Error, collect_diagnostics
     from meshir.ir.verifier import verify
     from meshir.parser import parse
+    from meshir.passes.inspect.checker import check
     from meshir.passes.inspect.explainer import explain
     from meshir.passes.manager import run_passes
     from meshir.passes.planning.packing import pack_buffers
@@ -23,6 +24,7 @@ __all__ = [
     "Diagnostic",
     "Error",
     "Module",
+    "check",
     "collect_diagnostics",
     "evaluate",
     "explain",
@@ -37,6 +39,7 @@ _HOMES = {
     "Diagnostic": "ir.diagnostics",
     "Error": "ir.diagnostics",
     "Module": "dialects.builtin",
+    "check": "passes.inspect.checker",
     "collect_diagnostics": "ir.diagnostics",
     "evaluate": "runtime.interpreter",
     "explain": "passes.inspect.explainer",

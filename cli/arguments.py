@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import math
+import re
 from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
@@ -13,6 +15,20 @@ from meshir.ir.diagnostics import Error, did_you_mean
 
 class UsageError(Error):
     """The command was called wrongly, which exits with status 2."""
+
+
+def byte_count(text: str) -> int:
+    """An argument such as `4096`, `1.5GB` or `16MiB`. A bare prefix, as in `16M`, is binary."""
+    found = re.fullmatch(
+        r"([0-9]{1,20}(?:\.[0-9]+)?) ?(?:([kmgt])(i?b|i|)|b?)", text.strip().lower()
+    )
+    if found is None:
+        raise argparse.ArgumentTypeError(
+            f"'{text}' is no size; write one like 4096, 16MiB or 1.5GB"
+        )
+    number, prefix, suffix = found.groups()
+    power = "kmgt".index(prefix) + 1 if prefix else 0
+    return round(float(number) * math.pow(1000 if suffix == "b" else 1024, power))
 
 
 class CommandParser(argparse.ArgumentParser):

@@ -11,6 +11,7 @@ from typing import Any
 from meshir.cli.arguments import CommandParser, UsageError
 from meshir.cli.files import read_source, write_text
 from meshir.cli.observers import IrDump, Statistics, Timing
+from meshir.cli.progress import Progress
 from meshir.cli.terminal import show_diagnostics
 from meshir.ir.diagnostics import Diagnostic, Error, collect_diagnostics
 from meshir.ir.locations import Source
@@ -111,13 +112,17 @@ class _Job:
         self.passes = passes
         self.timing, self.statistics = Timing(), Statistics()
         self.failed = False
+        self.progress = Progress()
+        dumps = (value for name, value in vars(options).items() if name.startswith("mlir_print_ir"))
+        self.progress.is_enabled &= not any(dumps)  # they go to the same stream
 
     def process(self, source: Source) -> str:
         """The output for one source, or "" after showing what is wrong with it."""
         diagnostics: list[Diagnostic]
         with collect_diagnostics() as diagnostics:
             try:
-                output = self._transform(source)
+                with self.progress.stage("meshir opt"):
+                    output = self._transform(source)
             except Error as error:
                 output = ""
                 diagnostics += error.diagnostics
@@ -133,7 +138,7 @@ class _Job:
     def _transform(self, source: Source) -> str:
         options = self.options
         form = options.mlir_print_op_generic, options.mlir_print_debuginfo
-        with self.timing.stage("parse and verify"):
+        with self.timing.stage("parse and verify"), self.progress.stage("parse and verify"):
             module = parse_source(source, options.allow_unregistered_dialect)
             if options.strict:
                 from meshir.dialects.sdy.strict import strict_faults
@@ -143,7 +148,7 @@ class _Job:
         before = "*" if options.mlir_print_ir_before_all else options.mlir_print_ir_before
         after = "*" if options.mlir_print_ir_after_all else options.mlir_print_ir_after
         observers: list[Observer] = [IrDump(before.split(","), after.split(","), *form)]
-        observers += [self.statistics, self.timing]
+        observers += [self.statistics, self.timing, self.progress]
         if options.verify_values:
             from meshir.cli.verify_values import VerifyValues
 
@@ -151,7 +156,7 @@ class _Job:
         PassManager(observers, options.verify_each or options.verify_values).run(
             module, self.passes
         )
-        with self.timing.stage("print"):
+        with self.timing.stage("print"), self.progress.stage("print"):
             return module.to_text(*form)
 
 

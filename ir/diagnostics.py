@@ -46,7 +46,7 @@ class Diagnostic:
     def render(self, paint: Painter = lambda role, text: text) -> str:
         position = self.location.position()
         place = f"{position}: " if position else ""
-        message = _printable(_shortened(self.message))
+        message = printable(_shortened(self.message))
         lines = [f"{place}{paint(self.severity, self.severity + ':')} {message}"]
         notes = list(self.notes)
         if text := next((at for at in self.location.walk() if isinstance(at, TextLocation)), None):
@@ -140,7 +140,7 @@ def _excerpt(location: TextLocation) -> tuple[str, str]:
     end = start + _WIDEST_EXCERPT
     lead = "..." * (start > 0)
     indent = "".join(c if c == "\t" else " " for c in lead + line[start:column])
-    return _printable(lead + line[start:end] + "..." * (end < len(line))), indent
+    return printable(lead + line[start:end] + "..." * (end < len(line))), indent
 
 
 def _shortened(message: str) -> str:
@@ -148,7 +148,7 @@ def _shortened(message: str) -> str:
     return f"{message[:half]} ... {message[-half:]}" if len(message) > 2 * half else message
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Control characters from a file must not reach the terminal."""
     return "".join(
         c if c.isprintable() or c in "\t\n" else "\N{REPLACEMENT CHARACTER}" for c in text

@@ -60,6 +60,14 @@ class Mesh(Attribute):
         from_here = math.prod(size for _, size in self.axes[self.order[axis.name] :])
         return from_here // axis.span(self)[1]
 
+    def index_along(self, axes: Iterable[AxisRef], device_id: int) -> int:
+        """Which of the parts that `axes` make the device holds."""
+        position, index = self.position(device_id), 0
+        for axis in axes:
+            size = axis.size_in(self)
+            index = index * size + position // self.stride(axis) % size
+        return index
+
     def sorted(self, axes: Iterable[AxisRef]) -> Axes:
         return tuple(sorted(axes, key=lambda axis: (self.order[axis.name], axis.span(self))))
 

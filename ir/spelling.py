@@ -20,6 +20,15 @@ def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count} {noun if count == 1 else plural or noun + 's'}"
 
 
+def spell_bytes(count: float) -> str:
+    """`512 B`, `1.5 KiB`, `64 MiB`."""
+    for unit in ("B", "KiB", "MiB", "GiB", "TiB", "PiB"):
+        if abs(count) < 1024 or unit == "PiB":
+            break
+        count /= 1024
+    return f"{count:.1f}".removesuffix(".0") + f" {unit}"
+
+
 def quoted(text: str) -> str:
     """A string literal. Bytes that are not UTF-8 are held as surrogate escapes."""
     return f'"{_NEEDS_ESCAPE.sub(_escape, text)}"'

@@ -51,10 +51,10 @@ class Layout:
         for dim, (size, count, axes) in enumerate(zip(whole.shape, self.counts, self.dim_axes)):
             if size % count:
                 raise Error.at(None, f"cannot split dimension {dim} of size {size} {count} ways")
-            start = index_along(self.mesh, axes, device_id) * (size // count)
+            start = self.mesh.index_along(axes, device_id) * (size // count)
             block.append(slice(start, start + size // count))
         shard = whole[(*block, ...)]
-        return np.zeros_like(shard) if index_along(self.mesh, self.unreduced, device_id) else shard
+        return np.zeros_like(shard) if self.mesh.index_along(self.unreduced, device_id) else shard
 
     def groups(self) -> Groups:
         """The sets of devices whose shards make up the whole once."""
@@ -76,16 +76,6 @@ class Layout:
         return whole
 
 
-def index_along(mesh: Mesh, axes: Axes, device_id: int) -> int:
-    """Which of the parts that `axes` make the device holds."""
-    position = mesh.position(device_id)
-    index = 0
-    for axis in axes:
-        size = axis.size_in(mesh)
-        index = index * size + position // mesh.stride(axis) % size
-    return index
-
-
 def run_manual(process: Process, op: ManualComputation, operands: Sequence[Any]) -> list[Any]:
     mesh = _mesh_of(op, process.symbols)
     if mesh is None or not op.manual_axes:
@@ -99,7 +89,7 @@ def run_manual(process: Process, op: ManualComputation, operands: Sequence[Any])
         device_id = local.device.partition
         shards = [layout.shard(whole, device_id) for layout, whole in zip(ins, operands)]
         # Devices that hold copies of one shard must draw the same random numbers.
-        with local.seeded(seed, index_along(mesh, tuple(map(AxisRef, names)), device_id)):
+        with local.seeded(seed, mesh.index_along(tuple(map(AxisRef, names)), device_id)):
             return local.run_region(op.body, shards)
 
     if process.grid.partitions == mesh.device_count:

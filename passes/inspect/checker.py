@@ -58,7 +58,9 @@ def ignorable(names: Iterable[str]) -> set[str]:
     """`names`, or an `Error` if one is no kind of finding that can be left out."""
     for name in (names := list(names)):
         if name == "invalid":
-            raise Error.at(None, "'invalid' cannot be ignored: the other checks need a valid module")
+            raise Error.at(
+                None, "'invalid' cannot be ignored: the other checks need a valid module"
+            )
         if name not in KINDS:
             raise Error.at(None, f"there is no finding called '{name}'{did_you_mean(name, KINDS)}")
     return set(names)

@@ -41,7 +41,7 @@ class Finding(Diagnostic):
     def __init__(
         self, name: str, op: Operation | None, message: str, location: Location | None = None
     ) -> None:
-        super().__init__(KINDS[name].severity, location or (op and op.location), message)
+        super().__init__(KINDS[name].severity, location or (op.location if op else None), message)
         self.name = name
         self.op = op
 

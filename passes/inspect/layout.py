@@ -3,44 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
-from meshir.ir.sharding import Axes, AxisRef, Mesh, TensorSharding
+from meshir.ir.sharding import AxisRef, Mesh, TensorSharding
 from meshir.ir.types import DYNAMIC, Shape
+from meshir.passes.sharding.exporting.resharding import without
 
 BlockIndex = tuple[int, ...]  # which part of each dimension
 
 
-def coordinate(mesh: Mesh, position: int, axes: Iterable[AxisRef]) -> int:
-    """The index along `axes`, major first, of the device at this row-major place in the mesh."""
-    index = 0
-    for axis in axes:
-        size = axis.size_in(mesh)
-        index = index * size + position // mesh.stride(axis) % size
-    return index
-
-
-def offset(mesh: Mesh, index: int, axes: Sequence[AxisRef]) -> int:
-    """The first row-major place in the mesh whose `coordinate` along `axes` is `index`."""
+def _offset(mesh: Mesh, index: int, axes: Sequence[AxisRef]) -> int:
+    """The first row-major place in the mesh whose index along `axes` is `index`."""
     position = 0
     for axis in reversed(axes):
         index, digit = divmod(index, axis.size_in(mesh))
         position += digit * mesh.stride(axis)
     return position
-
-
-def other_axes(mesh: Mesh, used: Sequence[AxisRef]) -> Axes:
-    """The axes, and pieces of axes, that `used` leaves over. Those of size 1 are left out."""
-    pieces = []
-    for name, size in mesh.axes:
-        reached = 1
-        spans = sorted(axis.span(mesh) for axis in used if axis.name == name)
-        for start, end in (*spans, (size, size)):
-            if reached < start:
-                pieces.append(mesh.piece(name, reached, start))
-            reached = end
-    return tuple(pieces)
 
 
 class Layout:
@@ -51,7 +30,8 @@ class Layout:
         self.mesh = mesh
         self.dim_axes = sharding.dim_axes or ((),) * len(shape)  # a maximal mesh has no dimensions
         self.parts = tuple(map(mesh.size_of, self.dim_axes))
-        self.copy_axes = other_axes(mesh, sharding.splitting_axes)
+        real_axes = tuple(AxisRef(name) for name, size in mesh.axes if size > 1)
+        self.copy_axes = without(real_axes, sharding.splitting_axes, mesh)
         self.copies = mesh.size_of(self.copy_axes)  # how many devices hold each block
 
     @property
@@ -83,12 +63,10 @@ class Layout:
     def devices(self, block: BlockIndex) -> Iterator[int]:
         """The ids of the devices that hold a block."""
         mesh = self.mesh
-        first = sum(offset(mesh, part, axes) for part, axes in zip(block, self.dim_axes))
+        first = sum(_offset(mesh, part, axes) for part, axes in zip(block, self.dim_axes))
         for copy in range(self.copies):
-            position = first + offset(mesh, copy, self.copy_axes)
+            position = first + _offset(mesh, copy, self.copy_axes)
             yield mesh.device_ids[position] if mesh.device_ids else position
 
     def block_on(self, device: int) -> BlockIndex:
-        ids = self.mesh.device_ids
-        position = ids.index(device) if ids else device
-        return tuple(coordinate(self.mesh, position, axes) for axes in self.dim_axes)
+        return tuple(self.mesh.index_along(axes, device) for axes in self.dim_axes)

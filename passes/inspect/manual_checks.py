@@ -27,7 +27,9 @@ def manual_findings(names: ValueNames) -> Iterator[Finding]:
         for op in function.walk():
             if not isinstance(op, ManualComputation) or not op.manual_axes:
                 continue
-            if (mesh := op.mesh(symbols)) is None or any(op in a.visited for a in analyses.values()):
+            if (mesh := op.mesh(symbols)) is None or any(
+                op in a.visited for a in analyses.values()
+            ):
                 continue
             if (count := mesh.device_count * replicas) > MAX_CHECKED_DEVICES:
                 limit = f"it runs on {count:,} devices, and the limit is {MAX_CHECKED_DEVICES:,}"

@@ -30,10 +30,13 @@ def values_in(root: Operation) -> Iterator[Value]:
                 yield from block.arguments
 
 
+def holder_of(value: Value) -> Operation:
+    """The op that defines `value`, or the function whose result it is."""
+    return value.function if isinstance(value, FunctionResult) else definer(value)
+
+
 def function_of(value: Value) -> Func | None:
-    if isinstance(value, FunctionResult):
-        return value.function
-    op = definer(value)
+    op = holder_of(value)
     return op if isinstance(op, Func) else op.enclosing(Func)
 
 

@@ -12,12 +12,12 @@ from meshir.dialects.sdy import Computation, NamedComputation, resolve_mesh
 from meshir.ir.diagnostics import collect_diagnostics
 from meshir.ir.limits import bulk_work
 from meshir.ir.operation import Operation
-from meshir.ir.sharding import Mesh, TensorSharding
+from meshir.ir.sharding import Axes, Mesh, TensorSharding
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import TensorType
 from meshir.ir.values import Value
 from meshir.passes.base import Pass
-from meshir.passes.inspect.names import ValueNames, values_in
+from meshir.passes.inspect.names import ValueNames, holder_of, values_in
 from meshir.passes.manager import Observer, PassManager
 from meshir.passes.sharding.data_flow import EDGE_OPS, DataFlow, definer, shown_as
 from meshir.passes.sharding.exporting.divisible_boundaries import divisible_part
@@ -116,14 +116,22 @@ class Replay:
     def mesh(self, sharding: TensorSharding) -> Mesh:
         return resolve_mesh(sharding, self.symbols)
 
+    def splitting_axes(self, instance: Value) -> Axes:
+        sharding = self.exported(shown_as(instance))
+        return sharding.splitting_axes if sharding else ()
+
+    def is_at_boundary(self, instance: Value) -> bool:
+        """Whether it is a tensor that enters or leaves a function or a computation."""
+        is_tensor = isinstance(instance.type, TensorType)
+        return is_tensor and isinstance(holder_of(instance), Func | Computation)
+
     def exported(self, instance: Value) -> TensorSharding | None:
         """The sharding once export has cut it to what may cross a boundary, and closed it."""
         sharding = self.trace.shardings.get(instance)
         if sharding is None:
             return None
-        op = instance.function if isinstance(instance, FunctionResult) else definer(instance)
-        if isinstance(op, Func | Computation) and isinstance(instance.type, TensorType):
+        if self.is_at_boundary(instance):
             sharding = divisible_part(sharding, instance.shape, self.mesh(sharding))
-            if op is self._entry:
+            if holder_of(instance) is self._entry:
                 sharding = whole_axes(sharding)
         return TensorSharding.closed(sharding.mesh, sharding.dim_axes, sharding.unreduced)

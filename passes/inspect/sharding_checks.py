@@ -16,11 +16,10 @@ from meshir.ir.values import Value
 from meshir.passes.inspect.explainer import Explainer
 from meshir.passes.inspect.explanation import Cut, Drop
 from meshir.passes.inspect.findings import Finding, first_of_each
-from meshir.passes.inspect.names import location_of
+from meshir.passes.inspect.names import holder_of, location_of
 from meshir.passes.inspect.replay import Replay
 from meshir.passes.inspect.wording import axes_label, op_label
 from meshir.passes.sharding.data_flow import definer, has_edges, shown_as
-from meshir.passes.sharding.listener import FunctionResult
 from meshir.passes.sharding.rules import ShardingRules, identity_rule
 
 
@@ -50,9 +49,8 @@ def _dropped(
     if drop.cut is Cut.INDIVISIBLE:
         parts = replay.mesh(sharding).size_of(written)
         reason = f"its size {instance.shape[dim]} is not divisible by {parts}"
-    op = value.function if isinstance(value, FunctionResult) else definer(value)
     message = f"export {change} dimension {dim} of {annotation.what}: {reason}"
-    return Finding("dropped-annotation", op, message, annotation.location)
+    return Finding("dropped-annotation", holder_of(value), message, annotation.location)
 
 
 def ops_without_rule(replay: Replay) -> Iterator[Operation]:

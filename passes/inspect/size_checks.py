@@ -10,6 +10,7 @@ from meshir.dialects.stablehlo.shape import BroadcastInDim
 from meshir.ir.diagnostics import collect_diagnostics
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import Axes
+from meshir.ir.spelling import spell_bytes
 from meshir.ir.types import TensorType
 from meshir.ir.values import Value
 from meshir.passes.inspect.explainer import Explainer
@@ -89,7 +90,9 @@ def _explicit_moves(replay: Replay) -> list[Operation]:
     """The reshards that it takes for each op to run on its own blocks."""
     module = replay.copy.clone()
     with collect_diagnostics():
-        PassManager().run(module, [ExportPipeline(), InsertExplicitReshards(enable_full_version=True)])
+        PassManager().run(
+            module, [ExportPipeline(), InsertExplicitReshards(enable_full_version=True)]
+        )
     return [op for op in module.walk() if isinstance(op, Reshard | AllGather)]
 
 

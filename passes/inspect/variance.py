@@ -133,7 +133,9 @@ class Variance:
         sources = list(operands)
         for region in op.regions:
             if op.is_registered and len(region.blocks) == 1:
-                sources += self._region(region, [self._derived(v, operands) for v in region.arguments])
+                sources += self._region(
+                    region, [self._derived(v, operands) for v in region.arguments]
+                )
             else:
                 sources += [self._facts[v] for v in region.captures() if v in self._facts]
         return [self._derived(value, sources) for value in op.results]
@@ -153,7 +155,10 @@ class Variance:
         joint = self.spreads.joined(inputs)
         if not all(map(is_plain, op.results)):
             return None
-        if sum(v.tensor_type.element_count for v in op.results) * joint.count > _MOST_KNOWN_ELEMENTS:
+        if (
+            sum(v.tensor_type.element_count for v in op.results) * joint.count
+            > _MOST_KNOWN_ELEMENTS
+        ):
             return None
         if (elements := op.constant_value()) is not None:
             return [self.spreads.known([to_array(elements)], joint)]
@@ -167,7 +172,7 @@ class Variance:
         return [self.spreads.known(arrays, joint) for arrays in zip(*outcomes)]
 
     def _device_ids(self, op: Operation) -> Spread:
-        if (key := type(op)) not in self._evaluated:
+        if (key := op.name) not in self._evaluated:
             devices = self.spreads.devices
             ids = [d.partition if isinstance(op, PartitionId) else d.replica for d in devices]
             arrays = [np.array(number, np.uint32) for number in ids]
@@ -188,7 +193,9 @@ class Variance:
             is_endless = callee in self._callers or len(self._callers) >= MAX_CALL_DEPTH
             if is_endless or len(callee.body.blocks) != 1:
                 return [self._derived(value, operands) for value in op.results]
-            arguments = [Fact(value, fact.spread) for value, fact in zip(callee.arguments, operands)]
+            arguments = [
+                Fact(value, fact.spread) for value, fact in zip(callee.arguments, operands)
+            ]
             outer, self._facts = self._facts, {}
             self._callers.add(callee)
             self._calls[key] = self._region(callee.body, arguments)
@@ -222,7 +229,9 @@ class Variance:
         """A fact about `value` that holds whichever of the two it is: `old`, if that does."""
         is_same = old.spread is new.spread
         spread = old.spread if is_same else self.spreads.joined([old.spread, new.spread])
-        return old if spread is old.spread and old.value is value else Fact(value, spread, [new, old])
+        return (
+            old if spread is old.spread and old.value is value else Fact(value, spread, [new, old])
+        )
 
     def _branches(self, op: Conditional, selector: Fact) -> Sequence[Fact]:
         taken = list(op.regions)
@@ -262,7 +271,9 @@ class Variance:
     def _distinguishing(self, sharding: TensorSharding, op: ManualComputation) -> Axes:
         """The manual axes along which devices have different parts of a tensor."""
         axes = (*sharding.splitting_axes, *sharding.unreduced)
-        return tuple(a for a in axes if a.name in op.manual_axes and a.name in self.spreads.mesh.sizes)
+        return tuple(
+            a for a in axes if a.name in op.manual_axes and a.name in self.spreads.mesh.sizes
+        )
 
 
 def _passed_on(values: Sequence[Value], facts: Sequence[Fact]) -> list[Fact]:

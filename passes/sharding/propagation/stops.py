@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from meshir.dialects.func import Call
 from meshir.dialects.sdy import Collective, PropagationBarrier, Reshard
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import Axes, TensorSharding, sharded_rank
@@ -45,7 +46,7 @@ def stops_at(node: Node, graph: Graph, meshes: Meshes) -> Iterator[Stop]:
         kind = StepKind(rule, (NONE,) * len(rule.sizes), is_aggressive=True)
     else:
         op = node.op
-        if not (has_edges(type(op)) or isinstance(op, EDGE_OPS) or op.callees()):
+        if not (has_edges(type(op)) or isinstance(op, (*EDGE_OPS, Call))):
             yield from _stops_of_all(node, shardings, Obstacle.NO_RULE)
         return
     if mesh := meshes.common(shardings):
