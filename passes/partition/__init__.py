@@ -1,3 +1,10 @@
 """From a sharded program to a per-device program with collectives."""
 
-PASSES: dict[str, str] = {}
+PASSES: dict[str, str] = {
+    "partition": "pipeline",
+    "sdy-convert-global-to-local": "to_local",
+    "sdy-inline-for-partitioning": "inlining",
+    "sdy-insert-cheapest-reshards": "insert_reshards",
+    "sdy-pad-for-divisibility": "padding",
+    "sdy-reshard-to-collectives": "to_collectives",
+}

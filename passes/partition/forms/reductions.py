@@ -1,0 +1,121 @@
+"""Contractions and reductions: each device reduces its part, and the partial results are merged."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Sequence
+
+from meshir.dialects import stablehlo as hlo
+from meshir.dialects.stablehlo.combiner import combining_op
+from meshir.dialects.stablehlo.contraction import Contraction
+from meshir.dialects.stablehlo.pointwise import Monoid
+from meshir.ir.blocks import Region
+from meshir.ir.dense import Scalar
+from meshir.ir.sharding import Axes
+from meshir.ir.types import TensorType
+from meshir.ir.values import Value
+from meshir.passes.partition.collectives import all_gather
+from meshir.passes.partition.device import Device, neutral_of
+from meshir.passes.partition.forms.base import Combiners, Form, Site, Strategy
+from meshir.passes.partition.routes import element_bytes
+
+
+class ContractionForm(Form[Contraction]):
+    def neutral(self, operand: int) -> Scalar:
+        return 0
+
+
+class ReduceForm(Form[hlo.Reduce]):
+    """A body of monoids becomes an all-reduce or reduce-scatter.
+
+    One that only picks among its arguments, as an argmax does, runs again on the gathered partial
+    results. Of any other it is not known that the order is free, so its dimensions stay whole.
+    """
+
+    def __init__(self, op: hlo.Reduce) -> None:
+        super().__init__(op)
+        self.is_linear = self.sums and len(op.inputs) == 1 and op.inputs[0].rank > 0
+
+    @staticmethod
+    def variant(op: hlo.Reduce) -> Hashable:
+        return monoids_of(op.body) or _only_picks(op.body), *(x.constant for x in op.init_values)
+
+    def make_combiners(self) -> Combiners | None:
+        op = self.op
+        if any(x.rank for x in op.init_values):
+            return None
+        monoids = monoids_of(op.body)
+        if monoids and all(
+            m.identity(x.element_type) is not None for m, x in zip(monoids * 2, op.operands)
+        ):
+            return monoids
+        keeps_types = all(x.element_type is y.element_type for x, y in zip(op.inputs, op.results))
+        return [] if keeps_types and _only_picks(op.body) else None
+
+    def neutral(self, operand: int) -> Scalar | None:
+        element = self.op.operands[operand].element_type
+        return neutral_of(self.combiners[operand], element) if self.combiners else None
+
+    def exchange_bytes(self, strategy: Strategy) -> float | None:
+        if self.combiners or not strategy.reducing:
+            return 0.0
+        layout = strategy.results[0]
+        others = layout.scope.mesh.size_of(strategy.reducing) - 1
+        count = math.prod(layout.local_shape(self.op.results[0].shape))
+        return others * count * sum(element_bytes(x.tensor_type) for x in self.op.results)
+
+    def lower(self, site: Site) -> Sequence[Value]:
+        axes, count = site.strategy.carried + site.strategy.reducing, len(site.types)
+        if not axes:
+            return super().lower(site)
+        if not self.combiners:
+            return self._pick_among_devices(site, axes)
+        initial = [
+            counted_once(site.device, local, original, combiner, axes)
+            for local, original, combiner in zip(
+                site.operands[count:], self.op.init_values, self.combiners
+            )
+        ]
+        return self.emit(site, [*site.operands[:count], *initial])
+
+    def _pick_among_devices(self, site: Site, axes: Axes) -> Sequence[Value]:
+        device, count = site.device, len(site.types)
+        bodies = [region.clone() for region in site.regions]
+        partial = super().lower(site)
+        gathered = [all_gather(device, device.reshaped(x, (1, *x.shape)), 0, axes) for x in partial]
+        again = site._replace(regions=bodies)
+        return self.emit(again, [*gathered, *site.operands[count:]], dimensions=(0,))
+
+
+def monoids_of(body: Region) -> tuple[type[Monoid], ...]:
+    """The op that a combiner applies for each result, if all are monoids with an identity."""
+    ops = [combining_op(body, index) for index in range(len(body.returned))]
+    found = tuple(
+        type(op)
+        for op in ops
+        if isinstance(op, Monoid) and op.identity(op.result.element_type) is not None
+    )
+    return found if len(found) == len(ops) else ()
+
+
+def counted_once(
+    device: Device, local: Value, original: Value, combiner: type[Monoid], axes: Axes
+) -> Value:
+    """An initial value for partial results along `axes`: only one device may start from it."""
+    neutral, constant = neutral_of(combiner, local.element_type), original.constant
+    if combiner.is_idempotent or (constant is not None and constant.splat_value == neutral):
+        return local
+    return device.only_first(local, axes, neutral)
+
+
+def _only_picks(body: Region) -> bool:
+    """Whether each result is one of its two arguments, so that repeating a value does no harm."""
+    count = len(body.returned)
+    for index, result in enumerate(body.returned):
+        choices = set(body.arguments[index::count])
+        match result.op:
+            case hlo.Select(_, a, b) | hlo.Maximum(a, b) | hlo.Minimum(a, b) if {a, b} == choices:
+                pass
+            case _:
+                return False
+    return all(isinstance(type, TensorType) for type in body.signature[1])

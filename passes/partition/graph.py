@@ -1,0 +1,236 @@
+"""A function as the search sees it: nodes that choose a strategy, and tensors between them."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from meshir.dialects import sdy
+from meshir.dialects.func import Call, Func
+from meshir.dialects.stablehlo import While
+from meshir.ir.blocks import Block
+from meshir.ir.operation import DataFlowEdge, Operation
+from meshir.ir.sharding_rule import ShardingRule
+from meshir.ir.types import TensorType, Type
+from meshir.ir.values import Use, Value
+from meshir.passes.partition.costs import LOOP_WEIGHT, Node, Tensor, first_choice
+from meshir.passes.partition.forms import Form, Strategy
+from meshir.passes.partition.layout import Layout, Scope
+from meshir.passes.partition.program import Program, edges_of
+from meshir.passes.partition.strategies import Catalog, Strategies
+from meshir.passes.partition.to_collectives import is_exact
+
+_ALIASES = frozenset(
+    {
+        sdy.Reshard,
+        sdy.ShardingConstraint,
+        sdy.PropagationBarrier,
+        sdy.DataFlowEdgeOp,
+        sdy.FuncDataFlowEdge,
+    }
+)
+
+
+class _Tie(Form[Any]):
+    """The sources and targets of a data-flow edge, which share one layout."""
+
+    is_linear = True
+
+    def __init__(self, type: Type, sources: int, targets: int) -> None:
+        self.operand_types, self.result_types = (type,) * sources, (type,) * targets
+        shape = type.shape if isinstance(type, TensorType) else ()
+        dims = tuple((dim,) for dim in range(len(shape)))
+        self.rule = ShardingRule(shape, (dims,) * sources, (dims,) * targets)
+        # What a loop carries takes up memory for as long as it runs.
+        self.flops = abs(type.element_count) // 8 if isinstance(type, TensorType) else 0
+
+
+class Graph:
+    """The nodes of one function in program order, each with the strategy nearest its shardings.
+
+    A reshard or constraint is no node of its own: its result is the same tensor as its operand,
+    which is thereby also wanted in that layout. `aliases` lists those ops.
+    """
+
+    def __init__(self, program: Program, catalog: Catalog, function: Func, scope: Scope) -> None:
+        self._program, self._catalog = program, catalog
+        self.nodes: list[Node] = []
+        self.aliases: list[Operation] = []
+        self.tensors: dict[Value, Tensor] = {}
+        self._hints: dict[Value, Layout] = {}  # the stated layouts, of the values that have one
+        self._ties: dict[Hashable, _Tie] = {}
+        self._first: dict[Hashable, tuple[Strategy, float]] = {}
+        taken, given = program.signature(function, scope)
+        self._add_body(function, function.body.block, scope, 1.0, taken, given)
+
+    def _add_body(
+        self,
+        owner: Operation,
+        block: Block,
+        scope: Scope,
+        weight: float,
+        taken: Sequence[Layout],
+        given: Sequence[Layout],
+    ) -> None:
+        self._define(self._fixed(owner, [], [], taken), block.arguments, scope, weight)
+        self._add_block(block, scope, weight)
+        self._fixed(block.terminator, _uses_of(block.terminator), given)
+
+    def _add_block(self, block: Block, scope: Scope, weight: float) -> None:
+        for op in block:
+            if op.is_terminator:
+                break
+            if isinstance(op, sdy.SdyOp) and self._add_sdy_op(op, scope, weight):
+                continue
+            if op.callees():
+                self._program.reach(op, scope)
+            if isinstance(op, Call):
+                callee = self._program.symbols.get(op.callee, Func)
+                taken, given = self._program.signature(callee, scope)
+                self._define(self._fixed(op, _uses_of(op), taken, given), op.results, scope, weight)
+            elif self._program.passes_shards(op):
+                self._add_control_flow(op, scope, weight)
+            else:
+                self._add_op(op, scope, weight)
+
+    def _add_op(self, op: Operation, scope: Scope, weight: float) -> None:
+        strategies = self._catalog.of(op, scope)
+        node = self._choosing(op, strategies, op.operands, op.results, scope, weight)
+        self._connect(node, _uses_of(op))
+        self._define(node, op.results, scope, weight)
+        if strategies.is_free:
+            node.results[0].is_free = True
+        for region in op.regions:
+            for inner in region.walk():
+                self._program.reach(inner, scope.all_manual)
+                self._want_whole([use for use in _uses_of(inner) if _value(use) in self.tensors])
+
+    def _add_sdy_op(self, op: sdy.SdyOp, scope: Scope, weight: float) -> bool:
+        program = self._program
+        if isinstance(op, sdy.ManualComputation):
+            taken, given = program.boundary(op, scope)
+            node, inner = (
+                self._fixed(op, _uses_of(op), taken, given),
+                program.inner_scope(op, scope),
+            )
+            self._add_body(op, op.body.block, inner, weight, *program.body_boundary(op, inner))
+            self._define(node, op.results, scope, weight)
+        elif isinstance(op, sdy.Collective) and self._is_as_written(op, scope):
+            before, after = (program.layout_of(x, scope) for x in (op.tensor, op.result))
+            self._define(
+                self._fixed(op, _uses_of(op), [before], [after]), op.results, scope, weight
+            )
+        elif type(op) in _ALIASES or isinstance(op, sdy.Collective):
+            tensor = self.tensors[op.result] = self.tensors[op.operands[0]]
+            if op.result.sharding is not None:
+                self._hints[op.result] = layout = program.layout_of(op.result, scope)
+                tensor.want(layout)
+                tensor.constraints.append((layout, op.location))
+            self.aliases.append(op)
+        elif isinstance(op, sdy.ShardingGroup):
+            self.aliases.append(op)
+        else:
+            return False
+        return True
+
+    def _is_as_written(self, op: sdy.Collective, scope: Scope) -> bool:
+        """Whether a hand-written collective moves data as it says. If not, it is a mere reshard."""
+        program, source = self._program, op.tensor.sharding
+        if source is None or not all(
+            program.is_native(s, scope) for s in (source, op.out_sharding)
+        ):
+            return False
+        return is_exact(op, *(program.layout_of(x, scope) for x in (op.tensor, op.result)))
+
+    def _add_control_flow(self, op: Operation, scope: Scope, weight: float) -> None:
+        inner_weight = weight * LOOP_WEIGHT if isinstance(op, While) else weight
+        edges = edges_of(op)
+        nodes = [self._tie(op, edge, scope, weight) for edge in edges]
+        for node, edge in zip(nodes, edges):
+            self._define(node, edge.targets, scope, weight)
+            for tensor in node.results:
+                tensor.weight = weight if tensor.value.op is op else inner_weight
+        ends = [region.block.terminator for region in op.regions]
+        for region in op.regions:
+            self._add_block(region.block, scope, inner_weight)
+        for node, edge in zip(nodes, edges):
+            self._connect(node, edge.sources)
+        tied = {use for edge in edges for use in edge.sources}
+        self._want_whole([use for user in (op, *ends) for use in _uses_of(user) if use not in tied])
+
+    def _tie(self, op: Operation, edge: DataFlowEdge, scope: Scope, weight: float) -> Node:
+        key = edge.targets[0].type, len(edge.sources), len(edge.targets)
+        if key not in self._ties:
+            self._ties[key] = _Tie(*key)
+        strategies = self._catalog.of_form(self._ties[key], scope)
+        sources = list(map(_value, edge.sources))
+        return self._choosing(op, strategies, sources, edge.targets, scope, weight)
+
+    def _choosing(
+        self,
+        op: Operation,
+        strategies: Strategies,
+        operands: Sequence[Value],
+        results: Sequence[Value],
+        scope: Scope,
+        weight: float,
+    ) -> Node:
+        hints = self._hints
+        for value in results:
+            if value.sharding is not None:
+                hints[value] = self._program.layout_of(value, scope)
+        stated = tuple([hints.get(value) for value in (*operands, *results)])
+        key = strategies, stated, tuple([self._arrival(value) for value in operands])
+        first = self._first.get(key)
+        if first is None:
+            first = self._first[key] = first_choice(*key)
+        node = Node(op, first[0], strategies, first[1], weight)
+        self.nodes.append(node)
+        return node
+
+    def _arrival(self, value: Value) -> Layout | None:
+        """The layout in which an operand is expected; None if any will do."""
+        tensor = self.tensors.get(value)
+        if tensor is None or tensor.is_free:
+            return None
+        return self._hints.get(value) or tensor.layout.reduced
+
+    def _fixed(
+        self,
+        op: Operation,
+        uses: Sequence[Use],
+        taken: Sequence[Layout],
+        given: Sequence[Layout] = (),
+    ) -> Node:
+        node = Node(op, Strategy(taken, given))
+        self.nodes.append(node)
+        self._connect(node, uses)
+        return node
+
+    def _want_whole(self, uses: Sequence[Use]) -> None:
+        for use in uses:
+            tensor = self.tensors[_value(use)]
+            self._fixed(use[0], [use], [tensor.scope.replicated(tensor.value.type)])
+
+    def _connect(self, node: Node, uses: Sequence[Use]) -> None:
+        node.uses = uses
+        for slot, (user, index) in enumerate(uses):
+            tensor = self.tensors[user.operands[index]]
+            node.operands.append(tensor)
+            tensor.users.append((node, slot))
+            tensor.want(node.choice.operands[slot])
+
+    def _define(self, node: Node, values: Sequence[Value], scope: Scope, weight: float) -> None:
+        for value, layout in zip(values, node.choice.results):
+            tensor = self.tensors[value] = Tensor(value, node, len(node.results), layout, weight)
+            node.results.append(tensor)
+            if node.strategies is None and value.sharding is not None:
+                self._hints[value] = layout
+
+
+def _uses_of(op: Operation) -> list[Use]:
+    return [(op, index) for index in range(len(op.operands))]
+
+
+def _value(use: Use) -> Value:
+    return use[0].operands[use[1]]

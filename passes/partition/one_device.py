@@ -1,0 +1,57 @@
+"""Ops that must happen once, not once per device: input, output and unseeded random numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from meshir.dialects import stablehlo as hlo
+from meshir.dialects.sdy import resolve_mesh
+from meshir.dialects.stablehlo.base import TOKEN_TYPE
+from meshir.ir.blocks import Block, Region
+from meshir.ir.effects import COMMUNICATES
+from meshir.ir.operation import Operation
+from meshir.ir.sharding import SHARDING, ShardingPerValue
+from meshir.ir.symbols import SymbolTable
+from meshir.ir.types import TensorType, Type
+from meshir.ir.values import Value
+from meshir.passes.partition.collectives import all_reduce
+from meshir.passes.partition.device import Device, neutral_of
+from meshir.passes.partition.forms import Form, Site
+from meshir.passes.partition.layout import Scope
+
+
+def runs_once(op: Operation, scope: Scope) -> bool:
+    """Within a manual computation, the author has asked for one run per device."""
+    if scope.manual_axes or not scope.free_axes or not op.is_registered:
+        return False
+    return bool(op.own_effects() - COMMUNICATES)
+
+
+def on_one_device(op: Operation, form: Form[Any], site: Site, symbols: SymbolTable) -> list[Value]:
+    """Run `op` on the device of its maximal mesh, or else the first, and share its results."""
+    device, branches = site.device, [Block(), Block()]
+    here, elsewhere = map(device.within, branches)
+    here.insert(hlo.Return(form.lower(site._replace(device=here))))
+    elsewhere.insert(
+        hlo.Return([_placeholder(op, elsewhere, type, site.operands) for type in site.types])
+    )
+    is_here = device(hlo.Compare(device.id(), device.scalar(_device_of(op, symbols)), "EQ"))
+    results = device.insert(hlo.If(is_here, *map(Region, branches))).results
+    axes = Scope(device.mesh, device.mesh).free_axes
+    return [x if x.type is TOKEN_TYPE else all_reduce(device, x, axes, hlo.Add) for x in results]
+
+
+def _device_of(op: Operation, symbols: SymbolTable) -> int:
+    stated = op.attributes.get(SHARDING)
+    shardings = stated.shardings if isinstance(stated, ShardingPerValue) else ()
+    meshes = (resolve_mesh(sharding, symbols) for sharding in shardings)
+    return next((mesh.device_ids[0] for mesh in meshes if mesh.is_maximal), 0)
+
+
+def _placeholder(op: Operation, device: Device, type: Type, operands: Sequence[Value]) -> Value:
+    if type is TOKEN_TYPE:
+        return device(hlo.AfterAll([x for x in operands if x.type is TOKEN_TYPE]))
+    if not (isinstance(type, TensorType) and type.is_static):
+        raise op.error(f"runs on one device, which cannot share a {type} with the others")
+    return device.constant(type.element_type, neutral_of(hlo.Add, type.element_type), type.shape)

@@ -1,0 +1,26 @@
+"""The stages of partitioning, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from meshir.passes.base import Pass, Pipeline
+from meshir.passes.partition.inlining import InlineForPartitioning
+from meshir.passes.partition.insert_reshards import InsertCheapestReshards
+from meshir.passes.partition.padding import PadForDivisibility
+from meshir.passes.partition.to_collectives import ReshardToCollectives
+from meshir.passes.partition.to_local import ConvertGlobalToLocal
+from meshir.passes.sharding.propagation.pipeline import PropagationPipeline
+
+
+class Partition(Pipeline, name="partition"):
+    """Turns a sharded program into the program of one device, with StableHLO collectives."""
+
+    def passes(self) -> Iterator[Pass[Any]]:
+        yield PropagationPipeline()
+        yield InlineForPartitioning()
+        yield InsertCheapestReshards()
+        yield ReshardToCollectives()
+        yield PadForDivisibility()
+        yield ConvertGlobalToLocal()

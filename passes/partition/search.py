@@ -1,0 +1,120 @@
+"""Improving a choice of strategies by moving reshards through the graph.
+
+One node changes its strategy to spare a costly tensor its reshard. That usually puts a cost on
+another tensor, so a neighbour there follows suit, and so on. The best point of such a chain is
+kept, as in the method of Kernighan and Lin; this finds where in a run of ops a reshard is cheapest.
+"""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Hashable, Iterable, Iterator
+
+from meshir.passes.partition.costs import Node, Tensor, running_cost
+from meshir.passes.partition.forms import Strategy
+
+Move = tuple[Node, Strategy]
+_LONGEST_CHAIN = int(os.environ.get("LC", 12))
+_MOST_USERS = 6  # of one tensor, that are asked to follow
+_LEAST_GAIN = 1e-3
+_WORTH_A_SEARCH = 0.5  # bytes; less is only the price that breaks ties
+
+
+def improve(tensors: Iterable[Tensor]) -> None:
+    pending = deque(tensor for tensor in tensors if tensor.cost() > _WORTH_A_SEARCH)
+    # Models repeat themselves: where a search found nothing, it is not tried in a like place again.
+    barren: set[Hashable] = set()
+    while pending:
+        tensor = pending.popleft()
+        if tensor.cost() <= _WORTH_A_SEARCH or (place := _surroundings(tensor)) in barren:
+            continue
+        for move in list(_moves(tensor)):
+            if changed := _Chain().follow(move):
+                pending.extend(changed)
+                break
+        else:
+            barren.add(place)
+
+
+def _surroundings(tensor: Tensor) -> Hashable:
+    return tuple(
+        (node.choice, *[(x.maker.choice, *x.wanted) for x in (*node.operands, *node.results)])
+        for node in (tensor.maker, *(user for user, _ in tensor.users[:_MOST_USERS]))
+        if node.strategies
+    )
+
+
+def _moves(tensor: Tensor) -> Iterator[Move]:
+    """Strategies with which the maker or a user of `tensor` comes nearer to the others."""
+    maker, made = tensor.maker, tensor.layout
+    if maker.strategies:
+        slot = len(maker.operands) + tensor.index
+        for layout in list(tensor.wanted):
+            if layout is not made:
+                for strategy in maker.strategies.adopting(maker.choice, slot, layout):
+                    if strategy is not maker.choice:
+                        yield maker, strategy
+    at_hand = list(dict.fromkeys((made, *tensor.wanted)))
+    for user, slot in tensor.users[:_MOST_USERS]:
+        current = user.choice
+        if user.strategies and current.operands[slot] is not made:
+            for layout in at_hand:
+                if layout is not current.operands[slot]:
+                    for strategy in user.strategies.adopting(current, slot, layout):
+                        if strategy is not current:
+                            yield user, strategy
+
+
+class _Chain:
+    def __init__(self) -> None:
+        self._before: dict[Node, Strategy] = {}  # in the order of their moves
+        self._first_costs: dict[Tensor, float] = {}
+
+    def follow(self, move: Move | None) -> list[Tensor]:
+        """Keep the best start of the chain that begins with `move`; give the tensors it touches."""
+        change, best, kept = 0.0, -_LEAST_GAIN, 0
+        while move is not None and len(self._before) < _LONGEST_CHAIN:
+            node, strategy = move
+            for tensor in (*node.operands, *node.results):
+                if tensor not in self._first_costs:
+                    self._first_costs[tensor] = tensor.cost()
+            change += _change(move)
+            self._before[node] = node.choice
+            node.switch(strategy)
+            if change < best:
+                best, kept = change, len(self._before)
+            move = self._next_move(change - best)
+        moved = list(self._before.items())
+        for node, strategy in reversed(moved[kept:]):
+            node.switch(strategy)
+        return [tensor for node, _ in moved[:kept] for tensor in (*node.operands, *node.results)]
+
+    def _next_move(self, deficit: float) -> Move | None:
+        """Mend the tensor that has suffered most, unless mending all could not make up `deficit`."""
+        losses = [(tensor.cost() - first, tensor) for tensor, first in self._first_costs.items()]
+        losses = [pair for pair in losses if pair[0] > _WORTH_A_SEARCH]
+        if sum(loss for loss, _ in losses) * float(os.environ.get("SL", 1)) <= deficit:
+            return None
+        for _, tensor in sorted(losses, key=lambda pair: -pair[0]):
+            if moves := [move for move in _moves(tensor) if move[0] not in self._before]:
+                return min(moves, key=_change)
+        return None
+
+
+def _change(move: Move) -> float:
+    """By how much the total cost would grow."""
+    node, new = move
+    old = node.choice
+    sides = zip(
+        (*node.operands, *node.results),
+        (*old.operands, *old.results),
+        (*new.operands, *new.results),
+    )
+    touched = dict.fromkeys([tensor for tensor, a, b in sides if a is not b])
+    change = node.weight * (running_cost(new, node.fair_work) - running_cost(old, node.fair_work))
+    change -= sum([tensor.cost() for tensor in touched])
+    node.switch(new)
+    change += sum([tensor.cost() for tensor in touched])
+    node.switch(old)
+    return change

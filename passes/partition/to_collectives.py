@@ -1,0 +1,169 @@
+"""Reshards become the collectives that carry them out."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+
+from meshir.dialects import sdy
+from meshir.dialects.builtin import Module
+from meshir.ir.attributes import Dictionary
+from meshir.ir.builder import Builder
+from meshir.ir.operation import Operation
+from meshir.ir.rewriter import Rewriter
+from meshir.ir.sharding import Axes, TensorSharding
+from meshir.ir.symbols import SymbolTable
+from meshir.ir.types import Type
+from meshir.ir.values import Value
+from meshir.passes.base import Pass, option, requires
+from meshir.passes.partition.layout import Layout, Scope
+from meshir.passes.partition.routes import Step, route
+from meshir.passes.sharding.axes import after_prefix, is_strict_prefix
+from meshir.passes.sharding.exporting.resharding import replicated_like, without
+
+Recipe = list[tuple[type[Operation], Dictionary]]
+
+
+class ReshardToCollectives(
+    Pass[Module], name="sdy-reshard-to-collectives", preserves=(SymbolTable,)
+):
+    """Replaces each reshard with the collectives that send the least, and shares equal ones."""
+
+    keep_redundant_reshards: bool = option(default=False, help="leave reshards that move nothing")
+    symbols: SymbolTable = requires(SymbolTable)
+
+    def run(self, root: Module, rewriter: Rewriter) -> None:
+        self._recipes: dict[tuple[object, ...], Recipe | None] = {}
+        self._made: dict[tuple[object, ...], Value] = {}
+        for op in root.walk():
+            if type(op) is sdy.Reshard:
+                self._expand(op, rewriter)
+
+    def _expand(self, op: sdy.Reshard, rewriter: Rewriter) -> None:
+        (value,) = op.operands
+        bound = (a for o in op.ancestors() if isinstance(o, sdy.SdyOp) for a in o.bound_axes())
+        key = value.type, value.sharding, op.sharding, frozenset(bound)
+        if key not in self._recipes:
+            self._recipes[key] = self._recipe(*key)
+        recipe = self._recipes[key]
+        if recipe is None or (not recipe and self.keep_redundant_reshards):
+            return
+        emit = Builder.before(op)
+        for kind, attributes in recipe:
+            step = op.block, value, kind, attributes
+            if step not in self._made:
+                self._made[step] = emit(kind.create([value], [value.type], attributes))
+                self.statistics[kind.name] += 1
+            value = self._made[step]
+        rewriter.replace(op, value)
+
+    def _recipe(
+        self,
+        type: Type,
+        source: TensorSharding | None,
+        target: TensorSharding,
+        bound: frozenset[str],
+    ) -> Recipe | None:
+        """None if no collectives lead from the one mesh to the other."""
+        start = source or replicated_like(target)
+        old, new = (
+            Scope(sdy.resolve_mesh(sharding, self.symbols), sharding.mesh, bound)
+            for sharding in (start, target)
+        )
+        if old.mesh.axes != new.mesh.axes:
+            if start.is_fully_replicated or not target.is_fully_replicated:
+                return None
+            new = old
+        stated = [
+            Layout(old, sharding.dim_axes, sharding.unreduced) for sharding in (start, target)
+        ]
+        if old.mesh is new.mesh and stated[0] is stated[1]:
+            return []
+        first, last = map(_without_unit_axes, stated)
+        steps = [Step(sdy.CollectivePermute, first)] * (first is not stated[0])
+        steps += route(type, first, last)
+        steps += [Step(sdy.CollectivePermute, stated[1])] * (last is not stated[1])
+        if old.mesh is not new.mesh:
+            steps = _changing_mesh(steps, stated[0], new)
+        if source is None and not steps[0].kind.takes_unsharded_operand:
+            steps.insert(0, Step(sdy.AllSlice, stated[0]))
+        befores = [stated[0], *(step.after for step in steps)]
+        return [(step.kind, step_attributes(before, step)) for before, step in zip(befores, steps)]
+
+
+def _without_unit_axes(layout: Layout) -> Layout:
+    def splitting(axes: Axes) -> Axes:
+        return tuple(axis for axis in axes if axis.size_in(layout.scope.mesh) > 1)
+
+    return layout.scope.layout(map(splitting, layout.dims), splitting(layout.unreduced))
+
+
+def _changing_mesh(steps: list[Step], start: Layout, scope: Scope) -> list[Step]:
+    """The device order changes with a permute: one that is there, or where shards are smallest."""
+    at = next((i for i, step in enumerate(steps) if step.kind is sdy.CollectivePermute), None)
+    if at is None:
+        layouts = [start, *(step.after for step in steps)]
+        at = max(range(len(layouts)), key=lambda index: math.prod(layouts[index].counts))
+        steps = [*steps[:at], Step(sdy.CollectivePermute, layouts[at]), *steps[at:]]
+    return [*steps[:at], *(Step(kind, after.replace(scope=scope)) for kind, after in steps[at:])]
+
+
+@lru_cache(maxsize=1 << 12)
+def step_attributes(before: Layout, step: Step) -> Dictionary:
+    """The attributes of the `sdy` collective that takes this step."""
+    op = step.kind.create()
+    op.update(out_sharding=step.after.sharding)
+    if step.kind is not sdy.CollectivePermute:
+        field, describe = _PARAMETERS[step.kind]
+        op.update(**{field: describe(before, step.after)})
+    return op.attributes
+
+
+def added_axes(before: Layout, after: Layout) -> tuple[Axes, ...]:
+    """For each dimension, the axes that it gains at its end."""
+    mesh = before.scope.mesh
+    return tuple(
+        after_prefix(new, old, mesh) if is_strict_prefix(old, new) else ()
+        for old, new in zip(before.dims, after.dims)
+    )
+
+
+def reduced_axes(before: Layout, after: Layout) -> Axes:
+    return without(before.unreduced, after.unreduced, before.scope.mesh)
+
+
+def is_exact(op: sdy.Collective, before: Layout, after: Layout) -> bool:
+    """Whether `op` accounts for the change of unreduced axes, which the verifier does not ask."""
+    mesh, reduced, gained = (
+        before.scope.mesh,
+        reduced_axes(before, after),
+        reduced_axes(after, before),
+    )
+    match op:
+        case sdy.AllReduce(_, axes):
+            claimed = list(axes)
+        case sdy.ReduceScatter(_, dims):
+            claimed = [axis for axes in dims for axis in axes]
+        case sdy.ReplicatedToUnreduced() | sdy.ShardedToUnreduced():
+            return True
+        case _:
+            claimed = []
+    return not gained and mesh.merged(mesh.sorted(claimed)) == reduced
+
+
+def _moves(before: Layout, after: Layout) -> list[sdy.AxisMove]:
+    gained = added_axes(before, after)
+    lost = enumerate(added_axes(after, before))
+    return [sdy.AxisMove(axes, source, gained.index(axes)) for source, axes in lost if axes]
+
+
+_PARAMETERS: dict[type[sdy.Collective], tuple[str, Callable[[Layout, Layout], object]]] = {
+    sdy.AllSlice: ("slicing_axes", added_axes),
+    sdy.ReduceScatter: ("reduce_scatter_axes", added_axes),
+    sdy.AllGather: ("gathering_axes", lambda before, after: added_axes(after, before)),
+    sdy.ShardedToUnreduced: ("axes", lambda before, after: added_axes(after, before)),
+    sdy.AllReduce: ("reduction_axes", reduced_axes),
+    sdy.ReplicatedToUnreduced: ("axes", lambda before, after: reduced_axes(after, before)),
+    sdy.AllToAll: ("params", _moves),
+}
