@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Self, TypeVar, cast
 
 from meshir.ir.attributes import NO_ATTRIBUTES, Attribute, Dictionary
@@ -101,7 +101,7 @@ class Node:
     def is_unused(self) -> bool:
         return not any(result.uses for result in self.results)
 
-    def signature(self) -> Hashable:
+    def signature(self) -> tuple[object, ...]:
         """The op's class, attributes and types: the key for memoizing what follows from them."""
         operands, results = self.operands, self.results
         if len(results) == 1 and 0 < len(operands) <= 2 and not self.regions:  # most ops
