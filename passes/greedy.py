@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter, deque
-from collections.abc import Callable, Sequence
-from functools import cache, cached_property
+from collections.abc import Sequence
+from functools import cached_property
 
 from meshir.dialects.stablehlo.constant import Constant
 from meshir.ir.dense import DenseElements
@@ -63,13 +63,13 @@ class _Driver(Rewriter):
         minds_shardings: bool,
     ) -> None:
         self._root = root
-        self._rooted_at: Callable[[type[Operation]], list[Pattern]] = cache(patterns.rooted_at)
+        self._patterns = patterns
         self._statistics = statistics
         self._folds = folds
         self._minds_shardings = minds_shardings
         self._index: dict[tuple[type, ...], list[Pattern]] = {}  # by the op and those that feed it
         self._pending: dict[Operation, None] = {}  # a stack without repeats
-        # Ops that a change merely came near. They wait, or a wide one would be seen for each operand.
+        # Ops that a change came near. They wait, or a wide one would be seen once per operand.
         self._postponed: dict[Operation, None] = {}
 
     def run(self, ops: list[Operation], budget: int | None, max_rewrites: int | None) -> bool:
@@ -132,7 +132,7 @@ class _Driver(Rewriter):
         folds = self._folds and cls.fold is not Operation.fold
         return [Pattern((cls,), _fold)] * folds + [
             pattern
-            for pattern in self._rooted_at(cls)
+            for pattern in self._patterns.rooted_at(cls)
             if not pattern.fed_by or any(issubclass(found, pattern.fed_by) for found in feeders)
         ]
 
