@@ -17,6 +17,7 @@ from meshir.dialects.stablehlo.base import (
     same_elements,
     types_agree,
 )
+from meshir.dialects.stablehlo.constant import ConstantLike
 from meshir.dialects.stablehlo.numerics import Kernel, element_of, widened
 from meshir.dialects.stablehlo.quantization import quantize
 from meshir.dialects.stablehlo.terms import Term
@@ -258,6 +259,11 @@ class Binary(Elementwise, abstract=True):
         return found
 
     def fold(self) -> Folded:
+        lhs, rhs = self.operands
+        is_constant = isinstance(lhs.op, ConstantLike) or isinstance(rhs.op, ConstantLike)
+        return self.fold_with_constant() if is_constant else None
+
+    def fold_with_constant(self) -> Folded:
         neutral = self.neutral(self.lhs.element_type)
         if is_splat_of(self.rhs, neutral):
             return self.forwarded(self.lhs)
@@ -285,11 +291,14 @@ class Monoid(Binary, abstract=True):
     def fold(self) -> Folded:
         if self.is_idempotent and self.lhs is self.rhs:
             return self.forwarded(self.lhs)
+        return super().fold()
+
+    def fold_with_constant(self) -> Folded:
         absorbing = self.absorbing(self.lhs.element_type)
         for value in self.operands:
             if is_splat_of(value, absorbing):
                 return self.forwarded(value)
-        return super().fold()
+        return super().fold_with_constant()
 
 
 class Lattice(Monoid, abstract=True):
