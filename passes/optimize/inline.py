@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from meshir.dialects.builtin import Module
 from meshir.dialects.func import Call, Func
+from meshir.dialects.sdy.edges import FuncDataFlowEdge
 from meshir.ir.blocks import ValueMap
 from meshir.ir.builder import Builder
 from meshir.ir.locations import UNKNOWN_LOCATION, CallSiteLocation
@@ -114,11 +115,18 @@ class Inline(Pass[Module], name="inline", preserves=(SymbolTable,)):
             len(callee.body.blocks) == 1
             and not (call.no_inline or callee.no_inline or callee in self.graph.recursive)
             and not any(name in call.attributes for name in _CALL_DIRECTIVES)
+            and not _is_being_propagated(call, callee)
         )
 
     def _is_small(self, callee: Func, caller_size: int) -> bool:
         threshold = self.inlining_threshold
         return threshold < 0 or 100 * len(callee.walk()) <= threshold * caller_size
+
+
+def _is_being_propagated(call: Call, callee: Func) -> bool:
+    """Between the steps of propagation, edge ops stand on calls and arguments, and need them."""
+    sole_uses = (value.uses for value in (*call.results, *callee.arguments) if len(value.uses) == 1)
+    return any(isinstance(user, FuncDataFlowEdge) for uses in sole_uses for user, _ in uses)
 
 
 def referenced_without_call(ops: Sequence[Operation]) -> set[str]:
