@@ -53,6 +53,12 @@ class Builder:
         """Insert an op that has one result, and give that."""
         return self.insert(op).result
 
+    def place(self, value: Value) -> Value:
+        """Insert the ops that make `value`, if they are in no block yet, and give it back."""
+        if value.op is not None and value.op.block is None:
+            self.insert(value.op)
+        return value
+
     def insert(self, op: OpT) -> OpT:
         pending: list[Operation] = [op]
         while pending:

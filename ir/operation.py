@@ -230,7 +230,8 @@ class Operation(Node):
     def batch(self, emit: Builder, batch: Batch) -> Derived:
         """The results for a whole batch, each with the batch as dimension 0.
 
-        An elementwise op needs no rule, and any other op without one is run in a loop.
+        An elementwise op needs no rule, and any other op without one is run in a loop. An op
+        with effects is asked even if none of its operands is mapped.
         """
         return None
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from meshir.dialects.chlo import Erf
 from meshir.dialects.stablehlo import CustomCall
+from meshir.dialects.stablehlo.calls import PLACEMENT_TARGETS
 from meshir.dialects.stablehlo.numerics import total_order_key
 from meshir.ir.arrays import Array, dtype_of
 from meshir.ir.attributes import FALSE, Dictionary, plain_value
@@ -65,18 +66,8 @@ def _approximate_top_k(
     return [np.take_along_axis(array, indices, reduction_dim) for array in inputs]
 
 
-# These only say where a value lies, or how.
-_PLACEMENTS = (
-    "Sharding",
-    "InspectSharding",
-    "LayoutConstraint",
-    "MoveToDevice",
-    "MoveToHost",
-    "annotate_device_placement",
-    "xla.sdy.FuncResultSharding",
-)
 KNOWN_TARGETS: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(_PLACEMENTS, _identity),
+    **dict.fromkeys(PLACEMENT_TARGETS, _identity),
     **LAPACK_TARGETS,
     "AllocateBuffer": _allocate,
     "ApproxTopK": _approximate_top_k,

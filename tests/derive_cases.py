@@ -148,6 +148,11 @@ for name, (x, w, y, layouts, window, features, batches) in {
     "batch-groups": ("T4x4x3", "T6x2x3", "T2x3x6", "[b, 0, f]x[o, 0, i]->[b, 0, f]", "", 1, 2),
 }.items():
     case(f"convolution-{name}", f"%x: {x}, %w: {w}", f"%0 = hlo.convolution(%x, %w) dim_numbers = {layouts}, window = {{{window}}} {{feature_group_count = {features} : i64, batch_group_count = {batches} : i64}} : ({x}, {w}) -> {y}")
+for name, (w, y, numbers) in {
+    "free": ("T3x2x4", "T5x4", "rhs_contracting_dimensions = [1], lhs_ragged_dimensions = [0], rhs_group_dimensions = [0]"),
+    "contracting": ("T2x4", "T3x5x4", "rhs_contracting_dimensions = [0], lhs_ragged_dimensions = [1]"),
+}.items():
+    case(f"ragged_dot-{name}", f"%x: T5x2, %w: {w}", constant("n", [1, 0, 3], "Ti3") + f'%0 = "chlo.ragged_dot"(%x, %w, %n) {{ragged_dot_dimension_numbers = #chlo.ragged_dot<lhs_contracting_dimensions = [1], {numbers}>}} : (T5x2, {w}, Ti3) -> {y}')
 for lower, type in ("true", "T2x3x3"), ("false", "T3x3"), ("true", "Tc3x3"), ("false", "Tc3x3"):
     case(f"cholesky-{lower}-{type}", f"%m: {type}", f"%0 = hlo.cholesky %m, lower = {lower} : {type}")
 for form in "NO_TRANSPOSE", "TRANSPOSE", "ADJOINT":
@@ -278,6 +283,12 @@ for count in 0, 3:
     %a_ = hlo.sine %b : T2
     %b_ = hlo.multiply %c, %a : T2
     %c_ = hlo.cosine %a : T2"""))
+for flag in "true", "false":
+    case(f"chlo-scan-{flag}", "%x: T2x3, %y: T2", f"""
+  %0:2 = "chlo.scan"(%x, %y) ({{
+    ^bb0(%a: T2, %b: T2): %1 = hlo.atan2 %a, %b : T2 %2 = hlo.sine %1 : T2 hlo.return %1, %2 : T2, T2
+  }}) {{dimension = 1 : i64, is_reverse = {flag}, operandSegmentSizes = array<i32: 1, 1>, resultSegmentSizes = array<i32: 1, 1>}} : (T2x3, T2) -> (T2x3, T2)""")
+case("placement", "%x: T2", "%0 = hlo.custom_call @MoveToHost(%x) : (T2) -> T2")
 case("loop-nested", "%x: T2, %y: T2, %c: Tb", loop("l", 2, {"a": "x"}, "T2", loop("k", 2, {"b": "a"}, "T2", """
     %b_ = "hlo.if"(%c) ({ %1 = hlo.atan2 %b, %y : T2 hlo.return %1 : T2 }, { %1 = hlo.multiply %b, %a : T2 hlo.return %1 : T2 }) : (Tb) -> T2""")
     + "\n%a_ = hlo.tanh %k#1 : T2"))

@@ -5,16 +5,21 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 
+from meshir.dialects import stablehlo as hlo
 from meshir.dialects.chlo.base import CHLO, ChloOp
+from meshir.dialects.stablehlo import building as build
 from meshir.dialects.stablehlo.base import INTEGERS, TENSOR
 from meshir.dialects.stablehlo.numerics import convert, wide_dtype, widen
+from meshir.dialects.stablehlo.terms import Term
 from meshir.ir.arrays import Array, dtype_of, np
 from meshir.ir.attributes import StructAttr
+from meshir.ir.builder import Builder
 from meshir.ir.constraints import tensor_of
+from meshir.ir.derivatives import Derived, shifted
 from meshir.ir.fields import attribute, operand, result_type
 from meshir.ir.kinds import array_of, instance_of
 from meshir.ir.spelling import counted
-from meshir.ir.types import Shape, TensorType, shapes_compatible, sizes_compatible
+from meshir.ir.types import I32, Shape, TensorType, shapes_compatible, sizes_compatible
 from meshir.ir.values import Value
 
 __all__ = ["RaggedDot", "RaggedDotDimensions"]
@@ -165,6 +170,38 @@ class RaggedDot(ChloOp):
         sizes = _sizes(shape, batch + run)
         spread = np.broadcast_to(groups[(..., *[None] * (len(sizes) - len(grouped)))], sizes)
         return spread.reshape(math.prod(_sizes(shape, batch)), math.prod(_sizes(shape, run)))
+
+    def decompose(self, emit: Builder) -> Derived:
+        """A dense dot, on a copy of the lhs for each group with the rest of it masked out."""
+        if not (self.lhs.tensor_type.is_static and self.rhs.tensor_type.is_static):
+            return None
+        numbers, element = self.ragged_dot_dimension_numbers, self.type.element_type
+        batch, _, contracting = numbers.lhs_runs(self.lhs.rank)
+        group, rhs_batch, rhs_contracting, _ = numbers.rhs_runs(self.rhs.rank)
+        lhs, (ragged,) = self.lhs, numbers.lhs_ragged_dimensions
+        if ragged not in batch:
+            lhs, batch = self._by_group(), shifted(batch)
+            contracting = (0,) * len(group) + shifted(contracting)
+        pairs = (contracting, group + rhs_contracting), (batch, rhs_batch)
+        product = hlo.DotGeneral.of(
+            lhs, self.rhs, *pairs, element, precision_config=self.precision_config
+        ).result
+        is_per_group = ragged in numbers.lhs_contracting_dimensions
+        return build.move_dim(product, len(batch), 0) if is_per_group else product
+
+    def _by_group(self) -> Value:
+        sizes = build.convert(self.group_sizes, I32)
+        *outer, count = sizes.shape
+        padding = (*[(0, 0)] * len(outer), (count - 1, 0))
+        window = [*[1] * len(outer), count]
+        ends = hlo.ReduceWindow.of(hlo.Add, sizes, build.scalar(I32, 0), window, padding=padding)
+        shape, dims = (count, *self.lhs.shape), shifted(self._grouped_dims())
+        size, end = (
+            Term(build.broadcast(x, shape, (*dims[: len(outer)], 0))) for x in (sizes, ends.result)
+        )
+        place = Term(build.iota(shape, dims[-1]))
+        copies = build.broadcast(self.lhs, shape, range(1, len(shape)))
+        return build.masked(((place >= end - size) & (place < end)).value, copies)
 
     def flops(self) -> int | None:
         if not (self.lhs.tensor_type.is_static and self.rhs.tensor_type.is_static):

@@ -6,9 +6,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from meshir.dialects.chlo.base import ANY_RANK, CHLO, ChloOp
+from meshir.dialects.stablehlo import building as build
+from meshir.dialects.stablehlo import looping
 from meshir.dialects.stablehlo.base import types_agree
 from meshir.ir.arrays import Array, dtype_of, np
-from meshir.ir.blocks import Region
+from meshir.ir.blocks import Region, ValueMap
+from meshir.ir.builder import Builder
+from meshir.ir.derivatives import Derived
 from meshir.ir.diagnostics import Error
 from meshir.ir.fields import attribute, operands, region, result_types
 from meshir.ir.kinds import BOOL, I64_ATTR, dense_array
@@ -130,6 +134,35 @@ class Scan(ChloOp):
             carries = returned[len(outputs) :]
         stacked = [np.stack(column, self.dimension) for column in zip(*slices[::direction])]
         return [*(stacked or map(_empty, outputs)), *carries]
+
+    def decompose(self, emit: Builder) -> Derived:
+        if not all(
+            isinstance(t, TensorType) and t.is_static
+            for t in self.operand_types + self.result_types
+        ):
+            return None
+        count, dim = self.result_segments[0], self.dimension
+        steps = self._steps([x.shape for x in (*self.inputs, *self.results[:count])])
+        rows = [emit.place(build.move_dim(x, dim, 0)) for x in self.inputs]
+
+        def step(inner: Builder, counter: Value, carried: Sequence[Value]) -> Sequence[Value]:
+            index = counter if self.is_reverse else looping.counted_up(counter, steps)
+            given = [*(inner.place(looping.row_of(x, index)) for x in rows), *carried[count:]]
+            copies: ValueMap = dict(zip(self.body.arguments, given))
+            *ops, end = self.body.block
+            for op in ops:
+                inner.insert(op.clone(copies))
+            returned = [copies[value] for value in end.operands]
+            filled = (looping.with_row(x, index, y) for x, y in zip(carried[:count], returned))
+            return [*filled, *returned[count:]]
+
+        values: Sequence[Value] = [
+            *(looping.empty_stack(y, steps) for y in self.body.returned[:count]),
+            *self.inits,
+        ]
+        if steps:
+            values = looping.counted_loop(emit, steps, values, step).results[1:]
+        return [*(build.move_dim(stack, 0, dim) for stack in values[:count]), *values[count:]]
 
     def suggested_argument_name(self, argument: BlockArgument) -> str:
         segments = self.attributes.get("operandSegmentSizes")

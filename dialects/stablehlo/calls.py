@@ -18,8 +18,10 @@ from meshir.dialects.stablehlo.base import (
 from meshir.dialects.stablehlo.custom_call_rules import RULES_BY_TARGET
 from meshir.ir.attributes import NO_ATTRIBUTES, Attribute, Dictionary, StringAttr, StructAttr
 from meshir.ir.blocks import Region
+from meshir.ir.builder import Builder
 from meshir.ir.constraints import Constraint, unranked_tensor_of
 from meshir.ir.dense import DenseElements
+from meshir.ir.derivatives import Derivatives, Derived
 from meshir.ir.effects import PURE, UNKNOWN_EFFECTS, Effects
 from meshir.ir.fields import attribute, operands, regions, result_types
 from meshir.ir.kinds import (
@@ -47,6 +49,16 @@ __all__ = ["Composite", "CustomCall", "OutputOperandAlias"]
 
 TYPED_FFI = 4  # the highest `api_version`, whose configuration is a dictionary
 Path = tuple[int, ...]  # leads to a member of nested tuples
+# These only say where a value lies, or how.
+PLACEMENT_TARGETS = (
+    "Sharding",
+    "InspectSharding",
+    "LayoutConstraint",
+    "MoveToDevice",
+    "MoveToHost",
+    "annotate_device_placement",
+    "xla.sdy.FuncResultSharding",
+)
 
 
 @STABLEHLO.struct("output_operand_alias")
@@ -229,6 +241,10 @@ class CustomCall(StableHloOp):
 
     def execute(self, machine: Machine, operands: Sequence[Any]) -> Sequence[Any]:
         return machine.custom_call(self, operands)
+
+    def jvp(self, emit: Builder, tangents: Derivatives) -> Derived:
+        is_placement = self.call_target_name in PLACEMENT_TARGETS
+        return tangents if is_placement and self.operand_types == self.result_types else None
 
 
 class Composite(StableHloOp):

@@ -12,7 +12,7 @@ from functools import cached_property
 from meshir.dialects import sdy
 from meshir.dialects import stablehlo as hlo
 from meshir.dialects.func import Call, Func, Return
-from meshir.dialects.stablehlo import building
+from meshir.dialects.stablehlo import building, looping
 from meshir.ir.attributes import Dictionary, SymbolRef
 from meshir.ir.blocks import Block, Region, ValueMap
 from meshir.ir.builder import Builder
@@ -24,7 +24,13 @@ from meshir.ir.symbols import referenced_symbols
 from meshir.ir.types import TensorType, TupleType, Type, UnrankedTensorType
 from meshir.ir.values import Value
 from meshir.passes.derive import batching_control, editing
-from meshir.passes.derive.custom import RULE_KEYS, custom_kind, rules_of
+from meshir.passes.derive.custom import (
+    RULE_KEYS,
+    STOP_GRADIENT,
+    custom_kind,
+    let_shardings_through,
+    rules_of,
+)
 from meshir.passes.derive.program import HARMLESS_EFFECTS, Program
 
 
@@ -159,10 +165,10 @@ class Batcher:
             outcome = batch.rebuilt([building.broadcast(x, shape) for x in batch.all_mapped()])
         if outcome is not None and not isinstance(outcome, Value):
             # A rule may leave a result unmapped.
-            plain = {
-                i for i, new in enumerate(outcome) if new and new.type in op.result_types[i : i + 1]
-            }
-            types = [op.result_types[i] if i in plain else type for i, type in enumerate(types)]
+            for index, (new, old) in enumerate(zip(outcome, op.results)):
+                if new is None:
+                    raise op.error(f"has a batching rule that gives nothing as value {index}")
+                types[index] = old.type if new.type is old.type else types[index]
         results = editing.rule_outcome(op, "batching", emit, outcome, types)
         return None if results is None else list(filter(None, results))
 
@@ -174,7 +180,7 @@ class Batcher:
             batched_type(argument.type, self.size) if self.is_mapped(value) else argument.type
             for argument, value in zip(source.arguments, op.operands)
         ]
-        inner = editing.new_block(types, op.location)
+        inner = looping.new_block(types, op.location)
         returned = self.body(source.block, inner, inner.block.arguments)
         inner.insert(sdy.Return(returned))
         types = [
@@ -206,7 +212,10 @@ class Batcher:
             decomposition=batched(self.program.symbols.get(op.decomposition, Func)),
             composite_attributes=Dictionary.of({k: SymbolRef(batched(rule)) for k, rule in rules}),
         )
-        return emit.insert(copy).results
+        emit.insert(copy)
+        if op.composite_name == STOP_GRADIENT:
+            let_shardings_through(copy)
+        return copy.results
 
     def _variant(
         self, call: Operation, name: str, types: Sequence[Type], maps_all: bool = False
@@ -219,7 +228,7 @@ class Batcher:
         if self._depth >= MAX_CALL_DEPTH:
             raise call.error(f"cannot be batched: calls nest more than {MAX_CALL_DEPTH} deep")
         # The name is taken first, as a custom rule may well use the function that it is for.
-        emit = editing.new_block(types, source.location)
+        emit = looping.new_block(types, source.location)
         function = Func.around(f"{name}_vmap", emit.block)
         function.location = source.location
         self._variants[key] = self.program.symbols.insert(function)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from meshir.dialects import stablehlo as hlo
-from meshir.dialects.stablehlo import building
+from meshir.dialects.stablehlo import building, looping
 from meshir.ir.blocks import Region
 from meshir.ir.builder import Builder
 from meshir.ir.operation import Operation
@@ -76,7 +76,7 @@ def _of_all_branches(
         if isinstance(op, hlo.Case):
             is_taken = hlo.Compare(selector, building.full_like(selector, index), "EQ").result
         results = _chosen(is_taken, returned, results)
-    return [editing.placed(emit, value) for value in results]
+    return [emit.place(value) for value in results]
 
 
 def one_by_one(
@@ -89,23 +89,23 @@ def one_by_one(
             raise op.error(f"has no batching rule, and a loop cannot stack a {value.type}")
 
     def step(inner: Builder, countdown: Value, stacks: Sequence[Value]) -> Sequence[Value]:
-        index = hlo.Subtract(building.full_like(countdown, batcher.size - 1), countdown).result
+        index = looping.counted_up(countdown, batcher.size)
         mapping = {value: batcher.copies[value] for value in used}
         for value in dict.fromkeys(mapped):
-            mapping[value] = editing.placed(inner, editing.row_of(mapping[value], index))
+            mapping[value] = inner.place(looping.row_of(mapping[value], index))
         rows = inner.insert(op.clone(mapping)).results
-        return [editing.with_row(stack, index, row) for stack, row in zip(stacks, rows)]
+        return [looping.with_row(stack, index, row) for stack, row in zip(stacks, rows)]
 
-    stacks = [editing.placed(emit, editing.empty_stack(y, batcher.size)) for y in op.results]
+    stacks = [emit.place(looping.empty_stack(y, batcher.size)) for y in op.results]
     if not batcher.size:
         return stacks
-    return editing.counted_loop(emit, batcher.size, stacks, step).results[1:]
+    return looping.counted_loop(emit, batcher.size, stacks, step).results[1:]
 
 
 def _copy(batcher: Batcher, region: Region, types: Sequence[Type]) -> tuple[Builder, list[Value]]:
     """A batched block that still lacks its terminator, and what it is to return."""
     assert region.op is not None
-    emit = editing.new_block(types, region.op.location)
+    emit = looping.new_block(types, region.op.location)
     return emit, batcher.body(region.block, emit, emit.block.arguments)
 
 

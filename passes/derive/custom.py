@@ -14,8 +14,10 @@ from meshir.ir.blocks import Block
 from meshir.ir.derivatives import is_differentiable
 from meshir.ir.diagnostics import did_you_mean
 from meshir.ir.operation import Operation
+from meshir.ir.sharding import SHARDING_RULE
+from meshir.ir.sharding_rule import pointwise_rule
 from meshir.ir.symbols import SymbolTable
-from meshir.ir.types import FunctionType, Type
+from meshir.ir.types import FunctionType, TensorType, Type
 from meshir.ir.values import Value
 
 STOP_GRADIENT = "meshir.stop_gradient"
@@ -30,7 +32,15 @@ def stop_gradient(symbols: SymbolTable, x: Value) -> Composite:
     block.append(Return(block.arguments))
     identity = Func.around("stop_gradient", block)
     symbols.insert(identity)
-    return _composite(STOP_GRADIENT, identity, [x])
+    op = _composite(STOP_GRADIENT, identity, [x])
+    let_shardings_through(op)
+    return op
+
+
+def let_shardings_through(op: Composite) -> None:
+    """Propagation does not look into a composite, so an identity must state its rule."""
+    if all(isinstance(type, TensorType) and type.is_static for type in op.result_types):
+        op.set_attribute(SHARDING_RULE, pointwise_rule(op).replace(is_custom=True))
 
 
 def custom_jvp(function: Func, jvp: Func, operands: Sequence[Value]) -> Composite:

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from meshir.dialects import stablehlo as hlo
 from meshir.dialects.sdy import ManualComputation, ShardingConstraint
-from meshir.dialects.stablehlo import building
-from meshir.ir.blocks import Block, Region
+from meshir.ir.blocks import Block
 from meshir.ir.builder import Builder
 from meshir.ir.derivatives import Derived
-from meshir.ir.locations import Location
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import SHARDING, SHARDING_RULE, TensorSharding
 from meshir.ir.spelling import counted
-from meshir.ir.types import I32, Type, compatible
+from meshir.ir.types import Type, compatible
 from meshir.ir.values import Value
 
 Shardings = Sequence[TensorSharding | None]
@@ -33,13 +31,6 @@ def rule_builder(op: Operation, block: Block, anchor: Operation | None = None) -
     return Builder(block, anchor, op.location, strip if inherited else None)
 
 
-def placed(emit: Builder, value: Value) -> Value:
-    """`value`, once the ops that make it are in a block."""
-    if value.op is not None and value.op.block is None:
-        emit.insert(value.op)
-    return value
-
-
 def rule_outcome(
     op: Operation, rule: str, emit: Builder, outcome: Derived, types: Sequence[Type]
 ) -> list[Value | None] | None:
@@ -56,7 +47,7 @@ def rule_outcome(
             raise op.error(
                 f"has a {rule} rule that gives {value.type} as value {index}, not {type}"
             )
-    return [value and placed(emit, value) for value in values]
+    return [value and emit.place(value) for value in values]
 
 
 def decomposition_of(op: Operation) -> Block | None:
@@ -117,7 +108,7 @@ def substitute(block: Block, mapping: Mapping[Value, Value]) -> None:
 
 def add_returned(block: Block, values: Iterable[Value]) -> None:
     end = block.terminator
-    end.set_operands([*end.operands, *(placed(Builder.before(end), value) for value in values)])
+    end.set_operands([*end.operands, *(Builder.before(end).place(value) for value in values)])
 
 
 def add_results(op: Operation, types: Sequence[Type], shardings: Shardings) -> Sequence[Value]:
@@ -131,7 +122,7 @@ def add_results(op: Operation, types: Sequence[Type], shardings: Shardings) -> S
 
 
 def add_operands(op: Operation, values: Sequence[Value]) -> None:
-    op.set_operands([*op.operands, *(placed(Builder.before(op), value) for value in values)])
+    op.set_operands([*op.operands, *(Builder.before(op).place(value) for value in values)])
 
 
 def add_carried(
@@ -144,49 +135,3 @@ def add_carried(
         for type in types:
             region.block.add_argument(type, loop.location)
     return loop.body.arguments[count:], add_results(loop, types, shardings)
-
-
-def new_block(types: Iterable[Type], location: Location) -> Builder:
-    block = Block()
-    for type in types:
-        block.add_argument(type, location)
-    return Builder(block, None, location)
-
-
-def counted_loop(
-    emit: Builder,
-    count: int,
-    initial: Sequence[Value],
-    body: Callable[[Builder, Value, Sequence[Value]], Sequence[Value]],
-) -> hlo.While:
-    """A loop that carries a counter from `count - 1` down to 0, and after it `initial`.
-
-    `body` takes a builder, the counter and the other carried values, and gives the next ones.
-    """
-    carried = [building.scalar(I32, count - 1), *initial]
-    test, step = (new_block((value.type for value in carried), emit.location) for _ in range(2))
-    goes_on = hlo.Compare(test.block.arguments[0], building.scalar(I32, 0), "GE", "SIGNED")
-    test.insert(hlo.Return(goes_on.results))
-    counter, *others = step.block.arguments
-    updated = body(step, counter, others)
-    step.insert(hlo.Return([hlo.Subtract(counter, building.scalar(I32, 1)).result, *updated]))
-    return emit.insert(hlo.While(carried, Region(test.block), Region(step.block)))
-
-
-def empty_stack(like: Value, count: int) -> Value:
-    return building.full(like.tensor_type.with_shape((count, *like.shape)), 0)
-
-
-def row_of(stack: Value, index: Value) -> Value:
-    shape = stack.shape[1:]
-    row = hlo.DynamicSlice(stack, _row_start(stack, index), (1, *shape))
-    return building.reshape(row.result, shape)
-
-
-def with_row(stack: Value, index: Value, row: Value) -> Value:
-    update = building.reshape(row, (1, *row.shape))
-    return hlo.DynamicUpdateSlice(stack, update, _row_start(stack, index)).result
-
-
-def _row_start(stack: Value, index: Value) -> list[Value]:
-    return [index, *[building.scalar(I32, 0)] * (stack.rank - 1)]

@@ -82,7 +82,7 @@ def add_grad(
                 "return a real number, or give a cotangent"
             )
         emit = Builder.before(derived.body.block.terminator)
-        seed = editing.placed(emit, building.full_like(value, 1))
+        seed = emit.place(building.full_like(value, 1))
         _add_cotangents(program, derived, inputs, {output: seed})
         if not with_value:
             attributes = derived.result_attributes()[count:]
@@ -115,7 +115,7 @@ def add_vmap(
         for argument, axis in zip(block.arguments, ins):
             if axis is not None:
                 argument.type = _with_dim(argument.type, axis, size)
-            arguments.append(editing.placed(emit, _moved(argument, axis, 0)))
+            arguments.append(emit.place(_moved(argument, axis, 0)))
         batcher = Batcher(program, size)
         returned = batcher.body(function.body.block, emit, arguments)
         for index, (source, axis) in enumerate(zip(end.operands, outs)):

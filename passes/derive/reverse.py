@@ -65,7 +65,7 @@ class Reverse:
         for primal, term in terms:
             if term is not None and primal in self.active:
                 known = cotangents.get(primal)
-                cotangents[primal] = editing.placed(emit, _sum(known, term) if known else term)
+                cotangents[primal] = emit.place(_sum(known, term) if known else term)
 
     def _visit(self, op: Operation, emit: Builder, given: Derivatives) -> Pairs:
         match op:
@@ -117,7 +117,7 @@ class Reverse:
         self.program.remove_dead(block)
         for argument, value in zip(block.arguments, inputs):
             if argument.uses:
-                argument.replace_uses(editing.placed(emit, building.full_like(value, 0)))
+                argument.replace_uses(emit.place(building.full_like(value, 0)))
         editing.splice(block, emit)
         return zip(inputs, terms)
 

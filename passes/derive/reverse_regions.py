@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING
 
 from meshir.dialects import sdy
 from meshir.dialects import stablehlo as hlo
-from meshir.dialects.stablehlo import building
+from meshir.dialects.stablehlo import building, looping
 from meshir.dialects.stablehlo.combiner import binary_combiner
 from meshir.dialects.stablehlo.process_groups import groups_along
 from meshir.ir.blocks import Block, Region
 from meshir.ir.builder import Builder
 from meshir.ir.derivatives import Derivatives
-from meshir.ir.sharding import CLOSED_DIM, OPEN_DIM, AxisRef, DimSharding, Mesh, TensorSharding
+from meshir.ir.sharding import CLOSED_DIM, OPEN_DIM, AxisRef, DimSharding, TensorSharding
+from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import I32
 from meshir.ir.values import Value
 from meshir.passes.derive import editing
@@ -51,7 +52,7 @@ def of_loop(reverse: Reverse, loop: hlo.While, emit: Builder, given: Derivatives
 
     results = at_carried(loop.results)
     known = [*(given[index] for index in carried), *[None] * len(captured)]
-    backward = editing.counted_loop(emit, count, building.all_or_zeros(known, results), step)
+    backward = looping.counted_loop(emit, count, building.all_or_zeros(known, results), step)
     shardings = editing.cotangent_shardings(value.sharding for value in results)
     backward.set_result_shardings([None, *shardings])
     _stack_residuals(reverse, loop, backward.body.block, count)
@@ -66,14 +67,14 @@ def _stack_residuals(reverse: Reverse, loop: hlo.While, backward: Block, count: 
         v for v in residuals(reverse.program, loop.body.block, backward, fixed) if v not in fixed
     ]
     if kept:
-        initial = [building.scalar(I32, 0), *(editing.empty_stack(value, count) for value in kept)]
+        initial = [building.scalar(I32, 0), *(looping.empty_stack(value, count) for value in kept)]
         (index, *stacks), (_, *filled) = editing.add_carried(loop, initial, [None] * len(initial))
         following = hlo.Add(index, building.scalar(I32, 1)).result
-        written = (editing.with_row(stack, index, value) for stack, value in zip(stacks, kept))
+        written = (looping.with_row(stack, index, value) for stack, value in zip(stacks, kept))
         editing.add_returned(loop.body.block, [following, *written])
         start = Builder(backward, backward.first, loop.location)
         for value, stack in zip(kept, filled):
-            fixed[value] = editing.placed(start, editing.row_of(stack, backward.arguments[0]))
+            fixed[value] = start.place(looping.row_of(stack, backward.arguments[0]))
     editing.substitute(backward, fixed)
 
 
@@ -82,7 +83,7 @@ def of_branches(reverse: Reverse, op: hlo.Conditional, emit: Builder, given: Der
     inputs = [value for value in editing.captures_of(op) if value in reverse.active]
     blocks, kept = [], []
     for branch in op.regions:
-        inner = editing.new_block((), op.location)
+        inner = looping.new_block((), op.location)
         terms = reverse.through(branch.block, inner, zip(branch.returned, given), inputs)
         inner.insert(hlo.Return(building.all_or_zeros(terms, inputs)))
         blocks.append(inner.block)
@@ -100,10 +101,8 @@ def of_manual(
     reverse: Reverse, op: sdy.ManualComputation, emit: Builder, given: Derivatives
 ) -> Pairs:
     """A replicated result shares its cotangent out, and a replicated operand adds its own up."""
-    mesh, body, ins = op.mesh(reverse.program.symbols), op.body, op.in_shardings
-    assert mesh is not None
-    axes = _ManualAxes(mesh, op.manual_axes)
-    inner = editing.new_block((), op.location)
+    axes, body, ins = _ManualAxes(op, reverse.program.symbols), op.body, op.in_shardings
+    inner = looping.new_block((), op.location)
     feeds: list[tuple[Value, TensorSharding]] = []  # the operands of the backward op
 
     def feed(value: Value, sharding: TensorSharding, local: Value) -> Value:
@@ -111,7 +110,7 @@ def of_manual(
         return inner.block.add_argument(local.type, op.location)
 
     seeds = [
-        (local, axes.share(feed(cotangent, editing.summed_sharding(sharding), local), sharding))
+        axes.seed(local, feed(cotangent, editing.summed_sharding(sharding), local), sharding)
         for cotangent, sharding, local in zip(given, op.out_shardings, body.returned)
         if cotangent
     ]
@@ -126,7 +125,7 @@ def of_manual(
     for value, row, result in zip(kept, *axes.hand_out(op, kept)):
         assert result.sharding is not None
         argument = feed(result, result.sharding, row)
-        passed[value] = editing.placed(start, building.reshape(argument, value.shape))
+        passed[value] = start.place(building.reshape(argument, value.shape))
     editing.substitute(inner.block, passed)
 
     inputs = [op.operands[index] for index in found]
@@ -142,9 +141,12 @@ def of_manual(
 
 
 class _ManualAxes:
-    def __init__(self, mesh: Mesh, names: Sequence[str]) -> None:
+    def __init__(self, op: sdy.ManualComputation, symbols: SymbolTable) -> None:
+        mesh = op.mesh(symbols)
+        assert mesh is not None
         self.mesh = mesh
-        self.axes = tuple(AxisRef(name) for name in mesh.sizes if name in names)
+        self.symbols = symbols
+        self.axes = tuple(AxisRef(name) for name in mesh.sizes if name in op.manual_axes)
 
     def _without(self, used: Sequence[AxisRef]) -> tuple[AxisRef, ...]:
         names = {axis.name for axis in used}
@@ -153,10 +155,24 @@ class _ManualAxes:
     def _divided(self, value: Value, parts: int) -> Value:
         return hlo.Divide(value, building.full_like(value, parts)).result if parts > 1 else value
 
-    def share(self, cotangent: Value, sharding: TensorSharding) -> Value:
-        """Each of the devices that return copies of a shard answers for an equal part of it."""
-        copies = self._without((*sharding.splitting_axes, *sharding.unreduced))
-        return self._divided(cotangent, self.mesh.size_of(copies))
+    def seed(
+        self, result: Value, cotangent: Value, sharding: TensorSharding
+    ) -> tuple[Value, Value]:
+        """Each of the devices that return copies of a shard answers for an equal part of it.
+
+        If an all-reduce made the copies, its transpose would only add the parts up again.
+        """
+        copies, op = self._without((*sharding.splitting_axes, *sharding.unreduced)), result.op
+        if isinstance(op, hlo.AllReduce) and self._sums_along(op, copies):
+            term = op.operands[result.index]
+            return term, building.convert(cotangent, term.element_type)
+        return result, self._divided(cotangent, self.mesh.size_of(copies))
+
+    def _sums_along(self, op: hlo.AllReduce, axes: tuple[AxisRef, ...]) -> bool:
+        if not op.use_global_device_ids or building.combined_by(op.computation) is not hlo.Add:
+            return False
+        found, wanted = op.groups(self.symbols), groups_along(self.mesh, axes)
+        return set(map(frozenset, found)) == set(map(frozenset, wanted))
 
     def add_up(self, cotangent: Value, sharding: TensorSharding) -> Value:
         """The sum over the devices that got copies of a shard; the mean, if they got terms."""

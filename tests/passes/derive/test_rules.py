@@ -11,6 +11,8 @@ from meshir.ir.dialect import loaded_dialect
 from support import jaxlib_error_line
 
 HOOKS = ("jvp", "vjp", "batch", "decompose")
+# The cases that have a loop of their own, or ops that are batched by one.
+LOOPING = ("loop", "scan", "chlo-scan", "dynamic_broadcast", "dynamic_reshape", "placement")
 
 
 def subsets(indices):
@@ -33,7 +35,7 @@ def test_batching(name):
     module, main = program(*CASES[name])
     batched, *_ = (check_batching(module, main, s) for s in subsets(range(len(main.arguments))))
     assert jaxlib_error_line(str(module)) is None
-    if not name.startswith("dynamic_") and not any(isinstance(op, hlo.While) for op in main.walk()):
+    if not name.startswith(LOOPING):
         assert not any(isinstance(op, hlo.While) for op in batched.walk()), "it fell back on a loop"
 
 
