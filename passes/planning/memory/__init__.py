@@ -1,0 +1,1 @@
+"""Liveness, the memory curve, and the plan that gives every value its offset."""

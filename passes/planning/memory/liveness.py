@@ -1,0 +1,401 @@
+"""When each value of a program needs memory, and which values can share it.
+
+The program is walked once as it would run: into every call, through a loop's condition and body,
+and through each branch in turn. Each op is a step, and a value dies with its last user.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from meshir.dialects import chlo, sdy
+from meshir.dialects.func import Call, Func
+from meshir.dialects.sdy.manual_axes import without_manual_axes
+from meshir.dialects.stablehlo import AsyncDone, AsyncStart, Composite, While
+from meshir.dialects.stablehlo.constant import ConstantLike
+from meshir.dialects.stablehlo.control_flow import Conditional
+from meshir.ir.blocks import Block, Region
+from meshir.ir.dense import DenseElements
+from meshir.ir.diagnostics import Error
+from meshir.ir.limits import MAX_CALL_DEPTH
+from meshir.ir.operation import Operation
+from meshir.ir.symbols import SymbolTable
+from meshir.ir.values import Value
+from meshir.passes.kernels import is_kernel
+from meshir.passes.planning.memory.reuse import (
+    aliased_arguments,
+    donated_arguments,
+    overwritable_arguments,
+)
+from meshir.passes.planning.memory.storage import Buffer, Footprint, Footprints, Tensor
+from meshir.runtime.placement import ARGUMENT_OFFSETS, OFFSETS, RESULT_OFFSETS
+
+Orders = Mapping[Block, Sequence[Operation]]  # blocks with their ops in another order
+_CONTAINERS = (While, Conditional, Call, Composite, sdy.Computation, chlo.Scan)
+
+
+def values_read(op: Operation) -> Sequence[Value]:
+    """What must stay in memory until `op` is over."""
+    if op.regions and not op.is_isolated:
+        return [*op.operands, *(value for region in op.regions for value in region.captures())]
+    if isinstance(op, AsyncDone) and isinstance(start := op.future.op, AsyncStart):
+        return [op.future, *start.operands]
+    return op.operands
+
+
+class Liveness:
+    """The tensors of one call of `entry`, per device, with the ops of blocks in `orders`.
+
+    `steps` has the op at each step. `tables` has the tensors behind each offset of the plan, by
+    op and attribute name, with one row for each time that the walk came by. Values in `unknown`
+    have no static size, so totals that include them are lower bounds.
+    """
+
+    def __init__(
+        self,
+        entry: Func,
+        symbols: SymbolTable,
+        *,
+        in_place: bool = True,
+        orders: Orders | None = None,
+        footprints: Footprints | None = None,
+    ) -> None:
+        self.entry = entry
+        self.footprints = footprints or Footprints(symbols)
+        self.steps: list[Operation] = [entry]
+        self.tensors: list[Tensor] = []
+        self.tensor_of: dict[Value, Tensor] = {}  # as of the last call of its function
+        self.tables: defaultdict[tuple[Operation, str], list[Tensor]] = defaultdict(list)
+        self.callee_rows: defaultdict[Operation, list[int]] = defaultdict(list)
+        self.resident: dict[Value, Tensor] = {}  # arguments and constants outside the arena
+        self.unknown: list[Value] = []
+        self.deaths: dict[Block, list[tuple[Operation, list[Value]]]] = {}
+        self._symbols, self._in_place, self._orders = symbols, in_place, orders or {}
+        self._calls: Counter[Func] = Counter()
+        self._open_functions = {entry}
+        self._kernels: dict[str, list[Sequence[int]]] = {}
+        self.results = self._run_entry()
+        self.buffers = list(dict.fromkeys(filter(None, (t.buffer for t in self.tensors))))
+
+    def require_sizes(self) -> None:
+        if self.unknown:
+            value = self.unknown[0]
+            error = Error.at(value.location, f"the size in bytes of {value.type} is not known")
+            raise error.locate(self.entry.location)
+
+    def _run_entry(self) -> list[Tensor]:
+        entry = self.entry
+        donated = donated_arguments(entry)
+        arguments = [
+            self._new(value) if value.index in donated else self._resident(value)
+            for value in entry.arguments
+        ]
+        self.tables[entry, ARGUMENT_OFFSETS] += arguments
+        returned = self._run_region(entry.body, arguments)
+        values, aliases = entry.body.returned, aliased_arguments(entry)
+        wanted = [
+            self.footprints.under(value.type, sharding or value.sharding)
+            for value, sharding in zip(values, entry.output_shardings())
+        ]
+        slots: list[Buffer | None] = []
+        for index, (value, footprint) in enumerate(zip(values, wanted)):
+            if index in aliases and arguments[aliases[index]].size == footprint.size:
+                slots.append(arguments[aliases[index]].buffer)
+            else:
+                slots.append(None if footprint == self.footprints.of(value) else Buffer())
+        results = self._hand_over(entry.body, returned, slots, wanted, entered=0)
+        self.tables[entry, RESULT_OFFSETS] += results
+        self._release(results)
+        return results
+
+    # Tensors. Whoever is given one holds it, and must release it.
+
+    def _new(
+        self, value: Value, footprint: Footprint | None = None, buffer: Buffer | None = None
+    ) -> Tensor:
+        size = (footprint or self.footprints.of(value)).size
+        if size is None:
+            self.unknown.append(value)
+        tensor = Tensor(
+            value, size or 0, len(self.steps) - 1, (buffer or Buffer()) if size else None
+        )
+        self.tensors.append(tensor)
+        return tensor
+
+    def _resident(self, value: Value) -> Tensor:
+        if (size := self.footprints.of(value).size) is None:
+            self.unknown.append(value)
+        tensor = self.resident[value] = Tensor(value, size or 0, 0, None)
+        return tensor
+
+    def _release(self, tensors: Iterable[Tensor]) -> None:
+        for tensor in tensors:
+            tensor.holders -= 1
+            tensor.end = len(self.steps)
+
+    def _let_go(self, values: Iterable[Value]) -> None:
+        self._release(map(self.tensor_of.__getitem__, values))
+
+    def _passed(self, tensor: Tensor, is_alike: bool, target: Value) -> Tensor:
+        """`tensor` under another name, or else a copy that is sharded as `target` is."""
+        return _held(tensor) if is_alike else self._new(target)
+
+    def _alike(self, a: Value, b: Value) -> bool:
+        return self.footprints.of(a) == self.footprints.of(b)
+
+    def _can_take(self, tensor: Tensor) -> bool:
+        """Whether `tensor` has just died, and nothing has taken its place yet."""
+        buffer = tensor.buffer
+        return not tensor.holders and buffer is not None and buffer.tensors[-1] is tensor
+
+    def _take(self, dead: Tensor, value: Value) -> Tensor:
+        dead.end -= 1
+        return self._new(value, buffer=dead.buffer)
+
+    # Blocks and plain ops.
+
+    def _run_region(self, region: Region, arguments: Sequence[Tensor]) -> list[Tensor]:
+        """Takes the holds on `arguments`, and gives one for each returned value."""
+        block, tensor_of = self._only_block(region), self.tensor_of
+        tensor_of.update(zip(block.arguments, arguments))
+        self._let_go(value for value in block.arguments if not value.uses)
+        if block not in self.deaths:
+            self.deaths[block] = _deaths(block, self._orders.get(block) or list(block))
+        *ops, (end, last_dying) = self.deaths[block]
+        for op, dying in ops:
+            self.steps.append(op)
+            run = self._run_container if isinstance(op, _CONTAINERS) else self._run_plain
+            if results := run(op, dying):
+                self.tables[op, OFFSETS] += results
+            for value, tensor in zip(op.results, results):
+                tensor_of[value] = tensor
+                if not value.uses:
+                    self._release((tensor,))
+        self.steps.append(end)
+        returned = [_held(tensor_of[value]) for value in end.operands]
+        self._let_go(last_dying)
+        return returned
+
+    def _only_block(self, region: Region) -> Block:
+        if (count := len(region.blocks)) > 1:
+            assert region.op is not None
+            raise region.op.error(f"has {count} blocks, but memory is planned for regions of one")
+        return region.block
+
+    def _run_plain(self, op: Operation, dying: Sequence[Value]) -> list[Tensor]:
+        if isinstance(op, ConstantLike) and not _is_splat(op):
+            return [self._resident(op.result)]
+        sources = [self.tensor_of[value] for value in op.operands]
+        self._let_go(dying)
+        results = []
+        for result in op.results:
+            if (at := op.viewed_operand(result.index)) is not None:
+                is_alike = self._alike(op.operands[at], result)
+                results.append(self._passed(sources[at], is_alike, result))
+            elif dying and self._in_place and (dead := self._to_overwrite(op, result, sources)):
+                results.append(self._take(dead, result))
+            else:
+                results.append(self._new(result))
+        return results
+
+    def _to_overwrite(self, op: Operation, result: Value, sources: list[Tensor]) -> Tensor | None:
+        allowed = self._overwritable(op, result.index)
+        candidates = [
+            source
+            for at in allowed
+            if self._can_take(source := sources[at])
+            and self._alike(op.operands[at], result)
+            and sources.count(source) == sum(sources[other] is source for other in set(allowed))
+        ]
+        # The oldest buffer is the one that a loop or the caller wants the result back in.
+        return min(candidates, key=_age, default=None)
+
+    def _overwritable(self, op: Operation, index: int) -> Sequence[int]:
+        if not is_kernel(op):
+            return op.overwritable_operands(index)
+        (name,) = op.callees()
+        if name not in self._kernels:
+            body = self._symbols.get(name, Func)
+            is_simple = len(body.body.blocks) == 1
+            self._kernels[name] = overwritable_arguments(body) if is_simple else []
+        return self._kernels[name][index] if self._kernels[name] else ()
+
+    # Ops that run other ops.
+
+    def _run_container(self, op: Operation, dying: Sequence[Value]) -> list[Tensor]:
+        if isinstance(op, While):
+            return self._run_loop(op, dying)
+        if isinstance(op, Conditional):
+            return self._run_branches(op, dying)
+        if isinstance(op, chlo.Scan):
+            return self._run_scan(op, dying)
+        if isinstance(op, sdy.Computation):
+            return self._run_inline(op, op.regions[0], dying)
+        callee = self._symbols.get(op.callees()[0], Func)
+        if is_kernel(op) or callee.is_declaration:
+            return self._run_plain(op, dying)
+        return self._run_call(op, callee, dying)
+
+    def _run_call(self, op: Operation, callee: Func, dying: Sequence[Value]) -> list[Tensor]:
+        if callee in self._open_functions:
+            raise op.error(f"is recursive, so the memory that @{callee.sym_name} needs is unknown")
+        if len(self._open_functions) > MAX_CALL_DEPTH:
+            raise op.error(f"is nested more than {MAX_CALL_DEPTH} calls deep")
+        self.callee_rows[op].append(self._calls[callee])
+        self._calls[callee] += 1
+        self._open_functions.add(callee)
+        results = self._run_inline(op, callee.body, dying)
+        self._open_functions.remove(callee)
+        return results
+
+    def _run_inline(self, op: Operation, body: Region, dying: Sequence[Value]) -> list[Tensor]:
+        if isinstance(op, sdy.ManualComputation):
+            same_in, same_out = self._unchanged_shards(op)
+        else:
+            same_in = list(map(self._alike, op.operands, body.arguments))
+            same_out = list(map(self._alike, body.returned, op.results))
+        sources = [self.tensor_of[value] for value in op.operands]
+        arguments = list(map(self._passed, sources, same_in, body.arguments))
+        assert body.op is not None
+        self.tables[body.op, ARGUMENT_OFFSETS] += arguments
+        self._let_go(dying)
+        returned = self._run_region(body, arguments)
+        results = list(map(self._passed, returned, same_out, op.results))
+        self._release(returned)
+        return results
+
+    def _unchanged_shards(self, op: sdy.ManualComputation) -> tuple[list[bool], list[bool]]:
+        """Which operands, and which results, are the same bytes on both sides of the boundary."""
+        of, under, axes = self.footprints.of, self.footprints.under, op.manual_axes
+        ins = [
+            of(value) == under(value.type, sharding) and not sharding.unreduced
+            for value, sharding in zip(op.operands, op.in_shardings)
+        ]
+        outs = [
+            of(value) == under(value.type, without_manual_axes(sharding, axes))
+            and not sharding.unreduced
+            for value, sharding in zip(op.body.returned, op.out_shardings)
+        ]
+        return ins, outs
+
+    def _run_loop(self, op: While, dying: Sequence[Value]) -> list[Tensor]:
+        """A carried value has one buffer for the whole loop. One that never changes has none."""
+        entered = len(self.steps) - 1
+        captured = set(values_read(op)[len(op.operands) :])
+        sources = [self.tensor_of[value] for value in op.operands]
+        is_alike = list(map(self._alike, op.operands, op.results))
+        fixed = {
+            index: self._passed(sources[index], is_alike[index], op.results[index])
+            for index, value in enumerate(op.body.returned)
+            if value is op.body.arguments[index]
+        }
+        self._let_go(value for value in dying if value not in captured)
+        carried = []
+        for index, (source, result) in enumerate(zip(sources, op.results)):
+            if index in fixed:
+                carried.append(_held(fixed[index]))
+            elif is_alike[index] and self._can_take(source):
+                carried.append(self._take(source, result))
+            else:
+                carried.append(self._new(result))
+        self.tables[op, ARGUMENT_OFFSETS] += carried
+        self._release(self._run_region(op.cond, list(map(_held, carried))))
+        slots = [None if index in fixed else t.buffer for index, t in enumerate(carried)]
+        returned = self._run_region(op.body, carried)
+        wanted = list(map(self.footprints.of, op.results))
+        results = self._hand_over(op.body, returned, slots, wanted, entered)
+        self._release(fixed.values())
+        self._let_go(value for value in dying if value in captured)
+        return results
+
+    def _run_branches(self, op: Conditional, dying: Sequence[Value]) -> list[Tensor]:
+        entered = len(self.steps) - 1
+        slots = [Buffer() for _ in op.results]
+        wanted = list(map(self.footprints.of, op.results))
+        results: list[Tensor] = []
+        for branch in op.regions:
+            self._release(results)
+            results = self._hand_over(branch, self._run_region(branch, ()), slots, wanted, entered)
+        self._let_go(dying)
+        return results
+
+    def _run_scan(self, op: chlo.Scan, dying: Sequence[Value]) -> list[Tensor]:
+        results = list(map(self._new, op.results))
+        arguments = list(map(self._new, op.body.arguments))
+        self.tables[op, ARGUMENT_OFFSETS] += arguments
+        self._release(self._run_region(op.body, arguments))
+        self._let_go(dying)
+        return results
+
+    def _hand_over(
+        self,
+        region: Region,
+        returned: list[Tensor],
+        slots: Sequence[Buffer | None],
+        wanted: Sequence[Footprint],
+        entered: int,
+    ) -> list[Tensor]:
+        """Bring what a region returned into the buffers where it is expected, if there are any.
+
+        A value is made there if that buffer is free by then. Otherwise it is copied in a step of
+        its own, and moved aside before that if another copy would overwrite it.
+        """
+        values, end = region.returned, region.block.terminator
+        fits = [self.footprints.of(value) == footprint for value, footprint in zip(values, wanted)]
+        for tensor, slot, is_fit in zip(returned, slots, fits):
+            if is_fit and slot and tensor.buffer and _can_absorb(slot, tensor.buffer, entered):
+                slot.absorb(tensor.buffer)
+        to_copy = {
+            index: slot
+            for index, slot in enumerate(slots)
+            if slot and not (fits[index] and returned[index].buffer is slot)
+        }
+        overwritten = set(to_copy.values())
+        aside = [index for index, tensor in enumerate(returned) if tensor.buffer in overwritten]
+        for index in aside:
+            self._release((returned[index],))
+            returned[index] = self._new(values[index])
+        self.tables[end, OFFSETS] += returned
+        if to_copy:
+            assert region.op is not None
+            self.steps.append(region.op)
+        for index, slot in to_copy.items():
+            self._release((returned[index],))
+            returned[index] = self._new(values[index], wanted[index], slot)
+        return returned
+
+
+def _deaths(block: Block, ops: Sequence[Operation]) -> list[tuple[Operation, list[Value]]]:
+    """Each op with the values of `block` that it is the last to read."""
+    undecided = {*block.arguments, *(result for op in ops for result in op.results)}
+    found = []
+    for op in reversed(ops):
+        dying = []
+        for value in values_read(op):
+            if value in undecided:
+                undecided.remove(value)
+                dying.append(value)
+        found.append((op, dying))
+    return found[::-1]
+
+
+def _held(tensor: Tensor) -> Tensor:
+    tensor.holders += 1
+    return tensor
+
+
+def _age(tensor: Tensor) -> int:
+    assert tensor.buffer is not None
+    return tensor.buffer.start
+
+
+def _can_absorb(slot: Buffer, made: Buffer, entered: int) -> bool:
+    """Whether `made` was first needed inside the region, after the last tensor in `slot` died."""
+    if made is slot or made.start <= entered:
+        return False
+    return not slot.tensors or (not slot.tensors[-1].holders and slot.end <= made.start)
+
+
+def _is_splat(op: ConstantLike) -> bool:
+    return isinstance(op.value, DenseElements) and op.value.is_splat

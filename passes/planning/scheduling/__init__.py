@@ -1,0 +1,1 @@
+"""Orders for the ops of a block, the timeline that they give, and pipeline stages."""
