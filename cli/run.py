@@ -19,6 +19,8 @@ from meshir.runtime.array_files import write_array, write_arrays
 from meshir.runtime.interpreter import Interpreter, find_entry
 from meshir.runtime.values import leaves
 
+_MAX_JOBS = 1024
+
 
 def _parser() -> CommandParser:
     parser = CommandParser(
@@ -41,6 +43,13 @@ def _parser() -> CommandParser:
     parser.add_argument(
         "--max-ops", type=whole_number, metavar="N", help="stop after running this many ops"
     )
+    how = parser.add_mutually_exclusive_group()
+    how.add_argument("--jobs", type=_job_count, metavar="N", help="run ready ops on N threads")
+    how.add_argument(
+        "--arena",
+        action="store_true",
+        help="keep every value where the file's memory plan, or else a new one, puts it",
+    )
     return parser
 
 
@@ -49,6 +58,8 @@ def main(arguments: Sequence[str]) -> int:
     options = parser.read(arguments)
     if options.backend == "xla" and options.max_ops is not None:
         parser.error("--max-ops works only with --backend numpy")
+    if options.backend == "xla" and (options.jobs or options.arena):
+        parser.error(f"--{'jobs' if options.jobs else 'arena'} works only with --backend numpy")
     module = read_module(options.input, options.allow_unregistered_dialect)
     inputs = gather_inputs(find_entry(module, options.entry), options)
     _write(_run(module, inputs, options), options.output)
@@ -61,13 +72,34 @@ def _output_path(path: str) -> str:
     return path
 
 
+def _job_count(text: str) -> int:
+    if not text.isdecimal() or not 1 <= whole_number(text) <= _MAX_JOBS:
+        raise ArgumentTypeError(f"'{text}' must be a number of threads from 1 to {_MAX_JOBS}")
+    return int(text)
+
+
+def _interpreter(module: Module, options: Namespace) -> Interpreter:
+    settings = {"seed": options.seed or 0, "max_ops": options.max_ops}
+    if options.jobs:
+        from meshir.runtime.jobs import ThreadedInterpreter
+
+        return ThreadedInterpreter(module, options.jobs, **settings)
+    if options.arena:
+        from meshir.passes.planning.memory.plan import ensure_plan
+        from meshir.runtime.arena import ArenaInterpreter
+
+        ensure_plan(find_entry(module, options.entry))
+        return ArenaInterpreter(module, **settings)
+    return Interpreter(module, **settings)
+
+
 def _run(module: Module, inputs: Sequence[Any], options: Namespace) -> dict[str, Array]:
     """The results by name, and after them whatever the program sent to the host."""
     if options.backend == "xla":
         from meshir.runtime.xla import evaluate_with_xla
 
         return _numbered("result", evaluate_with_xla(module, *inputs, entry=options.entry))
-    interpreter = Interpreter(module, seed=options.seed or 0, max_ops=options.max_ops)
+    interpreter = _interpreter(module, options)
     named = _numbered("result", interpreter.run(*inputs, entry=options.entry))
     for channel, messages in interpreter.host.outgoing.items():
         stem = "outfeed" if channel is None else f"channel{channel}_"
