@@ -103,7 +103,8 @@ def did_you_mean(word: str, choices: Iterable[str], spell: Callable[[str], str] 
     by_lower_case = {choice.lower(): choice for choice in choices}
     word = word.lower()[:200]
     nearest = get_close_matches(word, by_lower_case, n=5)
-    nearest.sort(key=lambda choice: sorted(choice) != sorted(word))  # swapped letters come first
+    # Two swapped letters are the likeliest slip, and then a missing last one.
+    nearest.sort(key=lambda choice: (sorted(choice) != sorted(word), choice[:-1] != word))
     return f"; did you mean {spell(by_lower_case[nearest[0]])}?" if nearest else ""
 
 

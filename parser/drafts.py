@@ -92,7 +92,8 @@ def pair_types(draft: Draft, names: Sequence[ValueName], types: Sequence[Type]) 
 
 def function_type(type: Type) -> FunctionType:
     if not isinstance(type, FunctionType):
-        raise Error.at(None, f"expected '(operand types) -> result types', but found {type}")
+        form = f"the types of its operands and results, as in ({type}) -> {type}"
+        raise Error.at(None, f"this op takes {form}, not a single type")
     return type
 
 

@@ -58,7 +58,8 @@ def scalar_value(text: str, type: Type) -> int:
         return _integer_value(text, IntegerType(64, "s"))
     if isinstance(type, IntegerType):
         return _integer_value(text, type)
-    raise Error.at(None, f"{text} is not a value of type {type}")
+    hint = f"; write dense<{text}>" if isinstance(type, TensorType) else ""
+    raise Error.at(None, f"{text} is not a value of type {type}{hint}")
 
 
 def _float_bits(text: str, type: FloatType) -> int:

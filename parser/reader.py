@@ -21,7 +21,7 @@ from meshir.parser.actions import string
 from meshir.parser.dialect_grammar import grammar_of
 from meshir.parser.scopes import BlockLabels, ValueScopes
 from meshir.parser.stamps import Line, Stamps
-from meshir.parser.syntax_errors import describe_token, not_a_statement
+from meshir.parser.syntax_errors import UnexpectedToken, describe_token, not_a_statement, usage_of
 from meshir.parser.tables import REGION
 from meshir.parser.terms import FatalError, TermReader
 
@@ -217,6 +217,10 @@ class Reader(TermReader):
                 return draft, *self._fill_generic(body, draft, *self.read(self.core, "generic_op"))
             grammar = grammar_of(cls.dialect)
             return draft, drafts.fill_custom(draft, self.read(grammar, grammar.op_rules[cls])), ()
+        except UnexpectedToken as error:
+            if not is_generic and not cls.layout.regions and (usage := usage_of(cls)):
+                error.note(None, f"the op is written: {usage}")
+            raise
         finally:
             self._open_ops.pop()
 

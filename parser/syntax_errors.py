@@ -6,8 +6,11 @@ import re
 from collections.abc import Collection, Iterable
 
 from meshir.ir.diagnostics import Error, did_you_mean
+from meshir.ir.fields import OperandField, RegionField
 from meshir.ir.floats import FORMATS
 from meshir.ir.locations import Source, TextLocation
+from meshir.ir.operation import Operation
+from meshir.ir.syntax import Custom, Element, FunctionalType, Literal, Types, Variable, syntax_of
 from meshir.parser.tables import END, ISLANDS, TYPE, Tables
 
 _DESCRIPTIONS = {
@@ -34,6 +37,7 @@ _LOOK_ALIKES = (
     ("\u200b\u200c\u200d\u2060\ufeff", "an invisible character; delete it"),
     ("\u2013\u2014\u2212", "a typographic dash; replace it with a hyphen (-)"),
     ("\u00d7", "a multiplication sign; replace it with the letter x"),
+    ("\x1b", "the start of a terminal colour code; save the text without colours"),
     ("\u2192", "an arrow; write it as ->"),
 )
 _STRAYS = {
@@ -45,7 +49,12 @@ _STRAYS = {
     "@": "'@' must be followed by a name; quote one that starts with a digit, as in @\"1\"",
 }
 _TYPE_NAMES = ("tensor", "tuple", "complex", "index", "i1", "i8", "i32", "i64", "ui32", *FORMATS)
+_TENSOR_SIZES = re.compile(r"tensor<[\d?x ]*$")
 _OTHER_SPELLINGS = re.compile(r"(?:(b?f)(?:loat|p)|(u?i)nt)(\d+)|bool")
+
+
+class UnexpectedToken(Error):
+    pass
 
 
 def unexpected_token(
@@ -66,12 +75,41 @@ def unexpected_token(
         literals = [literal for literal in literals if literal != "-"]
     message = f"expected {_either([*map(repr, literals), *sorted(set(described))])}"
     message += f", but found {describe_token(token)}"
-    if kind == "NAME":
-        message += type_hint(token) if TYPE in expected else did_you_mean(token, literals)
+    if TYPE in expected and _TENSOR_SIZES.search(source.text[max(start - 80, 0) : start]):
+        message += (kind == "NAME" and type_hint(token)) or "; the form is tensor<4x8xf32>"
+    elif kind == "NAME" and TYPE in expected:
+        message += type_hint(token)
+    elif kind == "NAME":
+        quoted = f'; did you mean "{token}"?' if _DESCRIPTIONS["STRING"] in described else ""
+        message += did_you_mean(token, literals) or quoted
     # As in MLIR, something missing is reported at the end of the line that lacks it.
     if previous_end and (kind == "EOF" or "\n" in source.text[previous_end:start]):
-        return Error.at(TextLocation(source, previous_end), message)
-    return Error.at(TextLocation(source, start), message)
+        start = previous_end
+    return UnexpectedToken.at(TextLocation(source, start), message)
+
+
+def usage_of(cls: type[Operation]) -> str:
+    """A sketch of an op's custom form, without its optional parts; "" if that says too little."""
+    words = [_sketch(element) for element in syntax_of(cls).elements]
+    text = " ".join([cls.name, *filter(None, words)])
+    return "" if words[:1] == ["..."] else re.sub(r" (?=[,)\]])|(?<=[(\[]) ", "", text)
+
+
+def _sketch(element: Element) -> str:
+    match element:
+        case Literal(text):
+            return text.strip()
+        case Variable(OperandField(name=name, variadic=variadic)):
+            return f"%{name}" + "..." * variadic
+        case Variable(RegionField()):
+            return "{...}"
+        case Variable(field):
+            return field.name.upper()
+        case Types():
+            return "TYPE"
+        case FunctionalType():
+            return "(OPERAND_TYPES) -> RESULT_TYPES"
+    return "..." if isinstance(element, Custom) else ""
 
 
 def not_a_statement(location: TextLocation, token: str) -> Error:

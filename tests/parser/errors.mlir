@@ -107,3 +107,20 @@ func.func @upstream(%x: f32) {
   %y = "arith.negf"(%x) : (f32) -> f32
   return
 }
+
+// -----
+
+func.func @hints(%x: tensor<4xf32>) {
+  // expected-note @unknown {{the op is written: stablehlo.transpose %x, dims = PERMUTATION : (OPERAND_TYPES) -> RESULT_TYPES}}
+  // expected-error @+1 {{expected ',', but found 'dims'}}
+  %a = stablehlo.transpose %x dims = [0] : (tensor<4xf32>) -> tensor<4xf32>
+  // expected-error @+1 {{as in (tensor<4xf32>) -> tensor<4xf32>, not a single type}}
+  %b = stablehlo.transpose %x, dims = [0] : tensor<4xf32>
+  // expected-error @+1 {{did you mean "data"?}}
+  %c = sdy.sharding_constraint %x <@mesh, [{data}]> : tensor<4xf32>
+  // expected-error @+1 {{the form is tensor<4x8xf32>}}
+  %d = stablehlo.abs %x : tensor<4, f32>
+  // expected-error @+1 {{write dense<1.0>}}
+  %e = stablehlo.constant 1.0 : tensor<f32>
+  return
+}
