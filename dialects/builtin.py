@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
 
+from meshir.ir.arrays import Array
 from meshir.ir.blocks import Block, Region
 from meshir.ir.dialect import Dialect
 from meshir.ir.effects import PURE
 from meshir.ir.fields import attribute, operands, region, result_types
 from meshir.ir.kinds import STRING, SYMBOL_NAME
 from meshir.ir.operation import Operation
+from meshir.ir.printing import printer
 from meshir.ir.types import Type
 from meshir.ir.values import Value
 
@@ -17,9 +21,9 @@ BUILTIN = Dialect("builtin")
 
 
 class Module(Operation, dialect=BUILTIN):
-    """The top-level container of functions and meshes."""
+    """The top-level container of functions and meshes. Calling it runs `@main`."""
 
-    __slots__ = ()
+    __slots__ = ("python_interface",)  # set by tracing: how results nest, and what was hoisted
     body: Region = region()
     sym_name: str | None = attribute(SYMBOL_NAME, default=None)
     sym_visibility: str | None = attribute(STRING, default=None)
@@ -31,6 +35,22 @@ class Module(Operation, dialect=BUILTIN):
     @staticmethod
     def empty(name: str | None = None) -> Module:
         return Module(Region(Block()), name)
+
+    @property
+    def hoisted(self) -> Sequence[Array]:
+        """The constants that tracing made arguments of `@main`, after the function's own."""
+        interface = getattr(self, "python_interface", None)
+        return interface.hoisted if interface else ()
+
+    def __call__(self, *arguments: Any) -> Any:
+        # Found by name, like the printer, because the front end is built on this module.
+        return import_module("meshir.frontend.calling").call_module(self, arguments)
+
+    def _repr_html_(self) -> str:
+        return printer().to_html(self)
+
+    def _repr_pretty_(self, output: Any, is_cycle: bool) -> None:
+        output.text(printer().to_ansi(self))
 
     def verify(self) -> None:
         if self.body.arguments:

@@ -14,6 +14,10 @@ class PrinterHook(Protocol):
 
     def excerpt(self, op: Operation) -> str: ...
 
+    def to_html(self, op: Operation) -> str: ...
+
+    def to_ansi(self, op: Operation) -> str: ...
+
 
 def printer() -> PrinterHook:
     return import_module("meshir.printer")

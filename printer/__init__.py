@@ -1,13 +1,14 @@
-"""IR to MLIR text. `Operation.to_text` and error excerpts reach these two functions."""
+"""IR to MLIR text. `Operation.to_text` and error excerpts reach these functions."""
 
 from __future__ import annotations
 
 from meshir.ir.limits import bulk_work
 from meshir.ir.operation import Operation
+from meshir.printer.highlighting import to_ansi, to_html
 from meshir.printer.printer import Printer
 from meshir.printer.trailers import resource_section
 
-__all__ = ["excerpt", "to_text"]
+__all__ = ["excerpt", "to_ansi", "to_html", "to_text"]
 
 _NEIGHBOURS = 2
 

@@ -1,0 +1,107 @@
+"""Calling a module as a Python function: on arrays it runs, and in a trace it becomes a call."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from meshir.dialects import sdy
+from meshir.dialects.builtin import Module
+from meshir.dialects.func import Call, Func
+from meshir.dialects.stablehlo.base import TOKEN_TYPE
+from meshir.frontend import emit
+from meshir.frontend.places import fault, here
+from meshir.frontend.scope import Program, current_scope, is_tracing
+from meshir.frontend.sharding import declare_mesh
+from meshir.frontend.tracer import Tracer, is_weak
+from meshir.frontend.tracing import EFFECT, private_name
+from meshir.frontend.trees import leaves_of
+from meshir.ir import Attribute, Effect, StringAttr, SymbolRef, SymbolTable, TensorType, Value
+from meshir.ir.arrays import dtype_of
+from meshir.ir.diagnostics import Error
+from meshir.ir.spelling import counted
+from meshir.ir.symbols import referenced_symbols
+from meshir.runtime.interpreter import evaluate, find_entry
+
+
+def call_module(module: Module, arguments: Sequence[Any]) -> Any:
+    """Results nest as those of the traced function did; else several of them are a tuple."""
+    entry, inputs = find_entry(module), [*leaves_of(tuple(arguments)), *module.hoisted]
+    if is_tracing():
+        results = _call_in_trace(module, entry, inputs)
+    else:
+        try:
+            returned = zip(evaluate(module, *inputs), entry.function_type.results)
+        except Error as error:
+            raise error.locate(here()) from error.__cause__
+        results = [result for result, type in returned if type is not TOKEN_TYPE]
+    interface = getattr(module, "python_interface", None)
+    if interface and interface.results.count == len(results):
+        return interface.results.build(results)
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def _call_in_trace(module: Module, entry: Func, inputs: Sequence[Any]) -> list[Tracer]:
+    scope, signature = current_scope(), entry.function_type
+    for type in signature.inputs + signature.results:
+        if type is not TOKEN_TYPE and not (isinstance(type, TensorType) and type.is_static):
+            raise fault(f"a module that is called in a trace needs static tensors, not {type}")
+    arrays = [argument for argument in entry.arguments if argument.type is not TOKEN_TYPE]
+    if len(inputs) != len(arrays):
+        raise fault(f"the module takes {counted(len(arrays), 'array')}, but got {len(inputs)}")
+    given = map(_passed, inputs, arrays)
+    effects = {
+        index: Effect(name.value if isinstance(name, StringAttr) else "io", ordered=True)
+        for index, attributes in enumerate(entry.argument_attributes())
+        if signature.inputs[index] is TOKEN_TYPE
+        for name in [attributes.get(EFFECT)]
+    }
+    operands = [
+        scope.token(effects[index]) if index in effects else next(given)
+        for index in range(len(signature.inputs))
+    ]
+    callee = _imported(scope.program, module)[entry.sym_name]
+    results = scope.insert(Call(callee, operands, signature.results)).results
+    scope.tokens.update(zip(effects.values(), (r for r in results if r.type is TOKEN_TYPE)))
+    return [Tracer(scope, result) for result in results if result.type is not TOKEN_TYPE]
+
+
+def _passed(x: Any, parameter: Value) -> Value:
+    x = emit.lift(x, dtype_of(parameter.element_type) if is_weak(x) else None)
+    if x.value.type is not parameter.type:
+        problem = f"input {parameter.index} of the module must be a {parameter.type}"
+        raise fault(f"{problem}, but is a {x.describe()}")
+    return current_scope().use(x)
+
+
+def _imported(program: Program, module: Module) -> dict[str, str]:
+    """Copy the symbols of `module` into the program, and give their new names."""
+    names, copies = {}, []
+    for name, op in SymbolTable(module).symbols.items():
+        if isinstance(op, sdy.MeshOp):
+            names[name] = declare_mesh(program, op.mesh)
+            continue
+        copies.append(copy := op.clone())
+        copy.set_attribute("sym_name", StringAttr(private_name(name)))
+        copy.set_attribute("sym_visibility", StringAttr("private"))
+        names[name] = program.symbols.insert(copy)
+    groups: dict[int, int] = defaultdict(lambda: next(program.group_ids))
+    renamed: dict[Attribute, Any] = {}
+    for op in (member for copy in copies for member in copy.walk()):
+        if op.attributes not in renamed:
+            renamed[op.attributes] = _renamed(op.attributes, names)
+        op.attributes = renamed[op.attributes]
+        if isinstance(op, sdy.ShardingGroup):
+            op.update(group_id=groups[op.group_id])
+    return names
+
+
+def _renamed(part: Any, names: Mapping[str, str]) -> Any:
+    if isinstance(part, SymbolRef):
+        return part.replace(name=names.get(part.name, part.name))
+    if isinstance(part, tuple):
+        return tuple(_renamed(item, names) for item in part)
+    if isinstance(part, Attribute) and any(referenced_symbols(part)):
+        return type(part)(*_renamed(tuple(part.field_values()), names))
+    return part

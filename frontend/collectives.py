@@ -1,0 +1,188 @@
+"""Communication between the devices of a manual computation, by the names of mesh axes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from meshir import ir
+from meshir.dialects import stablehlo as hlo
+from meshir.dialects.stablehlo.combiner import binary_combiner
+from meshir.dialects.stablehlo.process_groups import Groups, groups_along, id_table
+from meshir.frontend import emit
+from meshir.frontend.emit import axis_in, lift, replaced
+from meshir.frontend.manual import ManualScope, divided
+from meshir.frontend.places import fault, here
+from meshir.frontend.scope import current_scope, is_tracing
+from meshir.frontend.signature import value_name
+from meshir.frontend.tracer import Tracer, is_weak, tensor_type
+from meshir.frontend.trees import map_leaves
+from meshir.ir.diagnostics import did_you_mean
+
+_CHANNEL = hlo.ChannelHandle(1, 1)  # any channel makes ids those of partitions, not of replicas
+
+
+def _binder(axis: Any) -> ManualScope:
+    """The manual computation in which `axis` is manual."""
+    scopes = current_scope().chain() if is_tracing() else ()
+    bodies = [scope for scope in scopes if isinstance(scope, ManualScope)]
+    for body in bodies:
+        if axis in body.axes:
+            return body
+    manual_axes = [name for body in bodies for name in body.axes]
+    hint = did_you_mean(str(axis), manual_axes) or "; use it in a function under @meshir.manual"
+    raise fault(f"the axis {axis!r} is not manual here{hint}")
+
+
+def _names(axes: Any) -> tuple[str, ...]:
+    names = tuple(axes) if isinstance(axes, tuple | list) else (axes,)
+    if not names or len(set(names)) < len(names):
+        raise fault(f"a collective needs one or more different axes, but has {names}")
+    return names
+
+
+def _groups(axes: Any) -> Groups:
+    names = _names(axes)
+    mesh, *_ = (_binder(name).mesh.attribute for name in names)
+    return groups_along(mesh, tuple(map(ir.AxisRef, names)))
+
+
+def axis_size(axes: Any) -> int:
+    """How many devices lie along these manual axes."""
+    return len(_groups(axes)[0])
+
+
+def axis_index(axes: Any) -> Any:
+    """The position of this device along these manual axes, major first, as an int32."""
+    first, *rest = _names(axes)
+    index = _position(first)
+    for axis in rest:
+        index = index * axis_size(axis) + _position(axis)
+    return index
+
+
+def _position(axis: str) -> Any:
+    body = _binder(axis)
+    if body.root is not current_scope().root:  # a custom rule, which can take nothing from outside
+        mesh = body.mesh.attribute
+        device = lift(emit.emit((), hlo.PartitionId), np.int32)
+        if mesh.device_ids:
+            device = lift(np.argsort(mesh.device_ids), np.int32)[device]
+        return device // mesh.stride(ir.AxisRef(axis)) % mesh.sizes[axis]
+    # XLA has no partition id where some axes are free, but a sharded iota works everywhere.
+    if axis not in body.positions:
+        position = body.block.add_argument(tensor_type((1,), emit.SIZE), here())
+        position.name = value_name((axis, "index"))
+        body.positions[axis] = Tracer(body, position)
+    return emit.reshape(body.positions[axis], ())
+
+
+def _all_reduce(cls: type[ir.Operation], x: Any, axes: Any) -> Any:
+    table = id_table(_groups(axes))
+
+    def reduced(x: Tracer) -> Tracer:
+        combiner = binary_combiner(cls, x.value.element_type)
+        return emit.emit(x.shape, hlo.AllReduce, [x], combiner, table, _CHANNEL, True)
+
+    return map_leaves(lambda leaf: reduced(lift(leaf)).weakened(is_weak(leaf)), x)
+
+
+def _countable(x: Any) -> Tracer:
+    x = lift(x)
+    return lift(x, np.int32) if x.dtype.kind == "b" else x
+
+
+def psum(x: Any, axes: Any) -> Any:
+    """The sum over the devices along `axes`, on each of them. Like all collectives, it takes trees."""
+    count = axis_size(axes)
+
+    def total(leaf: Any) -> Any:
+        if not isinstance(leaf, Tracer) and is_weak(leaf):
+            return leaf * count
+        return _all_reduce(hlo.Add, _countable(leaf), axes)
+
+    return map_leaves(total, x)
+
+
+def pmax(x: Any, axes: Any) -> Any:
+    """The maximum over the devices along `axes`, on each of them."""
+    return _all_reduce(hlo.Maximum, x, axes)
+
+
+def all_gather(x: Any, axes: Any, *, axis: int = 0, tiled: bool = False) -> Any:
+    """The shards of all devices along `axes`: stacked at `axis`, or if `tiled` joined along it."""
+    groups = _groups(axes)
+
+    def gathered(leaf: Any) -> Tracer:
+        x = lift(leaf) if tiled else np.expand_dims(lift(leaf), axis)
+        dim = axis_in(axis, x.ndim)
+        shape = replaced(x.shape, dim, x.shape[dim] * len(groups[0]))
+        types = [tensor_type(shape, x.dtype)]
+        return emit.emit(shape, hlo.AllGather, [x], types, dim, id_table(groups), _CHANNEL, True)
+
+    return map_leaves(gathered, x)
+
+
+def _check_split(x: Tracer, dim: int, count: int, tiled: bool) -> None:
+    if not tiled and x.shape[dim] != count:
+        problem = f"axis {dim} of a {x.describe()} must have one entry for each of {count} devices"
+        raise fault(f"{problem}; pass tiled=True to split it into blocks")
+
+
+def psum_scatter(x: Any, axes: Any, *, scatter_dimension: int = 0, tiled: bool = False) -> Any:
+    """This device's entry of the sum along `axes`, or if `tiled` its block."""
+    groups = _groups(axes)
+
+    def scattered(leaf: Any) -> Tracer:
+        x, count = _countable(leaf), len(groups[0])
+        dim = axis_in(scatter_dimension, x.ndim)
+        _check_split(x, dim, count, tiled)
+        shape = replaced(x.shape, dim, divided(x.shape[dim], count, x))
+        type, combiner = tensor_type(shape, x.dtype), binary_combiner(hlo.Add, x.value.element_type)
+        fields = type, combiner, dim, id_table(groups), _CHANNEL, True
+        block = emit.emit(shape, hlo.ReduceScatter, x, *fields)
+        return block if tiled else emit.reshape(block, replaced(shape, dim))
+
+    return map_leaves(scattered, x)
+
+
+def all_to_all(x: Any, axes: Any, split_axis: int, concat_axis: int, *, tiled: bool = False) -> Any:
+    """Send each device its part of `split_axis`, and put what arrives together at `concat_axis`.
+
+    The parts are entries, which are stacked, or if `tiled` blocks, which are joined.
+    """
+    groups = _groups(axes)
+
+    def exchanged(leaf: Any) -> Any:
+        x, count = lift(leaf), len(groups[0])
+        source, target = axis_in(split_axis, x.ndim), axis_in(concat_axis, x.ndim)
+        _check_split(x, source, count, tiled)
+        joined = target if tiled else source
+        shape = replaced(x.shape, source, divided(x.shape[source], count, x))
+        shape = replaced(shape, joined, shape[joined] * count)
+        result = emit.emit(
+            shape, hlo.AllToAll, [x], source, joined, count, id_table(groups), _CHANNEL
+        )
+        return result if tiled else np.moveaxis(result, source, target)
+
+    return map_leaves(exchanged, x)
+
+
+def ppermute(x: Any, axes: Any, perm: Iterable[tuple[int, int]]) -> Any:
+    """Send along `(source, target)` pairs of positions. A device that is no target gets zeros."""
+    groups, pairs = _groups(axes), [tuple(pair) for pair in perm]
+    positions = range(len(groups[0]))
+    is_valid = all(len(pair) == 2 and all(at in positions for at in pair) for pair in pairs)
+    if not is_valid or any(len(set(side)) < len(pairs) for side in zip(*pairs)):
+        raise fault(
+            f"perm must pair positions from 0 to {positions[-1]}, each at most once as a source "
+            f"and once as a target, but is {pairs}"
+        )
+    table = id_table(([group[at] for at in pair] for group in groups for pair in pairs), 2)
+
+    def permuted(x: Tracer) -> Tracer:
+        return emit.emit(x.shape, hlo.CollectivePermute, x, table, _CHANNEL)
+
+    return map_leaves(lambda leaf: permuted(lift(leaf)), x)

@@ -1,0 +1,220 @@
+"""Branches and loops that a trace can hold. Outside a trace they are plain Python."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from meshir.dialects import stablehlo as hlo
+from meshir.dialects.stablehlo.base import TOKEN_TYPE
+from meshir.frontend import emit
+from meshir.frontend.emit import lift
+from meshir.frontend.functions.ufuncs import result_type
+from meshir.frontend.places import fault, here
+from meshir.frontend.scope import Scope, current_scope, is_tracing
+from meshir.frontend.specs import Spec
+from meshir.frontend.symbolic import Size, as_size, same
+from meshir.frontend.tracer import Tracer
+from meshir.frontend.tracing import lifted_results, staged
+from meshir.frontend.trees import Structure, flatten, leaves_of, map_leaves, spell_path
+from meshir.ir import Region
+
+Function = Callable[..., Any]
+
+
+def _predicate(x: Any, what: str) -> Tracer:
+    x = lift(x)
+    if not same(x.size, 1):
+        raise fault(f"{what} must be one truth value, but is a {x.describe()}")
+    return lift(emit.reshape(x, ()), bool)
+
+
+def cond(predicate: Any, if_true: Function, if_false: Function, *operands: Any) -> Any:
+    """`if_true(*operands) if predicate else if_false(*operands)`. Only one of them runs."""
+    if not isinstance(predicate, Tracer) and np.size(predicate) == 1:
+        return (if_true if predicate else if_false)(*operands)
+    if not is_tracing() and not isinstance(predicate, Tracer):
+        raise fault(f"the predicate of cond must be one truth value, not {np.size(predicate)}")
+    outer, index = (
+        current_scope(predicate),
+        lift(_predicate(predicate, "the predicate of cond"), np.int32),
+    )
+    scopes, returned = [Scope("a branch of cond") for _ in range(2)], []
+    for scope, branch in zip(scopes, (if_true, if_false)):
+        with scope:
+            returned.append(lifted_results(branch, branch(*operands)))
+    (first, structure), (second, other) = returned
+    if structure != other:
+        raise fault(f"the branches of cond must return alike trees, not {structure} and {other}")
+    specs = list(map(_joined, first, second, structure.paths()))
+    effects = list({**scopes[0].tokens, **scopes[1].tokens})
+    for scope, (outputs, _) in zip(scopes, returned):
+        with scope:
+            outputs = [lift(x, spec.dtype) for x, spec in zip(outputs, specs)]
+            emit.build(hlo.Return, [*outputs, *map(scope.token, effects)])
+        scope.bind_tokens(outer.token)
+    op = emit.build(hlo.Case, index, [Region(scope.block) for scope in reversed(scopes)])
+    outer.tokens.update(zip(effects, op.results[len(specs) :]))
+    return structure.build(Tracer(outer, r, s.shape, s.weak) for r, s in zip(op.results, specs))
+
+
+def _joined(a: Tracer, b: Tracer, path: tuple[Any, ...]) -> Spec:
+    """What holds the results of both branches. Only Python numbers are converted."""
+    spec = Spec(a.shape, result_type(a, b))
+    spec.weak = a.weak and b.weak
+    if not all(spec.fits(x) or (x.weak and not spec.shape) for x in (a, b)):
+        problem = f"{spell_path('result', path)} is a {a.describe()} in one and a {b.describe()}"
+        raise fault(f"the branches of cond must return alike values, but {problem} in the other")
+    return spec
+
+
+class _Loop:
+    """The body of a `stablehlo.while`, traced again until the types of the carry settle."""
+
+    def __init__(self, name: str, initial: Any, step: Function) -> None:
+        self.name = name
+        leaves, self.structure = flatten(initial)
+        self.initial = [lift(leaf) for leaf in leaves]
+        while True:
+            with Scope(f"the body of {name}") as self.body:
+                self.updated = self._checked(step(self._arguments()))
+            settled = list(map(self._settled, self.initial, self.updated))
+            if all(new is old for new, old in zip(settled, self.initial)):
+                return
+            self.body.discard()
+            self.initial = settled
+
+    def _arguments(self) -> Any:
+        return self.structure.build(emit.argument(x.shape, x.dtype, x.weak) for x in self.initial)
+
+    def _checked(self, carry: Any) -> list[Tracer]:
+        leaves, structure = flatten(carry)
+        if structure != self.structure:
+            found = f"{self.structure}, but its body returns {structure}"
+            raise fault(f"the carry of {self.name} is nested as {found}")
+        updated = [lift(leaf) for leaf in leaves]
+        for old, new, path in zip(self.initial, updated, structure.paths()):
+            dtype = result_type(old, new)
+            if not same(old.shape, new.shape) or any(
+                x.dtype != dtype and not x.weak for x in (old, new)
+            ):
+                raise fault(
+                    f"the body of {self.name} must keep the shape and dtype of the carry, but "
+                    f"turns {spell_path('carry', path)} from {old.describe()} to {new.describe()}"
+                )
+        return updated
+
+    @staticmethod
+    def _settled(old: Tracer, new: Tracer) -> Tracer:
+        """A Python number takes the type that the body gives it."""
+        dtype = result_type(old, new)
+        if not old.weak or (new.weak and dtype == old.dtype):
+            return old
+        return lift(old, dtype).weakened(new.weak)
+
+    def close(
+        self, test: Function, extra: Sequence[Tracer] = (), extra_updated: Sequence[Tracer] = ()
+    ) -> tuple[Any, list[Tracer]]:
+        """The final carry, and the final values of any further arguments that the body has."""
+        outer, body, effects = current_scope(), self.body, list(self.body.tokens)
+        with body:
+            updated = [lift(new, old.dtype) for old, new in zip(self.initial, self.updated)]
+            emit.build(hlo.Return, [*updated, *extra_updated, *body.tokens.values()])
+            body.bind_tokens(lambda _: body.block.add_argument(TOKEN_TYPE, here()))
+        with Scope(f"the condition of {self.name}") as head:
+            carry = self._arguments()
+            for argument in body.block.arguments[len(self.initial) :]:
+                head.block.add_argument(argument.type, argument.location)
+            emit.build(hlo.Return, [_predicate(test(carry), head.what)])
+        head.refuse_effects("a condition cannot hand on a token; move it into the body")
+        carried = [*self.initial, *extra]
+        operands = [*carried, *map(outer.token, effects)]
+        op = emit.build(hlo.While, operands, Region(head.block), Region(body.block))
+        outer.tokens.update(zip(effects, op.results[len(carried) :]))
+        final = emit.results(op.results, carried)
+        return self.structure.build(final), final[len(self.initial) :]
+
+
+def while_loop(condition: Function, body: Function, initial: Any) -> Any:
+    """`carry = body(carry)` for as long as `condition(carry)`. It has no reverse derivative."""
+    if is_tracing():
+        return _Loop("while_loop", initial, body).close(condition)[0]
+    while condition(initial):
+        initial = body(initial)
+    return initial
+
+
+def scan(
+    step: Function, initial: Any, xs: Any = None, length: Any = None, reverse: bool = False
+) -> tuple[Any, Any]:
+    """Runs `carry, y = step(carry, x)` along axis 0 of `xs`. Gives the carry, and the `y`s stacked."""
+    count = _length(xs, length)
+    if is_tracing():
+        return _traced_scan(step, initial, map_leaves(lift, xs), count, reverse)
+    if not count:  # only a trace can tell the shapes of the results
+        result: tuple[Any, Any] = staged(scan, step)(step, initial, xs, count, reverse)
+        return result
+    ys = []
+    for index in range(count)[:: -1 if reverse else 1]:
+        initial, y = _pair(step(initial, map_leaves(lambda x, at=index: x[at], xs)))
+        ys.append(y)
+    columns = zip(*map(leaves_of, ys[:: -1 if reverse else 1]))
+    return initial, Structure(ys[0]).build(map(np.stack, columns))
+
+
+def _length(xs: Any, length: Any) -> Any:
+    shapes = [np.shape(x) for x in leaves_of(xs)]
+    if () in shapes:
+        raise fault("scan runs along axis 0 of each array in xs, but one of them is a scalar")
+    counts = [shape[0] for shape in shapes] + ([] if length is None else [as_size(length)])
+    if not counts or not all(same(count, counts[0]) for count in counts) or counts[0] < 0:
+        raise fault(f"scan needs one length, from xs or from length=, but has {counts or 'none'}")
+    return counts[0]
+
+
+def _pair(returned: Any) -> Any:
+    if not isinstance(returned, tuple | list) or len(returned) != 2:
+        raise fault(f"the step of scan must return a pair (carry, y), not {Structure(returned)}")
+    return returned
+
+
+def _traced_scan(step: Function, initial: Any, xs: Any, count: Size, reverse: bool) -> Any:
+    stacks: list[Tracer] = []
+    counters: list[Any] = []
+    structure = Structure(None)
+
+    def corner(index: Tracer, rank: int) -> list[Tracer]:
+        return [index, *[lift(0, emit.SIZE)] * rank] if rank else [index]
+
+    def row(x: Tracer, index: Tracer) -> Tracer:
+        shape = x.shape[1:]
+        if same(count, 0):
+            return lift(0, x.dtype, shape)
+        return emit.reshape(emit.dynamic_window(x, corner(index, len(shape)), (1, *shape)), shape)
+
+    def body(carry: Any) -> Any:
+        nonlocal structure
+        counter: Any = emit.argument((), emit.SIZE)
+        index = emit.size_value(count - 1) - counter if reverse else counter
+        carry, y = _pair(step(carry, map_leaves(lambda x: row(x, index), xs)))
+        ys, structure = lifted_results(step, y)
+        counters[:], stacks[:] = [counter + 1], []
+        for y in ys:
+            stack, part = emit.argument((count, *y.shape), y.dtype), emit.reshape(y, (1, *y.shape))
+            is_empty = same(count, 0)
+            stacks.append(
+                stack if is_empty else emit.update_window(stack, part, corner(index, y.ndim))
+            )
+        return carry
+
+    loop = _Loop("scan", initial, body)
+
+    def goes_on(_: Any) -> Any:
+        head = current_scope()
+        return Tracer(head, head.block.arguments[len(loop.initial)]) < emit.size_value(count)
+
+    empty = [lift(0, x.dtype, x.shape) for x in counters + stacks]
+    carry, (_, *ys) = loop.close(goes_on, empty, counters + stacks)
+    return carry, structure.build(ys)

@@ -1,0 +1,359 @@
+"""Reading elements by NumPy's basic and advanced indexing, and replacing them in a copy.
+
+A traced index that is out of range reads the nearest element, and updates nothing.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from meshir.dialects import stablehlo as hlo
+from meshir.frontend import emit
+from meshir.frontend.dispatch import FUNCTIONS, REFUSALS, implements
+from meshir.frontend.emit import axis_in, lift, operand, replaced
+from meshir.frontend.functions.shapes import along, moveaxis
+from meshir.frontend.places import fault
+from meshir.frontend.symbolic import (
+    Dim,
+    Shape,
+    Size,
+    as_size,
+    greatest,
+    is_size,
+    is_static,
+    least,
+    same,
+)
+from meshir.frontend.tracer import Tracer
+
+_DATA_DEPENDENT = "the shape of its result depends on the values; mask with np.where instead"
+for _function in (np.nonzero, np.flatnonzero, np.argwhere, np.unique, np.compress, np.extract):
+    REFUSALS[_function] = _DATA_DEPENDENT
+for _function in (np.put, np.put_along_axis, np.putmask, np.place, np.copyto, np.fill_diagonal):
+    REFUSALS[_function] = "it changes an array in place; use meshir.at(x)[index].set(y)"
+
+
+class _Range(NamedTuple):
+    """Elements in ascending order; `backward` if they are wanted in the other."""
+
+    start: Size
+    length: Size
+    stride: int = 1
+    backward: bool = False
+
+
+def _range_of(part: slice, size: Size) -> _Range:
+    for bound in (part.start, part.stop, part.step):
+        if isinstance(bound, Tracer):
+            raise bound.error(
+                "the bounds of a slice decide its shape, so they cannot be traced; "
+                "index with start + np.arange(length) instead"
+            )
+    step = 1 if part.step is None else operator.index(part.step)
+    if step == 0:
+        raise fault("the step of a slice cannot be zero")
+    first, last = (0, size) if step > 0 else (-1, size - 1)
+
+    def clamped(bound: Any, default: Size) -> Size:
+        if bound is None:
+            return default
+        bound = as_size(bound)
+        return greatest(bound + size, first) if bound < 0 else least(bound, last)
+
+    if step > 0:
+        start, stop = clamped(part.start, first), clamped(part.stop, last)
+        return _Range(start, greatest((stop - start + step - 1) // step, 0), step)
+    start, stop = clamped(part.start, last), clamped(part.stop, first)
+    length = greatest((start - stop - step - 1) // -step, 0)
+    return _Range(0 if same(length, 0) else start + (length - 1) * step, length, -step, True)
+
+
+def _entries(x: Tracer, index: Any) -> list[Any]:
+    """The index as sizes, slices, None and integer arrays. `...` stays, followed by its slices."""
+    entries: list[Any] = []
+    for entry in index if isinstance(index, tuple) else (index,):
+        if entry is None or entry is ... or isinstance(entry, slice):
+            entries.append(entry)
+        elif is_size(entry) and not isinstance(entry, bool):
+            entries.append(as_size(entry))
+        else:
+            entries.append(_index_array(entry))
+    used = sum(map(_dims_taken, entries))
+    if used > x.ndim:
+        raise fault(f"a {x.describe()} has {x.ndim} axes, but is indexed along {used}")
+    ellipses = [at for at, entry in enumerate(entries) if entry is ...]
+    if len(ellipses) > 1:
+        raise fault("an index can hold only one ...")
+    after = ellipses[0] + 1 if ellipses else len(entries)
+    entries[after:after] = [slice(None)] * (x.ndim - used)
+    expanded: list[Any] = []
+    dim = 0
+    for entry in entries:
+        covered, dim = x.shape[dim : dim + _dims_taken(entry)], dim + _dims_taken(entry)
+        if _is_mask(entry) and not same(entry.shape, covered):
+            raise fault(f"a mask of shape {entry.shape} does not fit the axes of sizes {covered}")
+        expanded += entry.nonzero() if _is_mask(entry) else [entry]
+    return expanded
+
+
+def _index_array(entry: Any) -> Any:
+    array = operand(entry)
+    if not isinstance(array, Tracer):
+        array = np.asarray(array, int if isinstance(entry, list) and not np.size(array) else None)
+    if isinstance(array, Tracer) and array.dtype.kind == "b":
+        raise array.error(f"a traced mask cannot index an array: {_DATA_DEPENDENT}")
+    if array.dtype.kind not in "iu" and not (_is_mask(array) and array.ndim):
+        raise fault(f"indices must be integers or a mask, not {array.dtype} of shape {array.shape}")
+    return array
+
+
+def _is_mask(entry: Any) -> bool:
+    return isinstance(entry, np.ndarray) and entry.dtype.kind == "b"
+
+
+def _dims_taken(entry: Any) -> int:
+    return 0 if entry is None or entry is ... else entry.ndim if _is_mask(entry) else 1
+
+
+def _from_start(index: Any, size: Size) -> Any:
+    """The index counted from the start. One that is known must be in range."""
+    if isinstance(index, Tracer):
+        index = index if index.itemsize >= 4 else lift(index, emit.SIZE)
+        return index if index.dtype.kind == "u" else np.where(index < 0, index + size, index)
+    if isinstance(index, np.ndarray):
+        if isinstance(size, Dim):
+            return _from_start(lift(index), size)
+        for extreme in (index.min(), index.max()) if index.size else ():
+            _from_start(int(extreme), size)
+        return np.where(index < 0, index.astype(int) + size, index).astype(int)
+    if not -size <= index < size:
+        raise fault(f"index {index} is out of range for an axis of size {size}")
+    return index + size if index < 0 else index
+
+
+class _Selection:
+    """An index taken apart: a range along each axis, and then arrays that pick along some."""
+
+    def __init__(self, x: Tracer, index: Any) -> None:
+        entries = _entries(x, index)
+        self.ranges: list[_Range] = []
+        self.arrays: dict[int, Any] = {}
+        has_arrays = any(isinstance(entry, Tracer | np.ndarray) for entry in entries)
+        sizes: list[Size] = []
+        picks: list[tuple[int, int, int]] = []  # places in the index, the result and the window
+        for at, entry in enumerate(entries):
+            dim = len(self.ranges)
+            if entry is None:
+                sizes.append(1)
+            elif isinstance(entry, slice):
+                self.ranges.append(_range_of(entry, x.shape[dim]))
+                sizes.append(self.ranges[-1].length)
+            elif entry is not ... and has_arrays:
+                picks.append((at, len(sizes), dim))
+                self.arrays[dim] = _from_start(entry, x.shape[dim])
+                self.ranges.append(_Range(0, x.shape[dim]))
+            elif entry is not ...:
+                self.ranges.append(_Range(_from_start(entry, x.shape[dim]), 1))
+        # The axes of the arrays go where the arrays stand, if they stand together; else first.
+        together = picks and picks[-1][0] - picks[0][0] == len(picks) - 1
+        _, place, self.position = picks[0] if together else (0, 0, 0)
+        shapes = [getattr(array, "shape", ()) for array in self.arrays.values()]
+        self.batch = emit.broadcast_shapes([(), *shapes])
+        self.shape = (*sizes[:place], *self.batch, *sizes[place:])
+        self.backward = [dim for dim, found in enumerate(self.ranges) if found.backward]
+        self.starts, self.lengths, self.strides = (
+            tuple(found[field] for found in self.ranges) for field in range(3)
+        )
+
+    def window_of(self, x: Tracer) -> Tracer:
+        return emit.reverse(emit.window(x, self.starts, self.lengths, self.strides), self.backward)
+
+    def written_back(self, x: Tracer, window: Tracer) -> Any:
+        window = emit.reverse(window, self.backward)
+        if same(window.shape, x.shape):
+            return window
+        if set(self.strides) == {1}:
+            return emit.update_window(x, window, [emit.size_value(at) for at in self.starts])
+        gaps = [stride - 1 for stride in self.strides]
+        high = tuple(
+            size - start - (length - 1) * stride - 1
+            for size, (start, length, stride, _) in zip(x.shape, self.ranges)
+        )
+        inside = emit.pad(lift(True, bool, window.shape), False, self.starts, high, gaps)
+        return np.where(inside, emit.pad(window, 0, self.starts, high, gaps), x)
+
+    def points(self) -> _Points:
+        return _Points(self.lengths, self.arrays, self.batch, self.position)
+
+
+class _Points:
+    """Positions along some axes of an array of shape `source`, for a gather or a scatter."""
+
+    def __init__(self, source: Shape, arrays: dict[int, Any], batch: Shape, position: int) -> None:
+        self.dims, self.batch = tuple(arrays), batch
+        wide = any(isinstance(x, Tracer) and x.itemsize > 4 for x in arrays.values())
+        self.dtype = np.dtype(np.int64 if wide else emit.SIZE)
+        self.columns = [lift(array, self.dtype, batch) for array in arrays.values()]
+        self.sizes = tuple(1 if dim in arrays else size for dim, size in enumerate(source))
+        rest = [size for dim, size in enumerate(source) if dim not in arrays]
+        self.shape = (*rest[:position], *batch, *rest[position:])
+        self.window_dims = tuple(d + len(batch) * (d >= position) for d in range(len(rest)))
+
+    def numbers(self, cls: Any) -> Any:
+        return cls(self.window_dims, self.dims, (), (), self.dims, len(self.batch))
+
+    def indices(self) -> Tracer:
+        columns = [emit.reshape(column, (*self.batch, 1)) for column in self.columns]
+        return emit.concatenate(columns, len(self.batch))
+
+    def read(self, x: Tracer) -> Tracer:
+        if self.batch or not is_static(self.sizes):
+            numbers = self.numbers(hlo.GatherDimensionNumbers)
+            return _gather(x, self.indices(), numbers, self.sizes, self.shape)
+        starts = dict(zip(self.dims, self.columns))
+        corner = [starts[d] if d in starts else lift(0, self.dtype) for d in range(x.ndim)]
+        return emit.dynamic_window(x, corner, self.sizes)
+
+    def combine(self, x: Tracer, updates: Tracer, ufunc: Any) -> Tracer:
+        body = emit.region(ufunc or (lambda old, new: new), [x.dtype] * 2)
+        numbers = self.numbers(hlo.ScatterDimensionNumbers)
+        updates = emit.reshape(updates, self.shape)
+        unique = not self.batch
+        return emit.emit(
+            x.shape, hlo.Scatter, [x], self.indices(), [updates], numbers, body, False, unique
+        )
+
+
+def _gather(x: Tracer, indices: Tracer, numbers: Any, sizes: Shape, shape: Shape) -> Tracer:
+    if any(same(size, 0) for size in shape):
+        return lift(0, x.dtype, shape)
+    if any(same(size, 0) for size in x.shape):
+        raise fault(f"cannot take elements from the empty {x.describe()}")
+    if is_static(sizes):
+        return emit.emit(shape, hlo.Gather, x, indices, numbers, sizes)
+    return emit.emit(shape, hlo.DynamicGather, x, indices, numbers, emit.size_vector(sizes))
+
+
+@implements(operator.getitem)
+def getitem(x: Tracer, index: Any) -> Tracer:
+    selection = _Selection(x, index)
+    window = selection.window_of(x)
+    picked = selection.points().read(window) if selection.arrays else window
+    return emit.reshape(picked, selection.shape)
+
+
+def _updated(x: Any, index: Any, value: Any, ufunc: Any) -> Any:
+    if not emit.holds_tracer((x, index, value)):
+        copy = np.array(x)
+        if ufunc is None:
+            copy[index] = value
+        else:
+            ufunc.at(copy, index, np.asarray(value, copy.dtype))
+        return copy
+    x = lift(x)
+    if isinstance(index, Tracer) and index.dtype.kind == "b" and not np.ndim(value):
+        mask = emit.reshape(index, index.shape + (1,) * (x.ndim - index.ndim))
+        value = lift(value, x.dtype)
+        return emit.broadcast_to(np.where(mask, ufunc(x, value) if ufunc else value, x), x.shape)
+    selection, value = _Selection(x, index), lift(value, x.dtype)
+    while value.ndim > len(selection.shape) and same(value.shape[0], 1):
+        value = emit.reshape(value, value.shape[1:])
+    value = emit.broadcast_to(value, selection.shape)
+    if same(value.size, 0):
+        return x
+    if selection.arrays:
+        window = selection.points().combine(selection.window_of(x), value, ufunc)
+    else:
+        window = emit.reshape(value, selection.lengths)
+        window = ufunc(selection.window_of(x), window) if ufunc else window
+    return selection.written_back(x, window)
+
+
+class Updates:
+    """Copies of an array with some elements changed. Repeated indices all count."""
+
+    def __init__(self, x: Any, index: Any = ...) -> None:
+        self._x, self._index = x, index
+
+    def __getitem__(self, index: Any) -> Updates:
+        return Updates(self._x, index)
+
+    def set(self, value: Any) -> Any:
+        return _updated(self._x, self._index, value, None)
+
+    def add(self, value: Any) -> Any:
+        return _updated(self._x, self._index, value, np.add)
+
+    def multiply(self, value: Any) -> Any:
+        return _updated(self._x, self._index, value, np.multiply)
+
+    def min(self, value: Any) -> Any:
+        return _updated(self._x, self._index, value, np.minimum)
+
+    def max(self, value: Any) -> Any:
+        return _updated(self._x, self._index, value, np.maximum)
+
+
+def at(x: Any) -> Updates:
+    """`at(x)[index].set(y)` is a copy of `x` after `x[index] = y`. It works on any array."""
+    return Updates(x)
+
+
+FUNCTIONS[operator.setitem] = at
+
+
+@implements(np.take)
+def take(a: Tracer, indices: Any, axis: Any = None, *, mode: str = "raise") -> Tracer:
+    a, dim = along(a, axis)
+    if mode == "wrap":
+        indices = np.remainder(operand(indices), a.shape[dim])  # type: ignore[arg-type]
+    elif mode == "clip":
+        indices = clip_index(lift(indices), a.shape[dim])
+    return getitem(a, (slice(None),) * dim + (operand(indices),))
+
+
+def clip_index(index: Tracer, size: Size) -> Any:
+    return index.clip(0, size - 1)
+
+
+@implements(np.take_along_axis)
+def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Tracer:
+    arr, dim = along(arr, axis)
+    picks = _from_start(_index_array(indices), arr.shape[dim])
+    if picks.ndim != arr.ndim:
+        raise fault(f"indices of shape {picks.shape} must have the rank of the {arr.describe()}")
+    shape = emit.broadcast_shapes([replaced(arr.shape, dim, 1), picks.shape])
+    arr = emit.broadcast_to(arr, replaced(shape, dim, arr.shape[dim]))
+    # As batching dimensions, the other axes can stay sharded.
+    others = replaced(range(arr.ndim), dim)
+    numbers = hlo.GatherDimensionNumbers((), (dim,), others, others, (dim,), arr.ndim)
+    points = emit.reshape(lift(picks, None, shape), (*shape, 1))
+    return _gather(arr, points, numbers, (1,) * arr.ndim, shape)
+
+
+@implements(np.choose)
+def choose(a: Any, choices: Sequence[Any]) -> Any:
+    picks, *options = np.broadcast_arrays(lift(a), *choices)
+    return take_along_axis(np.stack(options), picks[None], 0)[0]
+
+
+@implements(np.diagonal)
+def diagonal(a: Tracer, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tracer:
+    a = moveaxis(a, (axis_in(axis1, a.ndim), axis_in(axis2, a.ndim)), (-2, -1))
+    a = a[..., max(-offset, 0) :, max(offset, 0) :]
+    steps = emit.iota((least(*a.shape[-2:]),), 0)
+    arrays = {a.ndim - 2: steps, a.ndim - 1: steps}
+    return _Points(a.shape, arrays, steps.shape, a.ndim - 2).read(a)
+
+
+@implements(np.trace)
+def trace(a: Tracer, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Any:
+    return diagonal(a, offset, axis1, axis2).sum(-1, dtype)
+
+
+FUNCTIONS[np.linalg.diagonal] = lambda x, offset=0: diagonal(x, offset, -2, -1)
+FUNCTIONS[np.linalg.trace] = lambda x, offset=0, dtype=None: trace(x, offset, -2, -1, dtype)

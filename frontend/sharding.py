@@ -1,0 +1,146 @@
+"""Meshes and shardings as Python writes them, and the annotations that carry them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
+from typing import Any
+
+from meshir import ir
+from meshir.dialects import sdy
+from meshir.frontend import emit
+from meshir.frontend.places import fault, here
+from meshir.frontend.scope import Program, current_scope, is_tracing
+from meshir.frontend.symbolic import Shape, same
+from meshir.frontend.trees import flatten, leaves_of
+from meshir.ir.diagnostics import did_you_mean
+from meshir.ir.sharding import CLOSED_DIM
+from meshir.ir.spelling import bracketed, comma_separated
+
+
+class Mesh:
+    """Devices along named axes, major first: `Mesh(data=2, model=4)`.
+
+    The axes can also be given as a dict. Without `device_ids`, devices count in row-major order.
+    """
+
+    def __init__(
+        self,
+        axes: Mapping[str, int] | None = None,
+        /,
+        *,
+        device_ids: Iterable[int] = (),
+        **named_axes: int,
+    ) -> None:
+        sizes = {**dict(axes or {}), **named_axes}
+        for name, size in sizes.items():
+            if not isinstance(name, str) or not hasattr(size, "__index__") or size < 1:
+                raise fault(f"an axis needs a name and a size of at least 1, not {name!r}={size!r}")
+        attribute = ir.Mesh(tuple((name, int(size)) for name, size in sizes.items()))
+        ids, in_order = [int(id) for id in device_ids], list(range(attribute.device_count))
+        if ids and sorted(ids) != in_order:
+            raise fault(f"device_ids must hold each of 0 to {in_order[-1]} once, but are {ids}")
+        self.attribute = attribute.replace(device_ids=() if ids == in_order else tuple(ids))
+        self.shape = MappingProxyType(self.attribute.sizes)
+
+    def sharding(self, *dims: Any) -> Sharding:
+        """For each dimension an axis, a tuple of axes, or None. Missing dimensions are not split.
+
+        A `...`, alone or at the end of a tuple, lets propagation add axes to that dimension.
+        """
+        sharding = Sharding(self, tuple(map(self._dim_sharding, dims)))
+        if len(set(sharding.axes)) < len(sharding.axes):
+            raise fault(f"an axis can split only one dimension, once, but the sharding is {dims}")
+        return sharding
+
+    def _dim_sharding(self, entry: Any) -> ir.DimSharding:
+        names = [] if entry is None else list(entry) if isinstance(entry, tuple | list) else [entry]
+        is_open = names[-1:] == [...]
+        axes = self.checked_axes(names[: len(names) - is_open])
+        return ir.DimSharding(tuple(map(ir.AxisRef, axes)), not is_open)
+
+    def checked_axes(self, names: Any) -> tuple[str, ...]:
+        """One name of an axis, or several."""
+        found = (names,) if isinstance(names, str) else tuple(names)
+        for name in found:
+            if not isinstance(name, str) or name not in self.shape:
+                raise fault(f"{self} has no axis {name!r}{did_you_mean(str(name), self.shape)}")
+        return found
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Mesh) and self.attribute is other.attribute
+
+    def __hash__(self) -> int:
+        return hash(self.attribute)
+
+    def __repr__(self) -> str:
+        return f"Mesh({comma_separated(f'{name}={size}' for name, size in self.shape.items())})"
+
+
+class Sharding:
+    """How an array is split over a mesh. `Mesh.sharding` makes one."""
+
+    def __init__(self, mesh: Mesh, dims: tuple[ir.DimSharding, ...]) -> None:
+        self.mesh = mesh
+        self.dims = dims
+        self.axes = tuple(axis.name for dim in dims for axis in dim.axes)
+
+    def attribute(self, shape: Shape, what: str) -> ir.TensorSharding:
+        """The sharding of `what`, which has this shape, in the module that is being traced."""
+        if len(self.dims) > len(shape):
+            raise fault(f"{what} has the shape {shape}, with too few dimensions for {self}")
+        name = declare_mesh(current_scope().program, self.mesh.attribute)
+        rest = (CLOSED_DIM,) * (len(shape) - len(self.dims))
+        return ir.TensorSharding(ir.SymbolRef(name), self.dims + rest)
+
+    def __repr__(self) -> str:
+        return f"Sharding({self.mesh}, {bracketed(self.dims)})"
+
+
+def declare_mesh(program: Program, mesh: ir.Mesh) -> str:
+    """The name of the `sdy.mesh` op for a mesh. The op is added if there is none."""
+    op = program.module.body.block.first
+    while isinstance(op, sdy.MeshOp):
+        if op.mesh is mesh:
+            return op.sym_name
+        op = op.next
+    declaration = sdy.MeshOp("mesh", mesh)
+    declaration.location = here()
+    return program.symbols.insert(declaration, op)
+
+
+def checked_sharding(entry: Any, what: str) -> Sharding | None:
+    if entry is None or isinstance(entry, Sharding):
+        return entry
+    raise fault(f"{what} must be made with mesh.sharding(...), but holds {entry!r}")
+
+
+def constrain(x: Any, sharding: Any) -> Any:
+    """`x`, for whose users propagation must choose this sharding. Both may be trees."""
+    leaves, structure = flatten(x)
+    shardings = [
+        checked_sharding(s, "a constraint") for s in structure.spread(sharding, "sharding")
+    ]
+
+    def constrained(leaf: Any, wanted: Sharding | None) -> Any:
+        if wanted is None:
+            return leaf
+        leaf = emit.lift(leaf)
+        attribute = wanted.attribute(leaf.shape, "the constrained value")
+        return emit.emit(leaf.shape, sdy.ShardingConstraint, leaf, attribute)
+
+    return structure.build(map(constrained, leaves, shardings)) if is_tracing() else x
+
+
+def shard_alike(*arrays: Any) -> tuple[Any, ...]:
+    """Put arrays of one shape in a group, to which propagation gives one sharding."""
+    if not is_tracing():
+        return arrays
+    members = [emit.lift(x) for x in leaves_of(arrays)]
+    group = next(current_scope().program.group_ids)
+    for member in members:
+        if not same(member.shape, members[0].shape):
+            shapes = f"{members[0].shape} and {member.shape}"
+            raise fault(f"arrays that are sharded alike need one shape, but these have {shapes}")
+        emit.build(sdy.ShardingGroup, member, group)
+    return tuple(flatten(arrays)[1].build(members))

@@ -1,0 +1,234 @@
+"""`Tracer`: what stands for an array while a function is traced."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any, NoReturn
+
+import numpy as np
+
+from meshir.frontend.dispatch import FUNCTIONS, call_function, call_ufunc, in_place
+from meshir.frontend.places import fault
+from meshir.frontend.scope import Scope
+from meshir.frontend.symbolic import Dim, Shape, Size, is_size, product
+from meshir.ir import DYNAMIC, TensorType, Type, Value
+from meshir.ir.arrays import DType, dtype_of, element_type_for
+from meshir.ir.diagnostics import Error
+from meshir.ir.spelling import comma_separated
+
+_PYTHON_NUMBERS = (bool, int, float, complex, Dim)
+_MOST_SOURCES = 3
+
+
+@lru_cache(maxsize=64)
+def element_type(dtype: DType) -> Type:
+    try:
+        return element_type_for(dtype)
+    except Error as error:
+        raise fault(error.diagnostics[0].message) from None
+
+
+def tensor_type(shape: Shape, dtype: DType) -> TensorType:
+    sizes = tuple([DYNAMIC if isinstance(size, Dim) else size for size in shape])
+    return TensorType(sizes, element_type(dtype), None)
+
+
+def describe(shape: Shape, dtype: DType) -> str:
+    return f"{dtype.name}[{comma_separated(shape)}]"
+
+
+def is_weak(x: object) -> bool:
+    """Whether `x` is a Python number, traced or not, which yields to the dtype of an array."""
+    return x.weak if isinstance(x, Tracer) else type(x) in _PYTHON_NUMBERS
+
+
+def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Any]:
+    def apply(*operands: Any) -> Any:
+        if operands[-1] is None or isinstance(operands[-1], str):
+            return NotImplemented
+        result = call_ufunc(ufunc, "__call__", operands[::-1] if reflected else operands, {})
+        stays_python = operands[0].weak and is_weak(operands[-1]) and isinstance(result, Tracer)
+        return result.weakened() if stays_python else result
+
+    return apply
+
+
+def _operators(ufunc: np.ufunc, sign: str) -> tuple[Callable[..., Any], ...]:
+    """`x + y`, its reflection, and `x += y`, which NumPy too does without mutation on scalars."""
+    forward = _operator(ufunc)
+
+    def augmented(x: Tracer, y: Any) -> Any:
+        if x.shape:
+            raise in_place(f"x {sign}= y", f"write x = x {sign} y")
+        return forward(x, y)
+
+    return forward, _operator(ufunc, reflected=True), augmented
+
+
+def _method(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *arguments, **options: call_function(function, arguments, options)
+
+
+def _needs_value(use: str, advice: str) -> Callable[..., NoReturn]:
+    def refuse(x: Tracer, *_: Any, **__: Any) -> NoReturn:
+        raise x.error(f"a traced {x.describe()} has no value yet, so it cannot {use}; {advice}")
+
+    return refuse
+
+
+class Tracer:
+    """It has the shape and dtype of an array. Computing with it adds ops to the current scope."""
+
+    __slots__ = ("scope", "value", "shape", "dtype", "weak")
+
+    def __init__(
+        self, scope: Scope, value: Value, shape: Shape | None = None, weak: bool = False
+    ) -> None:
+        self.scope = scope
+        self.value = value
+        self.shape: Shape = value.shape if shape is None else shape
+        self.dtype = dtype_of(value.element_type)
+        self.weak = weak
+
+    def weakened(self, weak: bool = True) -> Tracer:
+        return Tracer(self.scope, self.value, self.shape, weak)
+
+    def describe(self) -> str:
+        return describe(self.shape, self.dtype)
+
+    def error(self, message: str) -> Error:
+        """An error at the user's line, with notes on where this value came from."""
+        error = fault(message)
+        if self.value.op is not None:
+            error.note(self.value.location, "the value is computed here")
+        for source in _sources(self.value)[:_MOST_SOURCES]:
+            verb = "is" if source is self.value else "depends on"
+            name = f"the argument '{source.name}'" if source.name else "an argument"
+            error.note(source.location, f"it {verb} {name} of this function")
+        return error
+
+    def __repr__(self) -> str:
+        return f"Traced<{self.describe()}>"
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        return call_function(function, arguments, options)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        return call_ufunc(ufunc, method, inputs, options)
+
+    __bool__ = _needs_value("decide a branch", "use meshir.cond, meshir.while_loop or np.where")
+    __index__ = __int__ = __float__ = __complex__ = item = tolist = _needs_value(
+        "become a Python number", "use NumPy functions on it, and meshir.scan for a loop"
+    )
+    __array__ = _needs_value(
+        "become a NumPy array",
+        "join traced values with np.stack, convert one with x.astype, and index a constant "
+        "with np.asarray(table, like=x)[x]",
+    )
+
+    __add__, __radd__, __iadd__ = _operators(np.add, "+")
+    __sub__, __rsub__, __isub__ = _operators(np.subtract, "-")
+    __mul__, __rmul__, __imul__ = _operators(np.multiply, "*")
+    __truediv__, __rtruediv__, __itruediv__ = _operators(np.true_divide, "/")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(np.floor_divide, "//")
+    __mod__, __rmod__, __imod__ = _operators(np.remainder, "%")
+    __pow__, __rpow__, __ipow__ = _operators(np.power, "**")
+    __matmul__, __rmatmul__, __imatmul__ = _operators(np.matmul, "@")
+    __and__, __rand__, __iand__ = _operators(np.bitwise_and, "&")
+    __or__, __ror__, __ior__ = _operators(np.bitwise_or, "|")
+    __xor__, __rxor__, __ixor__ = _operators(np.bitwise_xor, "^")
+    __lshift__, __rlshift__, __ilshift__ = _operators(np.left_shift, "<<")
+    __rshift__, __rrshift__, __irshift__ = _operators(np.right_shift, ">>")
+    __divmod__, __rdivmod__ = _operator(np.divmod), _operator(np.divmod, reflected=True)
+    __neg__, __pos__ = _operator(np.negative), _operator(np.positive)
+    __abs__, __invert__ = _operator(np.absolute), _operator(np.invert)
+    __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
+    __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
+    __eq__, __ne__ = _operator(np.equal), _operator(np.not_equal)
+
+    # fmt: off
+    all, any, argmax, argmin = map(_method, (np.all, np.any, np.argmax, np.argmin))
+    sum, prod, max, min, mean = map(_method, (np.sum, np.prod, np.max, np.min, np.mean))
+    var, std, cumsum, cumprod = map(_method, (np.var, np.std, np.cumsum, np.cumprod))
+    argsort, clip, round, dot = map(_method, (np.argsort, np.clip, np.round, np.dot))
+    ravel, flatten, squeeze, take = map(_method, (np.ravel, np.ravel, np.squeeze, np.take))
+    swapaxes, repeat, copy, astype = map(_method, (np.swapaxes, np.repeat, np.copy, np.astype))
+    diagonal, trace, nonzero = map(_method, (np.diagonal, np.trace, np.nonzero))
+    searchsorted, view = _method(np.searchsorted), _method(np.ndarray.view)
+    conj = conjugate = _operator(np.conjugate)
+    T, mT = property(_method(np.transpose)), property(_method(np.matrix_transpose))
+    real, imag = property(_method(np.real)), property(_method(np.imag))
+    # fmt: on
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Size:
+        return product(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> Size:
+        return self.size * self.itemsize
+
+    @property
+    def at(self) -> Any:
+        """`x.at[index].set(y)` is a copy of `x` with those elements replaced."""
+        return FUNCTIONS[operator.setitem](self)
+
+    def reshape(self, *shape: Any, **options: Any) -> Any:
+        return call_function(np.reshape, (self, _packed(shape)), options)
+
+    def transpose(self, *axes: Any) -> Any:
+        return call_function(np.transpose, (self, _packed(axes) if axes else None), {})
+
+    def __round__(self, decimals: int = 0) -> Any:
+        return call_function(np.round, (self, decimals), {})
+
+    def __getitem__(self, index: Any) -> Any:
+        return FUNCTIONS[operator.getitem](self, index)
+
+    def __setitem__(self, index: Any, value: Any) -> NoReturn:
+        raise in_place("x[index] = y", "write x = meshir.at(x)[index].set(y)")
+
+    def sort(self, *_: Any, **__: Any) -> NoReturn:
+        raise in_place("x.sort()", "write x = np.sort(x)")
+
+    def fill(self, value: Any) -> NoReturn:
+        raise in_place("x.fill(y)", "write x = np.full_like(x, y)")
+
+    def __copy__(self) -> Tracer:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Tracer:
+        return self
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError(f"a traced {self.describe()} has no length")
+        return operator.index(self.shape[0])
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[index] for index in range(len(self)))
+
+
+def _packed(arguments: tuple[Any, ...]) -> Any:
+    """Methods take `(2, 3)` also as two arguments."""
+    return arguments[0] if len(arguments) == 1 and not is_size(arguments[0]) else arguments
+
+
+def _sources(value: Value) -> list[Value]:
+    """The block arguments that a value is computed from."""
+    pending, seen = [value], {value}
+    for current in pending:
+        fresh = dict.fromkeys(x for x in (current.op.operands if current.op else ()))
+        pending += (x for x in fresh if x not in seen)
+        seen.update(fresh)
+    return [found for found in pending if found.op is None and found.block is not None]

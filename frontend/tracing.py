@@ -1,0 +1,201 @@
+"""Running a Python function on tracers, to get a function or a whole module."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from meshir.dialects.builtin import Module
+from meshir.dialects.func import Func, Return
+from meshir.dialects.stablehlo.base import TOKEN_TYPE
+from meshir.frontend import emit
+from meshir.frontend.places import definition_of, fault, name_of
+from meshir.frontend.scope import Program, Scope, current_scope, is_tracing
+from meshir.frontend.sharding import checked_sharding
+from meshir.frontend.signature import argument_paths, bind_sizes, parameter_names, value_name
+from meshir.frontend.specs import Spec
+from meshir.frontend.tracer import Tracer
+from meshir.frontend.trees import Structure, flatten, spell_path
+from meshir.ir import Array, Effect, StringAttr, TensorSharding, Value
+from meshir.ir.arrays import to_array
+from meshir.ir.limits import bulk_work
+from meshir.ir.verifier import verify
+from meshir.passes.manager import run_passes
+
+EFFECT = "meshir.effect"  # on a token argument: the name of the effect that it orders
+
+
+class PythonInterface(NamedTuple):
+    """What a module needs in order to be called like the function that it was traced from."""
+
+    results: Structure
+    hoisted: Sequence[Array] = ()
+
+
+class Traced(NamedTuple):
+    """A function whose arguments are its inputs, then `captures`, then a token for each effect."""
+
+    function: Func
+    outputs: list[Tracer]
+    structure: Structure
+    captures: list[Value]
+    effects: list[Effect]
+
+
+def add_inputs(function: Callable[..., Any], examples: Sequence[Any]) -> tuple[list[Tracer], Any]:
+    """Arguments of the current block for the leaves of `examples`: flat, and nested like them."""
+    leaves, structure = flatten(tuple(examples))
+    location, inputs = definition_of(function), []
+    for spec, path in zip(map(Spec.of, leaves), argument_paths(function, examples)):
+        inputs.append(emit.argument(spec.shape, spec.dtype, spec.weak))
+        added = current_scope().block.arguments[-1]
+        added.name = value_name(path)
+        added.relocate(location)
+    return inputs, structure.build(inputs)
+
+
+def lifted_results(function: Callable[..., Any], returned: Any) -> tuple[list[Tracer], Structure]:
+    leaves, structure = flatten(returned)
+    for leaf, path in zip(leaves, structure.paths()):
+        if isinstance(leaf, str) or callable(leaf) or isinstance(leaf, set):
+            place = spell_path(f"the result of {name_of(function)}", path)
+            raise fault(f"{place} must be an array or a number, but is a {type(leaf).__name__}")
+    return [emit.lift(leaf) for leaf in leaves], structure
+
+
+def private_name(name: str) -> str:
+    """A name for a function that leaves `main` free."""
+    return "called_main" if name == "main" else value_name((name.strip("<>"),))
+
+
+def finish_function(function: Callable[..., Any], returned: Any, name: str = "") -> Traced:
+    """End the current block with what `function` returned, and add it to the module."""
+    scope, location = current_scope(), definition_of(function)
+    outputs, structure = lifted_results(function, returned)
+    scope.insert(Return([*emit.values(outputs), *scope.tokens.values()])).location = location
+    scope.bind_tokens(lambda effect: scope.block.add_argument(TOKEN_TYPE, location))
+    made = Func.around(name or private_name(name_of(function)), scope.block)
+    made.location = location
+    scope.program.symbols.insert(made)
+    return Traced(made, outputs, structure, list(scope.captures), list(scope.tokens))
+
+
+def trace_function(
+    function: Callable[..., Any],
+    examples: Sequence[Any],
+    *,
+    what: str = "",
+    is_sealed: bool = False,
+) -> Traced:
+    """Add `function` to the module that is being traced, as a private function."""
+    with Scope(what or name_of(function), is_isolated=True, is_sealed=is_sealed):
+        inputs, arguments = add_inputs(function, examples)
+        if is_sealed:
+            bind_sizes(inputs, check=False)
+        return finish_function(function, function(*arguments))
+
+
+def trace(
+    function: Callable[..., Any],
+    *examples: Any,
+    in_shardings: Any = None,
+    out_shardings: Any = None,
+    hoist_above: int | None = None,
+) -> Module:
+    """The verified module whose `@main` computes what `function` does on such arguments.
+
+    Examples are arrays, numbers or `Spec`s, in any nesting of tuples, lists and dicts. Shardings
+    nest in the same way, and one may stand for a whole subtree. Constants of more than
+    `hoist_above` bytes become further arguments, whose values are in `module.hoisted`.
+    """
+    if not callable(function):
+        raise fault(f"trace takes a function first, not a value of type {type(function).__name__}")
+    program = Program()
+    with bulk_work(), Scope(name_of(function), program) as scope:
+        scope.hoist_above = hoist_above
+        inputs, arguments = add_inputs(function, examples)
+        leaves, structure = flatten(examples)
+        if len(examples) == 1 and not isinstance(in_shardings, tuple):
+            in_shardings = (in_shardings,)
+        given = structure.spread(in_shardings, "in_shardings")
+        given = [s or (x.sharding if isinstance(x, Spec) else None) for s, x in zip(given, leaves)]
+        ins = _attributes(given, inputs, "in_shardings")
+        bind_sizes(inputs, check=True)
+        traced = finish_function(function, function(*arguments), "main")
+        given = traced.structure.spread(out_shardings, "out_shardings")
+        _publish(traced, ins, _attributes(given, traced.outputs, "out_shardings"))
+    module = program.module
+    module.location = traced.function.location
+    hoisted = [to_array(elements) for elements in scope.hoisted]
+    module.python_interface = PythonInterface(traced.structure, hoisted)
+    if len(program.symbols.names(Func)) > 1:
+        run_passes(module, "symbol-dce")
+    verify(module)
+    return module
+
+
+def _attributes(
+    shardings: Sequence[Any], values: Sequence[Tracer], what: str
+) -> list[TensorSharding | None]:
+    checked = (checked_sharding(entry, what) for entry in shardings)
+    return [
+        sharding
+        and sharding.attribute(x.shape, f"'{x.value.name}'" if x.value.name else "a result")
+        for sharding, x in zip(checked, values)
+    ]
+
+
+def _publish(
+    traced: Traced, ins: list[TensorSharding | None], outs: list[TensorSharding | None]
+) -> None:
+    main = traced.function
+    main.update(sym_visibility=None)
+    main.set_argument_shardings(ins + [None] * (len(main.arguments) - len(ins)))
+    main.set_output_shardings(outs + [None] * len(traced.effects))
+    attributes = list(main.argument_attributes())
+    for index, effect in enumerate(traced.effects, len(attributes) - len(traced.effects)):
+        attributes[index] = attributes[index].with_entry(EFFECT, StringAttr(effect.name))
+    main.set_argument_attributes(attributes)
+
+
+def named_like(function: Callable[..., Any], model: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, under the name and the place of `model`, but with its own parameters."""
+    signature = inspect.signature(function)
+    wrapper: Any = functools.update_wrapper(function, model, updated=())
+    wrapper.__signature__ = signature
+    return function
+
+
+def partially_applied(
+    function: Callable[..., Any],
+    arguments: Sequence[Any],
+    options: Mapping[str, Any],
+    positions: Sequence[int],
+) -> Callable[..., Any]:
+    """The function of the arguments at `positions`. The others stay as they are, untraced."""
+
+    def of_chosen(*chosen: Any) -> Any:
+        given = dict(zip(positions, chosen))
+        return function(*(given.get(at, x) for at, x in enumerate(arguments)), **options)
+
+    wrapper: Any = named_like(of_chosen, function)
+    names = parameter_names(function, len(arguments))
+    kind = inspect.Parameter.POSITIONAL_ONLY
+    wrapper.__signature__ = inspect.Signature(
+        [inspect.Parameter(names[at], kind) for at in positions]
+    )
+    return of_chosen
+
+
+def staged(function: Callable[..., Any], like: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, which emits ops, made to work on arrays too: by tracing it, and running that."""
+
+    @functools.wraps(like, updated=())
+    def call(*arguments: Any, **options: Any) -> Any:
+        if is_tracing():
+            return function(*arguments, **options)
+        return trace(named_like(lambda: function(*arguments, **options), like))()
+
+    return call

@@ -1,0 +1,231 @@
+"""`grad`, `jvp` and `vmap` for Python functions: trace, transform the IR, and put it in place."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from meshir.dialects.func import Func
+from meshir.frontend import emit
+from meshir.frontend.emit import lift, replaced
+from meshir.frontend.places import fault, name_of
+from meshir.frontend.scope import current_scope, is_tracing
+from meshir.frontend.specs import Spec
+from meshir.frontend.symbolic import same
+from meshir.frontend.tracer import Tracer, is_weak
+from meshir.frontend.tracing import Traced, named_like, partially_applied, staged, trace_function
+from meshir.frontend.trees import Structure, flatten, map_leaves
+from meshir.ir import SymbolTable, Value
+from meshir.ir.derivatives import is_differentiable
+from meshir.passes.derive import custom
+from meshir.passes.derive.functions import add_grad, add_jvp, add_vmap
+
+Function = Callable[..., Any]
+
+
+def has_derivative(x: Tracer) -> bool:
+    return is_differentiable(x.value.type)
+
+
+def _positions_with_derivative(values: Sequence[Tracer]) -> list[int]:
+    return [index for index, x in enumerate(values) if has_derivative(x)]
+
+
+def _apply(
+    traced: Traced, derived: Func, inputs: Sequence[Tracer], extra: Sequence[Tracer] = ()
+) -> tuple[list[Value], list[Value]]:
+    """Move the body of `derived`, which takes `extra` after what `traced` does, into the trace.
+
+    Gives the results that `traced` has too, without the tokens, and then the further ones.
+    """
+    scope = current_scope()
+    tokens = map(scope.token, traced.effects)
+    operands = [*emit.values(inputs), *traced.captures, *tokens, *emit.values(extra)]
+    for argument, value in zip(derived.arguments, operands, strict=True):
+        argument.replace_uses(value)
+    *body, end = derived.body.block
+    for op in body:
+        scope.block.insert(op, scope.builder.anchor)
+    count, returned = len(traced.outputs), list(end.operands)
+    scope.tokens.update(zip(traced.effects, returned[count:]))
+    scope.program.symbols.erase(derived)
+    scope.program.symbols.erase(traced.function)
+    return returned[:count], returned[count + len(traced.effects) :]
+
+
+def value_and_grad(function: Function, argnums: Any = 0, has_aux: bool = False) -> Function:
+    """The function that gives the value of `function`, a real scalar, and its gradient.
+
+    `argnums` is the position of the argument to differentiate by, or several positions. With
+    `has_aux`, `function` returns a pair whose second part is passed through with the value.
+    """
+
+    def emit_gradient(*arguments: Any, **options: Any) -> Any:
+        positions = _checked_argnums(argnums, len(arguments), name_of(function))
+        chosen = tuple(arguments[position] for position in positions)
+        leaves, structure = flatten(chosen)
+        inputs = [lift(leaf) for leaf in leaves]
+        for x in inputs:
+            if not has_derivative(x):
+                raise fault(
+                    f"only floats and complex numbers have gradients, but argnums={argnums} "
+                    f"chooses a {x.describe()}"
+                )
+        of_chosen = partially_applied(function, arguments, options, positions)
+        traced = trace_function(of_chosen, structure.build(inputs))
+        _check_loss(traced, has_aux, name_of(function))
+        module, wanted = current_scope().program.module, range(len(inputs))
+        derived = _declared(add_grad(module, traced.function, wanted, 0, with_value=True))
+        values, gradients = _apply(traced, derived, inputs)
+        found = structure.build(emit.results(gradients, inputs))
+        value = traced.structure.build(emit.results(values, traced.outputs))
+        return value, found if isinstance(argnums, tuple | list) else found[0]
+
+    return staged(emit_gradient, function)
+
+
+def _declared(derived: Func) -> Func:
+    """Make the trace aware of the functions that a transformation has added."""
+    program = current_scope().program
+    program.symbols = SymbolTable(program.module)
+    return derived
+
+
+def _checked_argnums(argnums: Any, count: int, name: str) -> list[int]:
+    given = argnums if isinstance(argnums, tuple | list) else [argnums]
+    if not all(isinstance(position, int) and -count <= position < count for position in given):
+        raise fault(f"argnums is {argnums}, but {name} is called with {count} positional arguments")
+    positions = [position % count for position in given]
+    if not positions or len(set(positions)) < len(positions):
+        raise fault(f"argnums must name one or more different arguments, but is {argnums}")
+    return positions
+
+
+def _without_aux(returned: Any, has_aux: bool, name: str) -> Any:
+    if has_aux and not (isinstance(returned, tuple | list) and len(returned) == 2):
+        raise fault(f"with has_aux, {name} must return a pair, not {Structure(returned)}")
+    return returned[0] if has_aux else returned
+
+
+def _check_loss(traced: Traced, has_aux: bool, name: str) -> None:
+    loss = _without_aux(traced.structure.build(traced.outputs), has_aux, name)
+    if not isinstance(loss, Tracer):
+        found = f"{Structure(loss)}; pass has_aux=True to return more"
+        raise fault(f"{name} must return one scalar to have a gradient, not {found}")
+    if loss.shape or not has_derivative(loss) or loss.dtype.kind == "c":
+        raise loss.error(
+            f"{name} must return a real scalar to have a gradient, not a {loss.describe()}"
+        )
+
+
+def grad(function: Function, argnums: Any = 0, has_aux: bool = False) -> Function:
+    """Like `value_and_grad`, without the value. With `has_aux` it gives `(gradient, aux)`."""
+    both = value_and_grad(function, argnums, has_aux)
+
+    def emit_gradient(*arguments: Any, **options: Any) -> Any:
+        value, gradient = both(*arguments, **options)
+        return (gradient, value[1]) if has_aux else gradient
+
+    return staged(emit_gradient, function)
+
+
+def conformed(derivative: Any, primal: Any, what: str) -> Tracer:
+    """A tangent or cotangent, which must be like its primal. None and a Python number will do."""
+    if derivative is None or is_weak(derivative):
+        return lift(0 if derivative is None else derivative, primal.dtype, primal.shape)
+    derivative = lift(derivative)
+    if not Spec.of(primal).fits(derivative):
+        raise fault(f"{what} must be a {primal.describe()}, but is a {derivative.describe()}")
+    return derivative
+
+
+def jvp(function: Function, primals: Any, tangents: Any, has_aux: bool = False) -> Any:
+    """`function(*primals)`, and its derivative in the direction `tangents`; then any aux.
+
+    The tangents of integers are ignored, and those of integer results are zeros.
+    """
+    if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
+        raise fault("jvp takes the primals and the tangents as tuples, with one entry per argument")
+    return staged(_emit_jvp, function)(function, tuple(primals), tuple(tangents), has_aux)
+
+
+def _emit_jvp(function: Function, primals: Any, tangents: Any, has_aux: bool) -> Any:
+    leaves, structure = flatten(primals)
+    inputs, directions = [lift(leaf) for leaf in leaves], structure.spread(tangents, "tangents")
+    traced = trace_function(function, structure.build(inputs))
+    main = _without_aux(traced.structure.build(traced.outputs), has_aux, name_of(function))
+    outputs, nesting = flatten(main)
+    ins, outs = _positions_with_derivative(inputs), _positions_with_derivative(outputs)
+    extra = [conformed(directions[at], inputs[at], f"tangent {at}") for at in ins]
+    derived = _declared(add_jvp(current_scope().program.module, traced.function, ins, outs))
+    values, derivatives = _apply(traced, derived, inputs, extra)
+    found = dict(zip(outs, emit.results(derivatives, (outputs[at] for at in outs))))
+    changes = nesting.build(conformed(found.get(at), y, "") for at, y in enumerate(outputs))
+    value = traced.structure.build(emit.results(values, traced.outputs))
+    return (value[0], changes, value[1]) if has_aux else (value, changes)
+
+
+def vmap(function: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
+    """The function that applies `function` to each entry along an axis of its arguments.
+
+    The axes nest like the arguments and the results. None is for a value that all entries share.
+    Keyword arguments are mapped along axis 0.
+    """
+
+    def emit_batch(*arguments: Any, **options: Any) -> Any:
+        leaves, structure = flatten((arguments, options))
+        axes = Structure(arguments).spread(in_axes, "in_axes") + [0] * Structure(options).count
+        mapped = {at: lift(leaves[at]) for at, axis in enumerate(axes) if axis is not None}
+        dims = [_mapped_axis(axes[at], x.ndim, "in_axes") for at, x in mapped.items()]
+        size = _batch_size([x.shape[dim] for x, dim in zip(mapped.values(), dims)])
+
+        def of_entries(*entries: Tracer) -> Any:
+            given = dict(zip(mapped, entries))
+            positional, named = structure.build(given.get(at, x) for at, x in enumerate(leaves))
+            return function(*positional, **named)
+
+        specs = [Spec(replaced(x.shape, dim), x.dtype) for x, dim in zip(mapped.values(), dims)]
+        traced = trace_function(named_like(of_entries, function), specs)
+        outs = [
+            None if axis is None else _mapped_axis(axis, y.ndim + 1, "out_axes")
+            for axis, y in zip(traced.structure.spread(out_axes, "out_axes"), traced.outputs)
+        ]
+        shared, tokens = [None] * len(traced.captures), [None] * len(traced.effects)
+        module = current_scope().program.module
+        derived = add_vmap(module, traced.function, [*dims, *shared, *tokens], outs + tokens, size)
+        values, _ = _apply(traced, _declared(derived), list(mapped.values()))
+        shapes = (
+            y.shape if dim is None else (*y.shape[:dim], size, *y.shape[dim:])
+            for y, dim in zip(traced.outputs, outs)
+        )
+        return traced.structure.build(
+            Tracer(current_scope(), *pair) for pair in zip(values, shapes)
+        )
+
+    return staged(emit_batch, function)
+
+
+def _mapped_axis(axis: Any, rank: int, what: str) -> int:
+    if not isinstance(axis, int) or not -rank <= axis < rank:
+        raise fault(f"{what} holds {axis!r}, which is not an axis of an array of rank {rank}")
+    return axis % rank
+
+
+def _batch_size(sizes: Sequence[Any]) -> int:
+    if not sizes:
+        raise fault("vmap needs an argument to map over, but in_axes chooses none")
+    if not all(same(size, sizes[0]) for size in sizes):
+        raise fault(f"the axes that vmap maps over must have one size, but have {list(sizes)}")
+    return emit.static(sizes[0], "vmap")
+
+
+def stop_gradient(x: Any) -> Any:
+    """`x`, which may be a tree, as a constant to every derivative."""
+
+    def stopped(leaf: Any) -> Any:
+        if not isinstance(leaf, Tracer) or not has_derivative(leaf):
+            return leaf
+        symbols = current_scope(leaf).program.symbols
+        return emit.emit(leaf.shape, custom.stop_gradient, symbols, leaf).weakened(leaf.weak)
+
+    return map_leaves(stopped, x) if is_tracing() else x

@@ -1,0 +1,99 @@
+"""Trees: arrays nested in tuples, named tuples, lists and dicts. None is a tree with no leaves."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from meshir.frontend.places import fault
+
+Path = tuple[Any, ...]
+
+
+class Structure:
+    """A tree without its leaves. The entries of a dict count in the order of their keys."""
+
+    def __init__(self, tree: Any) -> None:
+        self._kind, entries = _entries(tree)
+        self._children = {key: Structure(child) for key, child in entries}
+        self._written_order = list(tree) if self._kind is dict else []
+        self.count: int = sum(c.count for c in self._children.values()) if self._kind else 1
+
+    def build(self, leaves: Iterable[Any]) -> Any:
+        return self._build(iter(leaves))
+
+    def _build(self, leaves: Iterator[Any]) -> Any:
+        kind = self._kind
+        if kind is None:
+            return next(leaves)
+        built = {key: child._build(leaves) for key, child in self._children.items()}
+        if kind is dict:
+            return {key: built[key] for key in self._written_order}
+        if kind is type(None):
+            return None
+        return kind(**built) if hasattr(kind, "_fields") else kind(built.values())
+
+    def paths(self) -> list[Path]:
+        """For each leaf, the keys and positions that lead to it."""
+        if self._kind is None:
+            return [()]
+        return [(key, *rest) for key, child in self._children.items() for rest in child.paths()]
+
+    def spread(self, prefix: Any, what: str) -> list[Any]:
+        """One entry per leaf, from a tree that may stop early: a leaf or None covers all below."""
+        kind, entries = _entries(prefix)
+        if kind is None or prefix is None:
+            return [prefix] * self.count
+        given = dict(entries)
+        if kind in (tuple, list) and self._kind is not dict and len(given) == len(self._children):
+            given = dict(zip(self._children, prefix))
+        if self._kind is None or given.keys() != self._children.keys():
+            raise fault(f"{what} is nested as {Structure(prefix)}, but the values as {self}")
+        children = self._children.items()
+        return [entry for key, child in children for entry in child.spread(given[key], what)]
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Structure):
+            return NotImplemented
+        return self._kind is other._kind and self._children == other._children
+
+    def __str__(self) -> str:
+        return repr(self.build([_Star()] * self.count))
+
+
+class _Star:
+    def __repr__(self) -> str:
+        return "*"
+
+
+def _entries(tree: Any) -> tuple[Any, Iterable[tuple[Any, Any]]]:
+    """The kind of container, or None for a leaf, and its children under their keys."""
+    if isinstance(tree, dict):
+        try:
+            keys = sorted(tree)
+        except TypeError:
+            keys = sorted(tree, key=repr)
+        return dict, [(key, tree[key]) for key in keys]
+    if isinstance(tree, tuple) and hasattr(tree, "_fields"):
+        return type(tree), zip(tree._fields, tree)
+    if isinstance(tree, tuple | list):
+        return tuple if isinstance(tree, tuple) else list, enumerate(tree)
+    return type(None) if tree is None else None, ()
+
+
+def leaves_of(tree: Any) -> list[Any]:
+    kind, entries = _entries(tree)
+    return [tree] if kind is None else [leaf for _, child in entries for leaf in leaves_of(child)]
+
+
+def flatten(tree: Any) -> tuple[list[Any], Structure]:
+    return leaves_of(tree), Structure(tree)
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    return Structure(tree).build([function(leaf) for leaf in leaves_of(tree)])
+
+
+def spell_path(root: str, path: Path) -> str:
+    """`carry[0]['w']`."""
+    return root + "".join(f"[{key!r}]" for key in path)
