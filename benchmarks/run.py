@@ -13,6 +13,7 @@ SECTIONS = [
     "text",
     "scale",
     "transforms",
+    "tracing",
 ]
 
 

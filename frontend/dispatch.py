@@ -15,6 +15,7 @@ FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 FUNCTIONS: dict[object, Callable[..., Any]] = {}
 UFUNC_METHODS: dict[str, Callable[..., Any]] = {}
 REFUSALS: dict[object, str] = {}
+_ABOUT_MEMORY = ("out", "device", "subok", "copy")  # options that mean nothing to a trace
 
 
 def implements(*functions: object) -> Callable[[FunctionT], FunctionT]:
@@ -57,11 +58,11 @@ def call_ufunc(ufunc: Any, method: str, inputs: Sequence[Any], options: Mapping[
 def _call(
     function: Any, traced: Callable[..., Any], arguments: Sequence[Any], options: Mapping[str, Any]
 ) -> Any:
-    if "out" in options:
-        options = dict(options)
-        if options.pop("out") is not None:
-            what = f"{_title(function)} with out=, or as an operator such as +=,"
-            raise in_place(what, "assign the result, as in x = x + y")
+    if options.get("out") is not None:
+        what = f"{_title(function)} with out=, or as an operator such as +=,"
+        raise in_place(what, "assign the result, as in x = x + y")
+    if options:
+        options = {name: value for name, value in options.items() if name not in _ABOUT_MEMORY}
     try:
         return traced(*arguments, **options)
     except TypeError:

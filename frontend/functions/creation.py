@@ -15,7 +15,7 @@ from meshir.frontend.tracer import Tracer
 
 
 @implements(np.asarray, np.asanyarray, np.array, np.ascontiguousarray, np.copy)
-def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -> Tracer:
+def asarray(a: Any, dtype: Any = None, order: Any = None) -> Tracer:
     return lift(a, dtype).weakened(False)
 
 
@@ -119,7 +119,7 @@ def diag(v: Tracer, k: int = 0) -> Any:
 
 @implements(np.meshgrid)
 def meshgrid(
-    *xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy"
+    *xi: Any, sparse: bool = False, indexing: str = "xy"
 ) -> tuple[Tracer, ...]:
     vectors, dims = [lift(x).ravel() for x in xi], list(range(len(xi)))
     if indexing == "xy":

@@ -47,7 +47,7 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
 
 
 @implements(np.astype)
-def astype(x: Any, dtype: Any, *, copy: bool = True) -> Tracer:
+def astype(x: Any, dtype: Any) -> Tracer:
     return lift(x, dtype)
 
 

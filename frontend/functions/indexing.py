@@ -312,12 +312,8 @@ def take(a: Tracer, indices: Any, axis: Any = None, *, mode: str = "raise") -> T
     if mode == "wrap":
         indices = np.remainder(operand(indices), a.shape[dim])  # type: ignore[arg-type]
     elif mode == "clip":
-        indices = clip_index(lift(indices), a.shape[dim])
+        indices = lift(indices).clip(0, a.shape[dim] - 1)
     return getitem(a, (slice(None),) * dim + (operand(indices),))
-
-
-def clip_index(index: Tracer, size: Size) -> Any:
-    return index.clip(0, size - 1)
 
 
 @implements(np.take_along_axis)

@@ -24,7 +24,7 @@ FUNCTIONS[np.size] = lambda a, axis=None: product(a.shape[d] for d in axes_in(ax
 
 
 @implements(np.reshape)
-def reshape(a: Tracer, shape: Any, order: str = "C", *, copy: Any = None) -> Tracer:
+def reshape(a: Tracer, shape: Any, order: str = "C") -> Tracer:
     sizes = as_shape(shape)
     if order == "F":
         return transpose(reshape(transpose(a), sizes[::-1]))

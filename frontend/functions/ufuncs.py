@@ -22,7 +22,7 @@ from meshir.ir.arrays import DType
 
 Kernel = Callable[..., Any]
 _PYTHON_TYPES = {"i": int, "f": float, "c": complex}
-_LARGEST_UNROLLED_POWER = 16
+_SIMPLE_POWERS = {0.5, *range(-16, 17)}
 
 
 def is_integral(x: Tracer) -> bool:
@@ -92,9 +92,8 @@ def apply(ufunc: Any, *inputs: Any, dtype: Any = None) -> Any:
     if name in _COMPARISONS:
         operands = [_comparable(*operands), _comparable(*operands[::-1])]
     dtypes = loop_dtypes(ufunc, dtype and np.dtype(dtype), *map(promotion_key, operands))
-    if name == "power" and is_weak(exponent := operands[1]) and not isinstance(exponent, Tracer):
-        if (power := _constant_power(lift(operands[0], dtypes[0]), exponent)) is not None:
-            return power
+    if name == "power" and type(operands[1]) in (int, float) and operands[1] in _SIMPLE_POWERS:
+        return _constant_power(lift(operands[0], dtypes[0]), operands[1])
     shape = common_shape(operands)
     result = KERNELS[name](*[lift(x, wanted, shape) for x, wanted in zip(operands, dtypes)])
     return result if ufunc.nout > 1 else convert(result, dtypes[-1])
@@ -117,11 +116,9 @@ def _comparable(x: Any, other: Any) -> Any:
 
 def _constant_power(x: Tracer, exponent: Any) -> Any:
     """Products are cheaper than `power`, and have a derivative at zero and below."""
-    if exponent == 0.5 and x.dtype.kind != "c":
+    if exponent == 0.5:
         return np.sqrt(x)
-    if exponent not in range(-_LARGEST_UNROLLED_POWER, _LARGEST_UNROLLED_POWER + 1):
-        return None
-    count = int(exponent.real)
+    count = int(exponent)
     if count < 0 and is_integral(x):
         raise fault(f"an integer cannot be raised to the negative power {count}")
     if count <= 0:

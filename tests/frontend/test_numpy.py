@@ -2,7 +2,6 @@
 
 import itertools
 import operator
-import warnings
 
 import ml_dtypes
 import numpy as np
@@ -14,9 +13,8 @@ from hypothesis.extra import numpy as hnp
 
 import meshir
 from meshir.frontend.functions.ufuncs import KERNELS
-from meshir.frontend.trees import leaves_of
 from on_xla import run_on_xla
-from support import jaxlib_error_line
+from traced import assert_alike, assert_like_numpy, assert_standard
 
 rng = np.random.default_rng(0)
 ARRAYS = {
@@ -58,7 +56,7 @@ np.einsum('bij,kj,k->ib', x, m, k); np.einsum('ij,ij->ij', m, m[:1]); np.einsum(
 np.where(b, m, 0); np.where(i, 1, 2.5); np.where(b, v, i); np.select([b, i > 0], [m, v], 9); np.clip(m, -0.5, v); m.clip(max=0); np.clip(i, -1, 2**40); np.round(m, 1); np.round(i * 17, -1); np.nan_to_num(n); np.isposinf(n); np.isneginf(n)
 np.isclose(n, 1.5); np.allclose(m, m); np.array_equal(i, i + 1); np.isin(i, k); np.sinc(i); np.polyval(v, m); z.real; z.imag; v.imag; z.conj(); np.angle(z); m.astype(int); z.astype(bool); m.view(np.uint32); m.view(np.uint8); i.view(np.int64); m.copy()
 np.zeros_like(x); np.ones_like(i, float); np.full_like(m, j, shape=(2,)); np.zeros((2, 3), like=x); np.full(3, 2, like=x); np.arange(1, 9, 3, like=x); np.arange(0, 1, 0.25, like=x); np.eye(3, 4, 1, like=x); np.identity(2, like=x); np.tri(3, like=x)
-np.tril(x); np.triu(m, 1); np.triu(b); np.meshgrid(v, k); np.meshgrid(v, k, indexing='ij', sparse=True); np.linspace(v, 3, 5); np.array([j, j], like=j); np.size(x, 1); np.shape(x); np.zeros(1, np.result_type(i, 1.0))
+np.tril(x); np.triu(m, 1); np.triu(b); np.meshgrid(v, k); np.meshgrid(v, k, indexing='ij', sparse=True); np.linspace(v, 3, 5); np.array([j, j], like=x); np.size(x, 1); np.shape(x); np.zeros(1, np.result_type(i, 1.0))
 np.linalg.norm(x); np.linalg.norm(m, 1, 1); np.linalg.norm(v, np.inf); np.linalg.norm(i, 0, 0); np.linalg.norm(m, np.inf); np.linalg.norm(x, -1, (0, 2), True); np.linalg.norm(z, 3); np.linalg.cholesky(s @ s.mT); np.linalg.cholesky(s @ s.mT, upper=True)
 np.linalg.solve(s, v); np.linalg.solve(s, m.T); np.linalg.inv(s); np.linalg.det(s); np.linalg.det(s * 0); tuple(np.linalg.slogdet(s)); np.linalg.matrix_power(s, 5); np.linalg.matrix_power(s, -2); np.linalg.multi_dot([m, s[0], v])
 np.fft.fft(z); np.fft.ifft(m, 5, 0); np.fft.rfft(x, norm='ortho'); np.fft.irfft(z); np.fft.irfft(z, 3, norm='forward')
@@ -70,34 +68,13 @@ def function_of(expression):
     return eval(f"lambda {', '.join(ARRAYS)}: ({expression})", {"np": np, "at": meshir.at})
 
 
-def assert_alike(actual, expected, label=""):
-    for ours, theirs in zip(leaves_of(actual), map(np.asarray, leaves_of(expected)), strict=True):
-        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype), label
-        tolerance = 2e-2 if ours.itemsize <= 2 else 2e-5
-        if ours.dtype.kind in "biu":
-            np.testing.assert_array_equal(ours, theirs, label)
-        else:
-            wide = [np.asarray(x, complex if x.dtype.kind == "c" else float) for x in (ours, theirs)]
-            np.testing.assert_allclose(*wide, tolerance, tolerance, err_msg=label)
-
-
-def assert_like_numpy(function, *arrays, label=""):
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        expected = function(*arrays)
-    assert_alike(meshir.trace(function, *arrays)(*arrays), expected, label)
-
-
 @pytest.mark.parametrize("expression", list(itertools.chain(*LINES)))
 def test_gives_what_numpy_does(expression):
     assert_like_numpy(function_of(expression), *ARRAYS.values())
 
 
 def test_jaxlib_accepts_every_expression():
-    module = meshir.trace(function_of(", ".join(itertools.chain(*LINES))), *ARRAYS.values())
-    text = module.to_text(debug_info=True)
-    assert jaxlib_error_line(text) is None
-    assert meshir.parse(text).to_text() == module.to_text()
+    assert_standard(meshir.trace(function_of(", ".join(itertools.chain(*LINES))), *ARRAYS.values()))
 
 
 @pytest.mark.parametrize("line", [3, 4, 7, 12])
