@@ -77,7 +77,7 @@ class Operation(Node):
 
     # True if `sharding_rule` looks beyond `signature()`, so that it must not be memoized.
     rule_depends_on_context: ClassVar[bool] = False
-    # True if the derivative rules do not need to know sizes, so that `?` is no obstacle.
+    # True if the derivative and batching rules need no sizes, so that `?` is no obstacle.
     derives_dynamic_shapes: ClassVar[bool] = False
 
     def __init_subclass__(
@@ -231,7 +231,7 @@ class Operation(Node):
         """The results for a whole batch, each with the batch as dimension 0.
 
         An elementwise op needs no rule, and any other op without one is run in a loop. An op
-        with effects is asked even if none of its operands is mapped.
+        with effects and results is asked even if none of its operands is mapped.
         """
         return None
 

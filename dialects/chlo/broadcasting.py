@@ -77,6 +77,7 @@ class Broadcasting(Pointwise, ChloOp, abstract=True):
 
     __slots__ = ()
     applies: ClassVar[type[Pointwise]]
+    derives_dynamic_shapes = False
 
     def __init_subclass__(cls, *, of: type[Pointwise] | None = None, **options: Any) -> None:
         super().__init_subclass__(**options)

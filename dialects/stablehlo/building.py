@@ -14,7 +14,7 @@ from meshir.ir.builder import Builder
 from meshir.ir.dense import DenseElements, Scalar
 
 # The ops' own files import this one, so they are looked up only once a function here runs.
-from meshir.ir.derivatives import Derivatives, Derived, is_differentiable
+from meshir.ir.derivatives import Derivatives, Derived, is_differentiable, shifted
 from meshir.ir.effects import ANNOTATES
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import SHARDING, SHARDING_RULE
@@ -96,9 +96,19 @@ def broadcast_like(x: Value, like: Value, dims: Iterable[int] | None = None) -> 
         return x
     dims = tuple(range(x.rank) if dims is None else dims)
     type = like.tensor_type.with_element_type(x.element_type)
-    return hlo.DynamicBroadcastInDim(
-        x=x, output_dimensions=shape_of(like), broadcast_dimensions=dims, type=type
-    ).result
+    return hlo.DynamicBroadcastInDim(x, shape_of(like), dims, type).result
+
+
+def repeat(x: Value, count: int) -> Value:
+    """Copies of `x` along a new dimension 0."""
+    type, dims = x.tensor_type.with_shape((count, *x.shape)), shifted(range(x.rank))
+    if type.is_static:
+        return broadcast(x, type.shape, dims)
+    return hlo.DynamicBroadcastInDim(x, prepended(count, shape_of(x)), dims, type).result
+
+
+def prepended(size: int, sizes: Value) -> Value:
+    return concatenate([vector(sizes.element_type, [size]), sizes], 0)
 
 
 def shape_of(x: Value) -> Value:
@@ -106,7 +116,7 @@ def shape_of(x: Value) -> Value:
         reshape(hlo.GetDimensionSize(x, dim).result, (1,)) if n == DYNAMIC else vector(I32, [n])
         for dim, n in enumerate(x.shape)
     ]
-    return concatenate(sizes, 0)
+    return concatenate(sizes, 0) if sizes else vector(I32, [])
 
 
 def reshape(x: Value, shape: Sequence[int]) -> Value:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from meshir.dialects.stablehlo import building as build
 from meshir.dialects.stablehlo.base import (
@@ -26,7 +27,7 @@ from meshir.ir.arrays import Array, dtype_of, np
 from meshir.ir.builder import Builder
 from meshir.ir.constraints import Constraint, tensor_of
 from meshir.ir.dense import DenseElements
-from meshir.ir.derivatives import Batch, Derivatives, Derived
+from meshir.ir.derivatives import Batch, Derivatives, Derived, shifted
 from meshir.ir.fields import attribute, operand, result_type
 from meshir.ir.kinds import I64_ARRAY, I64_ATTR
 from meshir.ir.symbols import SymbolTable
@@ -64,6 +65,13 @@ class _DynamicShape(Movement, abstract=True):
         shape = self.checked_shape(sizes.tolist())
         self.check_affordable(shape, dtype_of(self.result.element_type))
         return shape
+
+    def batched_to_shape(self, batch: Batch, **changes: Any) -> Derived:
+        """For an op that takes a tensor and a shape, which must be one for the whole batch."""
+        x, shape = batch.operands
+        if batch.is_mapped[1]:
+            return None
+        return batch.rebuilt([x, build.prepended(batch.size, shape)], **changes)
 
 
 class DynamicBroadcastInDim(_DynamicShape):
@@ -103,6 +111,11 @@ class DynamicBroadcastInDim(_DynamicShape):
     def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
         """A dynamic dimension of the operand is taken not to be one that expands."""
         return unbroadcast(build.sole(cotangents), self.x, self.broadcast_dimensions), None
+
+    def batch(self, emit: Builder, batch: Batch) -> Derived:
+        dims = (0, *shifted(self.broadcast_dimensions))
+        hints = {"known_expanding_dimensions": (), "known_nonexpanding_dimensions": ()}
+        return self.batched_to_shape(batch, broadcast_dimensions=dims, **hints)
 
 
 class DynamicIota(_DynamicShape):
@@ -157,8 +170,11 @@ class DynamicReshape(_DynamicShape):
         return self.unchanged(self.x, shape.count(DYNAMIC) <= (0 not in shape))
 
     def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
-        shape = build.shape_of(self.x) if self.x.rank else build.vector(I32, [])
+        shape = build.shape_of(self.x)
         return DynamicReshape(build.sole(cotangents), shape, self.x.tensor_type).result, None
+
+    def batch(self, emit: Builder, batch: Batch) -> Derived:
+        return self.batched_to_shape(batch)
 
 
 class DynamicPad(_DynamicShape):
@@ -227,6 +243,7 @@ class GetDimensionSize(Movement):
     x: Value = operand(TENSOR)
     dimension: int = attribute(I64_ATTR)
     syntax = "$x `,` `dim` `=` $dimension" + FUNCTION_TYPE_SYNTAX
+    derives_dynamic_shapes = True
 
     def infer(self) -> TensorType:
         self.check_dim("dim", self.dimension, self.x.rank)
@@ -240,7 +257,7 @@ class GetDimensionSize(Movement):
         return None if size == DYNAMIC else DenseElements.splat(_SIZE_TYPE, size)
 
     def batch(self, emit: Builder, batch: Batch) -> Derived:
-        return [build.scalar(I32, self.x.shape[self.dimension])]
+        return GetDimensionSize(batch.operands[0], self.dimension + 1).results
 
 
 class SetDimensionSize(Movement):

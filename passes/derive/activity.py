@@ -8,9 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from meshir.dialects import stablehlo as hlo
 from meshir.dialects.func import Call, Func, Return
 from meshir.dialects.sdy import NamedComputation
+from meshir.dialects.stablehlo.base import TokenType
 from meshir.ir.blocks import Block
 from meshir.ir.derivatives import is_differentiable
 from meshir.ir.operation import Operation
+from meshir.ir.types import TensorType, TupleType, Type, UnrankedTensorType
 from meshir.ir.values import Value
 from meshir.passes.derive.custom import STOP_GRADIENT, custom_kind
 from meshir.passes.derive.editing import captures_of, discard
@@ -68,13 +70,19 @@ def _reached(start: Iterable[Value], flows: Sequence[Flow]) -> set[Value]:
     reached, taken, pending = set(), set(), list(start)
     while pending:
         value = pending.pop()
-        if value not in reached and is_differentiable(value.type):
+        if value not in reached and _may_carry_derivative(value.type):
             reached.add(value)
             for number in leaving[value]:
                 if number not in taken:
                     taken.add(number)
                     pending += flows[number][1]
     return reached
+
+
+def _may_carry_derivative(type: Type) -> bool:
+    """Futures and buffers count, so that a path through one is reported rather than lost."""
+    is_plain = isinstance(type, TensorType | UnrankedTensorType | TupleType | TokenType)
+    return is_differentiable(type) or not is_plain
 
 
 def _is_call(op: Operation) -> bool:

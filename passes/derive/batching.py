@@ -21,7 +21,7 @@ from meshir.ir.limits import MAX_CALL_DEPTH
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import SHARDING, TensorSharding
 from meshir.ir.symbols import referenced_symbols
-from meshir.ir.types import TensorType, TupleType, Type, UnrankedTensorType
+from meshir.ir.types import TensorType, TupleType, Type
 from meshir.ir.values import Value
 from meshir.passes.derive import batching_control, editing
 from meshir.passes.derive.custom import (
@@ -67,9 +67,7 @@ class Batcher:
         if isinstance(value.type, TupleType):
             members = (hlo.GetTupleElement(value, i).result for i in range(len(value.type.members)))
             return hlo.Tuple([self.repeated(member) for member in members]).result
-        if not isinstance(value.type, TensorType):
-            return value
-        return building.broadcast(value, (self.size, *value.shape), range(1, value.rank + 1))
+        return building.repeat(value, self.size) if isinstance(value.type, TensorType) else value
 
     def conformed(self, values: Iterable[Value], types: Iterable[Type]) -> list[Value]:
         """`values`, repeated where `types` have a batch that they lack."""
@@ -92,11 +90,9 @@ class Batcher:
         emit = editing.rule_builder(op, outer.block, outer.anchor)
         captured = editing.captures_of(op)
         is_mapped = any(map(self.is_mapped, op.operands + captured))
-        if not is_mapped and self.program.effects.of(op) <= HARMLESS_EFFECTS:
+        if not is_mapped and self._can_be_shared(op):
             return outer.insert(op.clone(self.copies)).results
-        for type in op.operand_types + op.result_types:
-            if isinstance(type, UnrankedTensorType) or not getattr(type, "is_static", True):
-                raise op.error(f"can only be batched on static shapes, not on {type}")
+        editing.check_static(op, "batched", needs_only_ranks=True)
         operands = [self.copies[value] for value in op.operands]
         if (results := self._structured(op, emit, operands)) is None:
             results = self._plain(op, emit, operands, captured)
@@ -106,6 +102,13 @@ class Batcher:
             if is_bare and SHARDING in op.attributes:
                 made.set_result_shardings(shardings)
         return [editing.annotated(emit, *pair, op) for pair in zip(results, shardings)]
+
+    def _can_be_shared(self, op: Operation) -> bool:
+        """Whether one run serves the whole batch, as for an assertion, but not for `rng`."""
+        if self.program.effects.of(op) <= HARMLESS_EFFECTS:
+            return True
+        gives_data = self.mapped_types(op.results) != list(op.result_types)
+        return not (gives_data or op.regions or op.callees())
 
     def _structured(
         self, op: Operation, emit: Builder, operands: Sequence[Value]
@@ -139,6 +142,7 @@ class Batcher:
     def _plain(
         self, op: Operation, emit: Builder, operands: Sequence[Value], captured: Sequence[Value]
     ) -> Sequence[Value]:
+        editing.check_static(op, "batched", op.derives_dynamic_shapes)
         if not any(map(self.is_mapped, captured)):
             local = op.clone({value: self.copies[value] for value in captured}) if captured else op
             results = self._by_rule(Batch(local, self.size, operands, self.repeated), emit)
@@ -161,8 +165,9 @@ class Batcher:
         op, types = batch.op, batch.result_types()
         outcome = op.batch(emit, batch)
         if outcome is None and op.is_elementwise and not op.own_effects():
-            shape = (self.size, *op.results[0].shape)
-            outcome = batch.rebuilt([building.broadcast(x, shape) for x in batch.all_mapped()])
+            operands = batch.all_mapped()
+            widest = max(operands, key=lambda x: x.rank)
+            outcome = batch.rebuilt([building.broadcast_like(x, widest) for x in operands])
         if outcome is not None and not isinstance(outcome, Value):
             # A rule may leave a result unmapped.
             for index, (new, old) in enumerate(zip(outcome, op.results)):

@@ -83,6 +83,7 @@ def one_by_one(
     batcher: Batcher, op: Operation, emit: Builder, used: Sequence[Value]
 ) -> Sequence[Value]:
     """Run `op` for each element in turn. `used` are its operands and what it captures."""
+    editing.check_static(op, "batched by a loop")
     mapped = list(filter(batcher.is_mapped, used))
     for value in (*mapped, *op.results):
         if not isinstance(value.type, TensorType):
@@ -119,7 +120,7 @@ def _covering(sources: Sequence[Value], alternatives: Sequence[Sequence[Value]])
 
 def _chosen(mask: Value, on_true: Sequence[Value], on_false: Sequence[Value]) -> list[Value]:
     return [
-        hlo.Select(building.broadcast(mask, a.shape), a, b).result
+        hlo.Select(building.broadcast_like(mask, a), a, b).result
         if isinstance(a.type, TensorType) and a is not b
         else a
         for a, b in zip(on_true, on_false)

@@ -12,7 +12,7 @@ from meshir.ir.derivatives import Derived
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import SHARDING, SHARDING_RULE, TensorSharding
 from meshir.ir.spelling import counted
-from meshir.ir.types import Type, compatible
+from meshir.ir.types import TensorType, Type, UnrankedTensorType, compatible
 from meshir.ir.values import Value
 
 Shardings = Sequence[TensorSharding | None]
@@ -29,6 +29,13 @@ def rule_builder(op: Operation, block: Block, anchor: Operation | None = None) -
             new.attributes = new.attributes.without(inherited)
 
     return Builder(block, anchor, op.location, strip if inherited else None)
+
+
+def check_static(op: Operation, purpose: str, needs_only_ranks: bool = False) -> None:
+    for type in op.operand_types + op.result_types:
+        is_dynamic = isinstance(type, TensorType) and not type.is_static
+        if isinstance(type, UnrankedTensorType) or (is_dynamic and not needs_only_ranks):
+            raise op.error(f"can only be {purpose} on static shapes, not on {type}")
 
 
 def rule_outcome(

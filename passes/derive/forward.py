@@ -12,7 +12,6 @@ from meshir.ir.blocks import Block
 from meshir.ir.builder import Builder
 from meshir.ir.derivatives import Derivatives, is_differentiable
 from meshir.ir.operation import Operation
-from meshir.ir.types import TensorType, UnrankedTensorType
 from meshir.ir.values import Value
 from meshir.passes.derive import editing
 from meshir.passes.derive.activity import active_values
@@ -39,7 +38,7 @@ def tangents_of(
     tangents = [known.get(value) for value in op.operands]
     if isinstance(op, hlo.Composite) and custom_kind(op):
         return _by_custom_rule(program, op, emit, tangents)
-    check_static(op)
+    editing.check_static(op, "differentiated", op.derives_dynamic_shapes)
     captured = {value: known[value] for value in editing.captures_of(op) if value in known}
     outcome = None if captured else op.jvp(emit, tangents)
     if (found := editing.rule_outcome(op, "jvp", emit, outcome, op.result_types)) is not None:
@@ -53,13 +52,6 @@ def tangents_of(
     results = push_forward(program, block, given | captured)
     editing.splice(block, emit)
     return results
-
-
-def check_static(op: Operation) -> None:
-    for type in op.operand_types + op.result_types:
-        is_dynamic = isinstance(type, TensorType) and not type.is_static
-        if isinstance(type, UnrankedTensorType) or (is_dynamic and not op.derives_dynamic_shapes):
-            raise op.error(f"can only be differentiated on static shapes, not on {type}")
 
 
 def _by_custom_rule(

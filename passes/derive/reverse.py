@@ -18,7 +18,7 @@ from meshir.ir.values import Value
 from meshir.passes.derive import editing, reverse_regions
 from meshir.passes.derive.activity import active_values
 from meshir.passes.derive.custom import CUSTOM_VJP, custom_kind, rules_of
-from meshir.passes.derive.forward import check_static, tangents_of
+from meshir.passes.derive.forward import tangents_of
 from meshir.passes.derive.program import Program
 
 Pairs = Iterable[tuple[Value, Value | None]]  # primals, each with a term of its cotangent
@@ -80,7 +80,7 @@ class Reverse:
         if isinstance(op, hlo.Composite) and custom_kind(op) == CUSTOM_VJP:
             return self._by_custom_rule(op, emit, given)
         if not custom_kind(op) and self.active.isdisjoint(editing.captures_of(op)):
-            check_static(op)
+            editing.check_static(op, "differentiated", op.derives_dynamic_shapes)
             outcome = op.vjp(emit, given, [value in self.active for value in op.operands])
             terms = editing.rule_outcome(op, "vjp", emit, outcome, op.operand_types)
             if terms is not None:

@@ -12,7 +12,7 @@ from support import jaxlib_error_line
 
 HOOKS = ("jvp", "vjp", "batch", "decompose")
 # The cases that have a loop of their own, or ops that are batched by one.
-LOOPING = ("loop", "scan", "chlo-scan", "dynamic_broadcast", "dynamic_reshape", "placement")
+LOOPING = ("loop", "scan", "chlo-scan", "placement")
 
 
 def subsets(indices):

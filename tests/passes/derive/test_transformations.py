@@ -125,7 +125,9 @@ def test_dynamic_shapes():
   %1 = hlo.tanh %0 : T?x2
   %2 = hlo.reduce(%1 init: %z) applies hlo.maximum across dimensions = [1] : (T?x2, T) -> T?""",
     )
-    check_derivatives(module, check_derivatives(module, main))
+    reverse = check_derivatives(module, main)
+    check_derivatives(module, reverse)
+    check_batching(module, reverse, [1])
 
 
 def test_an_uncounted_loop_in_forward_mode_and_with_a_mapped_condition():
@@ -173,6 +175,12 @@ def test_an_effect_happens_once():
     assert str(add_grad(module, main)).count("@log") == 1
 
 
+def test_an_effect_on_shared_values_happens_once_for_the_batch():
+    log = "hlo.custom_call @log(%y) {has_side_effect = true} : (T) -> ()"
+    module, main = program("%x: T, %y: T", f"{log}\n%0 = hlo.add %x, %y : T")
+    assert "custom_call @log(%y)" in str(add_vmap(module, main, [0, None]))
+
+
 def test_every_new_op_has_a_location():
     for passes in ("grad", "jvp", "vmap"):
         for name in ("scan", "manual-replicated", "reduce-multiply"):
@@ -206,6 +214,10 @@ SINE = "%x: T2", "%0 = hlo.sine %x : T2"
 RECURSIVE = "func.func private @f(%a: T) -> T { %0 = call @f(%a) : (T) -> T return %0 : T }"
 CALL = "%x: T", "%0 = call @f(%x) : (T) -> T"
 LOGGING = "%x: T", "%0 = hlo.custom_call @log(%x) {has_side_effect = true} : (T) -> T"
+BRANCH = f"{{ {LOGGING[1]} hlo.return %0 : T }}"
+PINNED = """
+  %0 = hlo.custom_call @Pin(%x) : (T2) -> memref<2xf64>
+  %1 = hlo.custom_call @Unpin(%0) : (memref<2xf64>) -> T2"""
 
 
 @pytest.mark.parametrize(
@@ -219,7 +231,14 @@ LOGGING = "%x: T", "%0 = hlo.custom_call @log(%x) {has_side_effect = true} : (T)
         ("vmap", (*CALL, RECURSIVE), "cannot be batched: @f is recursive"),
         ("jvp", (*CALL, "func.func private @f(T) -> T"), "@f has no body"),
         ("grad", ("%x: T?", "%0 = hlo.slice %x [0:1] : (T?) -> T1"), "static shapes"),
-        ("vmap", ("%x: T?", "%0 = hlo.sine %x : T?"), "static shapes"),
+        ("vmap", ("%x: T?", "%0 = hlo.slice %x [0:1] : (T?) -> T1"), "static shapes"),
+        ("vmap{in-axes=none}", LOGGING, "its ordered effect"),
+        ("grad", ("%x: T2", PINNED), "has no derivative rule for @Unpin"),
+        (
+            "vmap",
+            ("%c: Tb, %x: T", f'%0 = "hlo.if"(%c) ({BRANCH}, {BRANCH}) : (Tb) -> T'),
+            "elements that skip it",
+        ),
         ("grad", ("%x: Tc", "%0 = hlo.sine %x : Tc"), "has no gradient"),
         ("grad", ("%x: Ti", "%0 = hlo.convert %x : (Ti) -> T"), "no argument that holds floats"),
         ("grad{argnums=0}", CASES["case"], "argument 0 of @main is tensor<i32>, but only"),
