@@ -17,6 +17,12 @@ class UsageError(Error):
     """The command was called wrongly, which exits with status 2."""
 
 
+def whole_number(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,18}", text):
+        raise argparse.ArgumentTypeError(f"'{text}' must be a whole number, 0 or more")
+    return int(text)
+
+
 def byte_count(text: str) -> int:
     """An argument such as `4096`, `1.5GB` or `16MiB`. A bare prefix, as in `16M`, is binary."""
     found = re.fullmatch(

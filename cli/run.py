@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from meshir.cli.arguments import CommandParser
+from meshir.cli.arguments import CommandParser, whole_number
 from meshir.cli.files import output_file, read_module, write_text
-from meshir.cli.run_inputs import add_input_flags, gather_inputs, whole_number
+from meshir.cli.run_inputs import add_input_flags, gather_inputs
 from meshir.dialects.builtin import Module
 from meshir.ir.arrays import Array, type_of
 from meshir.ir.diagnostics import Error

@@ -8,7 +8,7 @@ import re
 from argparse import ArgumentTypeError, Namespace
 from typing import Any
 
-from meshir.cli.arguments import CommandParser, UsageError
+from meshir.cli.arguments import CommandParser, UsageError, whole_number
 from meshir.dialects.func import Func
 from meshir.dialects.stablehlo.base import TOKEN_TYPE
 from meshir.ir.arrays import Array, dtype_of
@@ -140,12 +140,6 @@ class _Given:
 
 def _label(argument: Value) -> str:
     return f"%{argument.name}" if argument.name else f"argument {argument.index}"
-
-
-def whole_number(text: str) -> int:
-    if not re.fullmatch(r"[0-9]{1,18}", text):
-        raise ArgumentTypeError(f"'{text}' must be a whole number, 0 or more")
-    return int(text)
 
 
 def _literal(text: str) -> tuple[str, Any]:
