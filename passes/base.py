@@ -25,14 +25,17 @@ class Option:
 
     def usage(self, key: str) -> str:
         """`my-option=default`, followed by the other choices if there is a fixed set."""
-        default = ",".join(self.default) if isinstance(self.default, tuple) else self.default
-        text = (
-            str(default).lower()
-            if isinstance(default, bool)
-            else f"{'' if default is None else default}"
-        )
-        others = (choice for choice in self.choices if choice != text)
-        return f"{key.replace('_', '-')}={'|'.join([text, *others])}"
+        others = (choice for choice in self.choices if choice != self.default)
+        return "|".join([self.spelled(key, self.default), *others])
+
+    @staticmethod
+    def spelled(key: str, value: Any) -> str:
+        """`my-option=value`, as a pipeline has it."""
+        if isinstance(value, tuple):
+            value = ",".join(value)
+        elif isinstance(value, bool):
+            value = str(value).lower()
+        return f"{key.replace('_', '-')}={'' if value is None else value}"
 
 
 def option(

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from meshir.dialects.sdy import Computation, IdentityOp
 from meshir.dialects.stablehlo import Add, BroadcastInDim, Compare, Convert, Subtract, While
+from meshir.ir.operation import Operation
 from meshir.ir.types import IntegerType
 from meshir.ir.values import Value
 
 _MIRRORED = {"LT": "GT", "LE": "GE", "GT": "LT", "GE": "LE"}
+_COUNTING = (Compare, Add, Subtract, Convert, BroadcastInDim, IdentityOp)
 
 
 def is_invariant(loop: While, index: int) -> bool:
@@ -35,6 +37,22 @@ def trip_count(loop: While) -> int | None:
             end = start + step * (count or 0)
             return count if element.wrap(end) == end else None
     return None
+
+
+def counting_ops(loop: While) -> list[Operation]:
+    """The ops from which `trip_count` is read; none if it is not known."""
+    if trip_count(loop) is None:
+        return []
+    tested = [value.index for value in loop.cond.arguments if value.uses]
+    ends = (values[index] for values in (loop.operands, loop.body.returned) for index in tested)
+    found: dict[Operation, None] = {}
+    pending = [*loop.cond.returned, *ends]
+    while pending:
+        op = pending.pop().op
+        if isinstance(op, _COUNTING) and op not in found:
+            found[op] = None
+            pending += op.operands
+    return list(found)
 
 
 def _steps_until(start: int, step: int, relation: str, limit: int) -> int | None:
