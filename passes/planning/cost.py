@@ -21,10 +21,18 @@ from meshir.passes.analysis import Analysis
 from meshir.passes.call_graph import CallGraph
 from meshir.passes.kernels import is_kernel
 from meshir.passes.loops import trip_count
-from meshir.passes.planning.op_cost import PARTIAL_READERS, OpCost, is_free, local_bytes
+from meshir.passes.planning.op_cost import (
+    PARTIAL_READERS,
+    OpCost,
+    is_free,
+    likeness,
+    local_bytes,
+    shardings_of,
+)
 from meshir.passes.planning.work import FREE, Cost, Kernel
 
-_CONTAINERS = (While, Conditional, Call, Composite, sdy.Computation, AsyncStart, chlo.Scan)
+CONTROL_FLOW = (While, Conditional, sdy.Computation, chlo.Scan)  # their regions hold programs
+_CONTAINERS = (*CONTROL_FLOW, Call, Composite, AsyncStart)
 
 
 class Run(NamedTuple):
@@ -35,7 +43,7 @@ class Run(NamedTuple):
     times: int
 
 
-class _Contents(NamedTuple):
+class Contents(NamedTuple):
     """How often one run of an op runs each of some regions, and what it costs besides."""
 
     regions: Sequence[tuple[Region, int]]
@@ -61,11 +69,9 @@ class CostModel(Analysis):
         """The cost of one run of `op`, with all that it runs; for a function, of one call."""
         if isinstance(op, Func):
             return self._of_function(op)
-        if not isinstance(op, _CONTAINERS):
-            return self._of_leaf(op)
-        if is_kernel(op):
-            return self._of_kernel(self._callee(op))
-        regions, own = self._contents(op)
+        if (contents := self.contents(op)) is None:
+            return self._of_kernel(self._callee(op)) if is_kernel(op) else self._of_leaf(op)
+        regions, own = contents
         return Cost.total([own, *(self.of_region(region) * times for region, times in regions)])
 
     def of_region(self, region: Region) -> Cost:
@@ -84,8 +90,7 @@ class CostModel(Analysis):
         pending = [(op, 1) for block in reversed(function.body.blocks) for op in reversed(block)]
         while pending:
             op, times = pending.pop()
-            is_opened = isinstance(op, _CONTAINERS) and not is_kernel(op)
-            regions, own = self._contents(op) if is_opened else _Contents((), self.of(op))
+            regions, own = self.contents(op) or Contents((), self.of(op))
             if own.counts or own.unknown:
                 yield Run(op, own, times)
             for region, count in reversed(regions):
@@ -112,27 +117,30 @@ class CostModel(Analysis):
     def _callee(self, op: Operation) -> Func:
         return self._symbols.get(op.callees()[0], Func)
 
-    def _contents(self, op: Operation) -> _Contents:
+    def contents(self, op: Operation) -> Contents | None:
+        """What a loop, branch or call runs; None for other ops, and for fused kernels."""
+        if not isinstance(op, _CONTAINERS) or is_kernel(op):
+            return None
         if isinstance(op, While):
             if (trips := trip_count(op)) is not None:
-                return _Contents([(op.cond, trips + 1), (op.body, trips)])
-            return _Contents([(op.cond, 1), (op.body, 1)], _unknown("the trip count", op))
+                return Contents([(op.cond, trips + 1), (op.body, trips)])
+            return Contents([(op.cond, 1), (op.body, 1)], _unknown("the trip count", op))
         if isinstance(op, Conditional):
-            return _Contents([(max(op.regions, key=self._weight), 1)])
+            return Contents([(max(op.regions, key=self._weight), 1)])
         if isinstance(op, chlo.Scan):
             if (steps := op.step_count()) >= 0:
-                return _Contents([(op.body, steps)])
-            return _Contents([(op.body, 1)], _unknown("the length", op))
+                return Contents([(op.body, steps)])
+            return Contents([(op.body, 1)], _unknown("the length", op))
         if isinstance(op, sdy.ManualComputation | sdy.NamedComputation):
-            return _Contents([(op.body, 1)], self._of_passing(op, op.in_shardings or ()))
+            return Contents([(op.body, 1)], self._of_passing(op, op.in_shardings or ()))
         if isinstance(op, AsyncStart):
-            return _Contents([(op.body, 1)])
+            return Contents([(op.body, 1)])
         callee = self._callee(op)
         if callee in self._graph.recursive:
-            return _Contents((), Cost({}, [f"the recursion of @{callee.sym_name}"]))
+            return Contents((), Cost({}, [f"the recursion of @{callee.sym_name}"]))
         if callee.is_declaration:
-            return _Contents((), self._of_function(callee))
-        return _Contents([(callee.body, 1)], self._of_passing(op, callee.input_shardings()))
+            return Contents((), self._of_function(callee))
+        return Contents([(callee.body, 1)], self._of_passing(op, callee.input_shardings()))
 
     def _weight(self, branch: Region) -> tuple[int, ...]:
         cost = self.of_region(branch)
@@ -155,12 +163,10 @@ class CostModel(Analysis):
         if op.is_terminator:
             owner = op.parent
             return self._of_passing(op, owner.output_shardings() if isinstance(owner, Func) else ())
-        shardings = tuple([value.sharding for value in (*op.operands, *op.results)])
         meshes = self._meshes_of(op) if isinstance(op, Collective) else ()
-        # The signature leaves out the ops in a region, which flops depend on.
-        key = (op.signature(), shardings, meshes, op.flops() if op.regions else op.is_unused)
+        key = likeness(op), meshes
         if key not in self._like_ops:
-            self._like_ops[key] = OpCost(op, shardings, meshes, self._symbols).total()
+            self._like_ops[key] = OpCost(op, shardings_of(op), meshes, self._symbols).total()
         return self._like_ops[key]
 
     def _meshes_of(self, op: Operation) -> tuple[Mesh, ...]:
@@ -184,7 +190,9 @@ class CostModel(Analysis):
             if function.is_declaration or function in self._graph.recursive:
                 return Cost({}, [f"the body of @{function.sym_name}"])
             inside = self._of_function(function)
-            busiest = max(inside.kernels, key=lambda kernel: kernel.flops, default=Kernel(0, 0, 0))
+            if not inside.kernels:
+                return inside
+            busiest = max(inside.kernels, key=lambda kernel: kernel.flops)
             read = sum(map(self._read_in_kernel, function.arguments))
             written = sum(map(self._written_in_kernel, function.body.returned))
             kernel = Kernel(inside.flops, read, written, busiest.element)

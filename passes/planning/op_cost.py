@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from meshir.dialects import sdy
 from meshir.dialects.stablehlo.asynchronous import AsyncDone, FutureType
@@ -24,7 +24,7 @@ from meshir.ir.types import TensorType, TupleType, Type, element_type_of
 from meshir.passes.planning.traffic import collective_transfer, reshard_transfers
 from meshir.passes.planning.work import FREE, Cost, Kernel, Transfer
 from meshir.passes.sharding.exporting.factor_choice import choose_as_shardy
-from meshir.passes.sharding.exporting.op_reshards import ShardedOp, working_mesh
+from meshir.passes.sharding.exporting.op_reshards import OpPlan, ShardedOp, working_mesh
 from meshir.passes.sharding.rules import sharding_rule_of
 
 Shardings = Sequence[TensorSharding | None]
@@ -41,6 +41,16 @@ def is_free(op: Operation) -> bool:
     return op.is_terminator or isinstance(op, _ALIASES + _BOOKKEEPING)
 
 
+def shardings_of(op: Operation) -> Shardings:
+    """Those of the operands, and then of the results."""
+    return tuple([value.sharding for value in (*op.operands, *op.results)])
+
+
+def likeness(op: Operation) -> Hashable:
+    """Equal for ops that cost the same. The signature alone leaves out what is in a region."""
+    return op.signature(), shardings_of(op), op.flops() if op.regions else op.is_unused
+
+
 def local_bytes(type: Type, sharding: TensorSharding | None, symbols: SymbolTable) -> int | None:
     """The bytes of one device's shard, padding included; None if they are not known."""
     if isinstance(type, TupleType | FutureType):
@@ -53,6 +63,16 @@ def local_bytes(type: Type, sharding: TensorSharding | None, symbols: SymbolTabl
     parts = map(sdy.resolve_mesh(sharding, symbols).size_of, sharding.dim_axes)
     elements = math.prod(-(-size // count) for size, count in zip(type.shape, parts))
     return elements * type.element_type.byte_width
+
+
+def reshard_plan(op: Operation, shardings: Shardings, symbols: SymbolTable) -> OpPlan | None:
+    """What must move for `op` to run on local shards, as Shardy has it; None if no rule says."""
+    rule, mesh = sharding_rule_of(op), working_mesh(shardings, symbols)
+    if rule is None and op.is_elementwise and _have_one_shape(op.operand_types + op.result_types):
+        rule = pointwise_rule(op)  # CHLO has no rules, but becomes StableHLO that does
+    if rule is None or mesh is None:
+        return None
+    return ShardedOp(op, rule, shardings, mesh, symbols).full_plan(choose_as_shardy)
 
 
 class OpCost:
@@ -125,14 +145,10 @@ class OpCost:
         op, shardings = self.op, self.shardings
         if all(sharding is None or sharding.is_fully_replicated for sharding in shardings):
             return shardings
-        rule, mesh = sharding_rule_of(op), working_mesh(shardings, self.symbols)
-        if rule is None and op.is_elementwise and _have_one_shape(self.types):
-            rule = pointwise_rule(op)  # CHLO has no rules, but becomes StableHLO that does
-        if rule is None or mesh is None:
+        if (plan := reshard_plan(op, shardings, self.symbols)) is None:
             if op.operands and not is_free(op):
                 self.unknown.append(f"the communication of a sharded {op.name}")
             return shardings
-        plan = ShardedOp(op, rule, shardings, mesh, self.symbols).full_plan(choose_as_shardy)
         running = [wanted or stated for wanted, stated in zip(plan.wanted, plan.stated)]
         for index, stated in enumerate(plan.stated):
             if index < len(op.operands):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from meshir.passes.base import Pass, Pipeline, option
+from meshir.passes.kernels import between_unfuse_and_fuse
 from meshir.passes.optimize.symbol_dce import SymbolDce
 from meshir.passes.sharding.exporting.call_reshards import InsertCallReshards
 from meshir.passes.sharding.exporting.pipeline import ExportPipeline
@@ -31,6 +32,9 @@ class PropagationPipeline(Audible, Pipeline, name="sdy-propagation-pipeline"):
     )
 
     def passes(self) -> Iterator[Pass[Any]]:
+        return between_unfuse_and_fuse(self.analyses, self._stages())
+
+    def _stages(self) -> Iterator[Pass[Any]]:
         per_call = not self.dedup_functions_fully
         yield ImportPipeline()
         if per_call:

@@ -1,0 +1,1 @@
+"""Fusion: `matching`, `vertical` and `horizontal` group ops, and `outline` wraps the groups."""
