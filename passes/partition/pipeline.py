@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from meshir.passes.base import Pass, Pipeline
+from meshir.passes.kernels import between_unfuse_and_fuse
 from meshir.passes.partition.inlining import InlineForPartitioning
 from meshir.passes.partition.insert_reshards import InsertCheapestReshards
 from meshir.passes.partition.padding import PadForDivisibility
@@ -18,6 +19,9 @@ class Partition(Pipeline, name="partition"):
     """Turns a sharded program into the program of one device, with StableHLO collectives."""
 
     def passes(self) -> Iterator[Pass[Any]]:
+        return between_unfuse_and_fuse(self.analyses, self._stages())
+
+    def _stages(self) -> Iterator[Pass[Any]]:
         yield PropagationPipeline()
         yield InlineForPartitioning()
         yield InsertCheapestReshards()
