@@ -81,6 +81,10 @@ class XlaProgram:
         except self._jax.errors.JaxRuntimeError as problem:
             raise _xla_error(self._function, "run", problem) from problem
 
+    def memory_statistics(self) -> Any:
+        """XLA's own plan for one device, with fields such as `temp_size_in_bytes`."""
+        return self._executable.get_compiled_memory_stats()
+
     def _execute(self, inputs: Sequence[Array]) -> list[Array]:
         jax, executable = self._jax, self._executable
         placements = self._shardings(executable.get_parameter_shardings(), len(inputs))

@@ -6,12 +6,12 @@ and through each branch in turn. Each op is a step, and a value dies with its la
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from meshir.dialects import chlo, sdy
 from meshir.dialects.func import Call, Func
-from meshir.dialects.sdy.manual_axes import without_manual_axes
 from meshir.dialects.stablehlo import AsyncDone, AsyncStart, Composite, While
 from meshir.dialects.stablehlo.constant import ConstantLike
 from meshir.dialects.stablehlo.control_flow import Conditional
@@ -20,15 +20,14 @@ from meshir.ir.dense import DenseElements
 from meshir.ir.diagnostics import Error
 from meshir.ir.limits import MAX_CALL_DEPTH
 from meshir.ir.operation import Operation
-from meshir.ir.symbols import SymbolTable
 from meshir.ir.values import Value
 from meshir.passes.kernels import is_kernel
 from meshir.passes.planning.memory.reuse import (
+    Sharing,
     aliased_arguments,
     donated_arguments,
-    overwritable_arguments,
 )
-from meshir.passes.planning.memory.storage import Buffer, Footprint, Footprints, Tensor
+from meshir.passes.planning.memory.storage import Buffer, Footprint, Tensor
 from meshir.runtime.placement import ARGUMENT_OFFSETS, OFFSETS, RESULT_OFFSETS
 
 Orders = Mapping[Block, Sequence[Operation]]  # blocks with their ops in another order
@@ -52,17 +51,8 @@ class Liveness:
     have no static size, so totals that include them are lower bounds.
     """
 
-    def __init__(
-        self,
-        entry: Func,
-        symbols: SymbolTable,
-        *,
-        in_place: bool = True,
-        orders: Orders | None = None,
-        footprints: Footprints | None = None,
-    ) -> None:
-        self.entry = entry
-        self.footprints = footprints or Footprints(symbols)
+    def __init__(self, entry: Func, sharing: Sharing, orders: Orders | None = None) -> None:
+        self.entry, self.sharing, self.footprints = entry, sharing, sharing.footprints
         self.steps: list[Operation] = [entry]
         self.tensors: list[Tensor] = []
         self.tensor_of: dict[Value, Tensor] = {}  # as of the last call of its function
@@ -71,10 +61,9 @@ class Liveness:
         self.resident: dict[Value, Tensor] = {}  # arguments and constants outside the arena
         self.unknown: list[Value] = []
         self.deaths: dict[Block, list[tuple[Operation, list[Value]]]] = {}
-        self._symbols, self._in_place, self._orders = symbols, in_place, orders or {}
+        self._orders = orders or {}
         self._calls: Counter[Func] = Counter()
         self._open_functions = {entry}
-        self._kernels: dict[str, list[Sequence[int]]] = {}
         self.results = self._run_entry()
         self.buffers = list(dict.fromkeys(filter(None, (t.buffer for t in self.tensors))))
 
@@ -141,14 +130,6 @@ class Liveness:
         """`tensor` under another name, or else a copy that is sharded as `target` is."""
         return _held(tensor) if is_alike else self._new(target)
 
-    def _alike(self, a: Value, b: Value) -> bool:
-        return self.footprints.of(a) == self.footprints.of(b)
-
-    def _can_take(self, tensor: Tensor) -> bool:
-        """Whether `tensor` has just died, and nothing has taken its place yet."""
-        buffer = tensor.buffer
-        return not tensor.holders and buffer is not None and buffer.tensors[-1] is tensor
-
     def _take(self, dead: Tensor, value: Value) -> Tensor:
         dead.end -= 1
         return self._new(value, buffer=dead.buffer)
@@ -189,37 +170,14 @@ class Liveness:
         sources = [self.tensor_of[value] for value in op.operands]
         self._let_go(dying)
         results = []
-        for result in op.results:
-            if (at := op.viewed_operand(result.index)) is not None:
-                is_alike = self._alike(op.operands[at], result)
-                results.append(self._passed(sources[at], is_alike, result))
-            elif dying and self._in_place and (dead := self._to_overwrite(op, result, sources)):
+        for result, viewed, overwritable in self.sharing.of(op):
+            if viewed is not None:
+                results.append(_held(sources[viewed]))
+            elif dying and (dead := _to_overwrite(sources, overwritable)):
                 results.append(self._take(dead, result))
             else:
                 results.append(self._new(result))
         return results
-
-    def _to_overwrite(self, op: Operation, result: Value, sources: list[Tensor]) -> Tensor | None:
-        allowed = self._overwritable(op, result.index)
-        candidates = [
-            source
-            for at in allowed
-            if self._can_take(source := sources[at])
-            and self._alike(op.operands[at], result)
-            and sources.count(source) == sum(sources[other] is source for other in set(allowed))
-        ]
-        # The oldest buffer is the one that a loop or the caller wants the result back in.
-        return min(candidates, key=_age, default=None)
-
-    def _overwritable(self, op: Operation, index: int) -> Sequence[int]:
-        if not is_kernel(op):
-            return op.overwritable_operands(index)
-        (name,) = op.callees()
-        if name not in self._kernels:
-            body = self._symbols.get(name, Func)
-            is_simple = len(body.body.blocks) == 1
-            self._kernels[name] = overwritable_arguments(body) if is_simple else []
-        return self._kernels[name][index] if self._kernels[name] else ()
 
     # Ops that run other ops.
 
@@ -232,7 +190,7 @@ class Liveness:
             return self._run_scan(op, dying)
         if isinstance(op, sdy.Computation):
             return self._run_inline(op, op.regions[0], dying)
-        callee = self._symbols.get(op.callees()[0], Func)
+        callee = self.sharing.symbols.get(op.callees()[0], Func)
         if is_kernel(op) or callee.is_declaration:
             return self._run_plain(op, dying)
         return self._run_call(op, callee, dying)
@@ -251,10 +209,10 @@ class Liveness:
 
     def _run_inline(self, op: Operation, body: Region, dying: Sequence[Value]) -> list[Tensor]:
         if isinstance(op, sdy.ManualComputation):
-            same_in, same_out = self._unchanged_shards(op)
+            same_in, same_out = self.sharing.across(op)
         else:
-            same_in = list(map(self._alike, op.operands, body.arguments))
-            same_out = list(map(self._alike, body.returned, op.results))
+            same_in = list(map(self.footprints.are_alike, op.operands, body.arguments))
+            same_out = list(map(self.footprints.are_alike, body.returned, op.results))
         sources = [self.tensor_of[value] for value in op.operands]
         arguments = list(map(self._passed, sources, same_in, body.arguments))
         assert body.op is not None
@@ -265,26 +223,12 @@ class Liveness:
         self._release(returned)
         return results
 
-    def _unchanged_shards(self, op: sdy.ManualComputation) -> tuple[list[bool], list[bool]]:
-        """Which operands, and which results, are the same bytes on both sides of the boundary."""
-        of, under, axes = self.footprints.of, self.footprints.under, op.manual_axes
-        ins = [
-            of(value) == under(value.type, sharding) and not sharding.unreduced
-            for value, sharding in zip(op.operands, op.in_shardings)
-        ]
-        outs = [
-            of(value) == under(value.type, without_manual_axes(sharding, axes))
-            and not sharding.unreduced
-            for value, sharding in zip(op.body.returned, op.out_shardings)
-        ]
-        return ins, outs
-
     def _run_loop(self, op: While, dying: Sequence[Value]) -> list[Tensor]:
         """A carried value has one buffer for the whole loop. One that never changes has none."""
         entered = len(self.steps) - 1
         captured = set(values_read(op)[len(op.operands) :])
         sources = [self.tensor_of[value] for value in op.operands]
-        is_alike = list(map(self._alike, op.operands, op.results))
+        is_alike = list(map(self.footprints.are_alike, op.operands, op.results))
         fixed = {
             index: self._passed(sources[index], is_alike[index], op.results[index])
             for index, value in enumerate(op.body.returned)
@@ -295,7 +239,7 @@ class Liveness:
         for index, (source, result) in enumerate(zip(sources, op.results)):
             if index in fixed:
                 carried.append(_held(fixed[index]))
-            elif is_alike[index] and self._can_take(source):
+            elif is_alike[index] and _can_take(source):
                 carried.append(self._take(source, result))
             else:
                 carried.append(self._new(result))
@@ -385,9 +329,21 @@ def _held(tensor: Tensor) -> Tensor:
     return tensor
 
 
-def _age(tensor: Tensor) -> int:
-    assert tensor.buffer is not None
-    return tensor.buffer.start
+def _can_take(tensor: Tensor) -> bool:
+    """Whether `tensor` has just died, and nothing has taken its place yet."""
+    return not tensor.holders and tensor.buffer is not None and tensor.buffer.tensors[-1] is tensor
+
+
+def _to_overwrite(sources: list[Tensor], allowed: Sequence[int]) -> Tensor | None:
+    """Of the dead ones, that in the oldest buffer: a loop or the caller may want it back there."""
+    offered = [sources[at] for at in allowed]
+    best, oldest = None, math.inf
+    for tensor in offered:
+        if _can_take(tensor) and sources.count(tensor) == offered.count(tensor):
+            assert tensor.buffer is not None
+            if tensor.buffer.start < oldest:
+                best, oldest = tensor, tensor.buffer.start
+    return best
 
 
 def _can_absorb(slot: Buffer, made: Buffer, entered: int) -> bool:

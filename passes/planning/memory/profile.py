@@ -13,6 +13,7 @@ from meshir.ir.symbols import SymbolTable
 from meshir.ir.values import Value
 from meshir.passes.call_graph import CallGraph
 from meshir.passes.planning.memory.liveness import Liveness
+from meshir.passes.planning.memory.reuse import Sharing
 from meshir.passes.planning.memory.storage import Tensor
 
 Role = Literal["argument", "constant", "donated", "result", "temporary"]
@@ -81,4 +82,4 @@ def memory_profile(function: Func, *, in_place: bool = True) -> MemoryProfile:
     symbols = SymbolTable.around(function)
     with bulk_work():
         CallGraph(symbols.root, symbols).check_expansion()
-        return MemoryProfile(Liveness(function, symbols, in_place=in_place))
+        return MemoryProfile(Liveness(function, Sharing(symbols, in_place)))

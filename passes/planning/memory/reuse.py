@@ -1,17 +1,79 @@
-"""Where memory may be used again: operands of fused kernels, and donated arguments."""
+"""Where memory may be shared: views, results written in place, and donated arguments."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from meshir.dialects.func import Func
+from meshir.dialects.sdy import ManualComputation
+from meshir.dialects.sdy.manual_axes import without_manual_axes
 from meshir.ir.attributes import TRUE, IntegerAttr
+from meshir.ir.operation import Operation
 from meshir.ir.spelling import counted
+from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import TensorType
 from meshir.ir.values import Value
+from meshir.passes.kernels import is_kernel
+from meshir.passes.planning.memory.storage import Footprints
 
 DONOR = "jax.buffer_donor"
 ALIASED_RESULT = "tf.aliasing_output"
+
+
+class Reuse(NamedTuple):
+    """The operand that `result` is a view of, or else those that it may be written over."""
+
+    result: Value
+    viewed: int | None
+    overwritable: Sequence[int]
+
+
+class Sharing:
+    """What ops allow, as far as the shards on a device line up. It holds for any order of ops."""
+
+    def __init__(self, symbols: SymbolTable, in_place: bool = True) -> None:
+        self.symbols = symbols
+        self.footprints = Footprints(symbols)
+        self._in_place = in_place
+        self._ops: dict[Operation, list[Reuse]] = {}
+        self._kernels: dict[str, list[Sequence[int]]] = {}
+
+    def of(self, op: Operation) -> list[Reuse]:
+        found = self._ops.get(op)
+        if found is None:
+            found = self._ops[op] = [self._reuse(op, result) for result in op.results]
+        return found
+
+    def across(self, op: ManualComputation) -> tuple[list[bool], list[bool]]:
+        """Which operands, and which results, are the same bytes on both sides of the boundary."""
+        of, under, axes = self.footprints.of, self.footprints.under, op.manual_axes
+        ins = [
+            of(value) == under(value.type, sharding) and not sharding.unreduced
+            for value, sharding in zip(op.operands, op.in_shardings)
+        ]
+        outs = [
+            of(value) == under(value.type, without_manual_axes(sharding, axes))
+            and not sharding.unreduced
+            for value, sharding in zip(op.body.returned, op.out_shardings)
+        ]
+        return ins, outs
+
+    def _reuse(self, op: Operation, result: Value) -> Reuse:
+        of, operands = self.footprints.of, op.operands
+        own = of(result)
+        if (viewed := op.viewed_operand(result.index)) is not None:
+            return Reuse(result, viewed if of(operands[viewed]) == own else None, ())
+        allowed = self._overwritable(op, result.index) if self._in_place else ()
+        return Reuse(result, None, [at for at in allowed if of(operands[at]) == own])
+
+    def _overwritable(self, op: Operation, index: int) -> Sequence[int]:
+        if not is_kernel(op):
+            return op.overwritable_operands(index)
+        (name,) = op.callees()
+        if name not in self._kernels:
+            self._kernels[name] = _overwritable_arguments(self.symbols.get(name, Func))
+        return self._kernels[name][index]
 
 
 def donated_arguments(function: Func) -> set[int]:
@@ -40,13 +102,16 @@ def aliased_arguments(function: Func) -> dict[int, int]:
     return found
 
 
-def overwritable_arguments(kernel: Func) -> list[Sequence[int]]:
+def _overwritable_arguments(kernel: Func) -> list[Sequence[int]]:
     """For each result of a fused kernel, the arguments that it could be written over."""
+    if len(kernel.body.blocks) != 1:
+        return [()] * len(kernel.function_type.results)
     read_in_step = _read_in_step(kernel)
     candidates = [value for value in kernel.arguments if value in read_in_step]
     return [
-        [value.index for value in candidates if _same_shape(value, result)]
-        + _updated_arguments(result)
+        sorted(
+            {*(v.index for v in candidates if _same_shape(v, result)), *_updated_arguments(result)}
+        )
         for result in kernel.body.returned
     ]
 

@@ -83,6 +83,9 @@ class Footprints:
             found = self._by_value[value] = self.under(value.type, value.sharding)
         return found
 
+    def are_alike(self, a: Value, b: Value) -> bool:
+        return self.of(a) == self.of(b)
+
     def under(self, type: Type, sharding: TensorSharding | None) -> Footprint:
         found = self._by_type.get((type, sharding))
         if found is None:

@@ -19,6 +19,7 @@ from meshir.passes.planning.cost import CostModel
 from meshir.passes.planning.hardware import DEFAULT_HARDWARE, HARDWARE_HELP, load_hardware
 from meshir.passes.planning.memory.liveness import Liveness, Orders
 from meshir.passes.planning.memory.profile import MemoryProfile
+from meshir.passes.planning.memory.reuse import Sharing
 from meshir.passes.planning.scheduling import orders
 from meshir.passes.planning.scheduling.graph import BlockGraph
 from meshir.passes.planning.scheduling.overlap import overlapped
@@ -64,14 +65,15 @@ class Schedule(Pass[Module], name="schedule", preserves=(SymbolTable, EffectAnal
     def run(self, root: Module, rewriter: Rewriter) -> None:
         try:
             self.calls.check_expansion()
-            walks = [Liveness(entry, self.symbols) for entry in entry_functions(root)]
+            sharing = Sharing(self.symbols)
+            walks = [Liveness(entry, sharing) for entry in entry_functions(root)]
             for walk in walks:
                 walk.require_sizes()
         except Error as error:
             cause = error.diagnostics[0]
             report(Diagnostic("warning", cause.location, f"nothing is reordered: {cause.message}"))
             return
-        search = _Search(walks, self.symbols, self.effects)
+        search = _Search(walks, self.effects)
         if self.objective == "memory":
             search.improve(_FOR_MEMORY, search.peaks)
         elif self.objective == "locality":
@@ -102,10 +104,8 @@ class Schedule(Pass[Module], name="schedule", preserves=(SymbolTable, EffectAnal
 class _Search:
     """The best order so far of the blocks that the walks of some entry functions went through."""
 
-    def __init__(
-        self, walks: Sequence[Liveness], symbols: SymbolTable, effects: EffectAnalysis
-    ) -> None:
-        self.walks, self._symbols = walks, symbols
+    def __init__(self, walks: Sequence[Liveness], effects: EffectAnalysis) -> None:
+        self.walks = walks
         walk_of = {block: walk for walk in walks for block in walk.deaths}
         self._graphs = {block: BlockGraph(block, walk, effects) for block, walk in walk_of.items()}
         self.given: Candidate = {block: list(graph.nodes) for block, graph in self._graphs.items()}
@@ -132,10 +132,7 @@ class _Search:
         walks: Iterable[Liveness] = self.walks
         if candidate is not self.given:
             ops = self.ops_of(candidate)
-            walks = (
-                Liveness(walk.entry, self._symbols, orders=ops, footprints=walk.footprints)
-                for walk in walks
-            )
+            walks = (Liveness(walk.entry, walk.sharing, ops) for walk in walks)
         return [MemoryProfile(walk).peak for walk in walks]
 
     def distances(self, candidate: Candidate) -> Figures:
