@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
 
-from meshir.ir.sharding import OPEN_DIM, TensorSharding
+from meshir.ir.sharding import TensorSharding
 from meshir.ir.types import ComplexType, FloatType, TensorType, TupleType, Type, element_type_of
 from meshir.ir.values import Value
 
@@ -32,41 +32,42 @@ def batched_type(type: Type, size: int) -> Type:
     return type.with_shape((size, *type.shape)) if isinstance(type, TensorType) else type
 
 
-def with_batch_dim(sharding: TensorSharding | None, at: int | None = 0) -> TensorSharding | None:
-    """The new dimension is open, so that propagation decides it."""
-    if sharding is None or at is None:
-        return sharding
-    return sharding.replace(dims=(*sharding.dims[:at], OPEN_DIM, *sharding.dims[at:]))
-
-
 def shifted(dims: Iterable[int]) -> tuple[int, ...]:
     """Where `dims` are once the batch stands in front of them."""
     return tuple(dim + 1 for dim in dims)
 
 
+class Mapper(Protocol):
+    """What batching rules need of the transformation."""
+
+    size: int
+
+    def repeated(self, value: Value) -> Value: ...
+
+    def extended(self, sharding: TensorSharding | None) -> TensorSharding | None: ...
+
+
 class Batch:
     """The operands of `op` under `vmap`. Those that are mapped have the batch as dimension 0."""
 
-    def __init__(
-        self,
-        op: Operation,
-        size: int,
-        operands: Sequence[Value],
-        repeat: Callable[[Value], Value],
-    ) -> None:
+    def __init__(self, op: Operation, operands: Sequence[Value], mapper: Mapper) -> None:
         self.op = op
-        self.size = size
+        self.size = mapper.size
         self.operands = operands
         self.is_mapped = [new.type is not old.type for new, old in zip(operands, op.operands)]
-        self._repeat = repeat
+        self._mapper = mapper
 
     def mapped(self, index: int) -> Value:
         """An operand with the batch dimension, repeated along it if it is not mapped."""
         value = self.operands[index]
-        return value if self.is_mapped[index] else self._repeat(value)
+        return value if self.is_mapped[index] else self._mapper.repeated(value)
 
     def all_mapped(self) -> list[Value]:
         return [self.mapped(index) for index in range(len(self.operands))]
+
+    def extended(self, sharding: TensorSharding) -> TensorSharding | None:
+        """The sharding of a value once it is mapped."""
+        return self._mapper.extended(sharding)
 
     def result_types(self) -> list[Type]:
         return [batched_type(type, self.size) for type in self.op.result_types]

@@ -107,10 +107,13 @@ class Broadcasting(Pointwise, ChloOp, abstract=True):
         return UnrankedTensorType(element)
 
     def evaluate(self, *operands: Array) -> Array:
+        self._check_elements()
+        return np.asarray(self.applies.kernel(*self.broadcast(operands)))
+
+    def _check_elements(self) -> None:
         elements, given = self.applies.elements, self.operands[-1]
         if elements and not elements.accepts(given.element_type):
             raise self.error(f"runs on {elements.description}, but is given {given.type}")
-        return np.asarray(self.applies.kernel(*self.broadcast(operands)))
 
     def broadcast(self, operands: Sequence[Array]) -> Sequence[Array]:
         aligned = _aligned([x.shape for x in operands], self.placement())
@@ -122,6 +125,7 @@ class Broadcasting(Pointwise, ChloOp, abstract=True):
     def decompose(self, emit: Builder) -> Derived:
         if not (isinstance(type := self.result.type, TensorType) and type.is_static):
             return None
+        self._check_elements()
         operands = []
         for x in self.operands:
             dims = self.placement() if x.rank < type.rank else None

@@ -11,7 +11,7 @@ from meshir.dialects.stablehlo import building as build
 from meshir.ir.attributes import Attribute, IntegerAttr
 from meshir.ir.builder import Builder
 from meshir.ir.constraints import RANKED_TENSOR
-from meshir.ir.derivatives import Batch, Derivatives, Derived, with_batch_dim
+from meshir.ir.derivatives import Batch, Derivatives, Derived
 from meshir.ir.diagnostics import Error, did_you_mean
 from meshir.ir.effects import ANNOTATES
 from meshir.ir.fields import attribute, operand
@@ -57,7 +57,7 @@ class _ShardedCopy(ShardingHolder, abstract=True):
         check_sharding(self, "sharding", self.sharding, self.input.type, symbols)
 
     def batch(self, emit: Builder, batch: Batch) -> Derived:
-        return batch.rebuilt(sharding=with_batch_dim(self.sharding))
+        return batch.rebuilt(sharding=batch.extended(self.sharding))
 
 
 class ShardingConstraint(_ShardedCopy):

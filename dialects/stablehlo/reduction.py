@@ -154,7 +154,7 @@ class Reduce(Reduction):
         return build.linear(self, emit, tangents) if combine is hlo.Add else None
 
     def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
-        if build.combined_by(self.body) is not hlo.Add:
+        if build.combined_by(self.body) is not hlo.Add or self.init_values[0].rank:
             return None
         cotangent, x = build.sole(cotangents), self.inputs[0]
         spread = build.broadcast_like(

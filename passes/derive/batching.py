@@ -16,10 +16,10 @@ from meshir.dialects.stablehlo import building, looping
 from meshir.ir.attributes import Dictionary, SymbolRef
 from meshir.ir.blocks import Block, Region, ValueMap
 from meshir.ir.builder import Builder
-from meshir.ir.derivatives import Batch, batched_type, with_batch_dim
+from meshir.ir.derivatives import Batch, batched_type
 from meshir.ir.limits import MAX_CALL_DEPTH
 from meshir.ir.operation import Operation
-from meshir.ir.sharding import SHARDING, TensorSharding
+from meshir.ir.sharding import OPEN_DIM, SHARDING, TensorSharding
 from meshir.ir.symbols import referenced_symbols
 from meshir.ir.types import TensorType, TupleType, Type
 from meshir.ir.values import Value
@@ -32,12 +32,6 @@ from meshir.passes.derive.custom import (
     rules_of,
 )
 from meshir.passes.derive.program import HARMLESS_EFFECTS, Program
-
-
-def batched_shardings(
-    shardings: Iterable[TensorSharding | None], old: Iterable[Value], new: Iterable[Value]
-) -> list[TensorSharding | None]:
-    return [s if a.type is b.type else with_batch_dim(s) for s, a, b in zip(shardings, old, new)]
 
 
 class Batcher:
@@ -69,6 +63,17 @@ class Batcher:
             return hlo.Tuple([self.repeated(member) for member in members]).result
         return building.repeat(value, self.size) if isinstance(value.type, TensorType) else value
 
+    def extended(self, sharding: TensorSharding | None, at: int = 0) -> TensorSharding | None:
+        """The new dimension is open, so that propagation decides it."""
+        if sharding is None or sdy.resolve_mesh(sharding, self.program.symbols).is_maximal:
+            return sharding
+        return sharding.replace(dims=(*sharding.dims[:at], OPEN_DIM, *sharding.dims[at:]))
+
+    def _shardings(
+        self, shardings: Iterable[TensorSharding | None], old: Iterable[Value], new: Iterable[Value]
+    ) -> editing.Shardings:
+        return [s if a.type is b.type else self.extended(s) for s, a, b in zip(shardings, old, new)]
+
     def conformed(self, values: Iterable[Value], types: Iterable[Type]) -> list[Value]:
         """`values`, repeated where `types` have a batch that they lack."""
         return [v if v.type is type else self.repeated(v) for v, type in zip(values, types)]
@@ -96,7 +101,7 @@ class Batcher:
         operands = [self.copies[value] for value in op.operands]
         if (results := self._structured(op, emit, operands)) is None:
             results = self._plain(op, emit, operands, captured)
-        shardings = batched_shardings((r.sharding for r in op.results), op.results, results)
+        shardings = self._shardings((r.sharding for r in op.results), op.results, results)
         if (made := results and results[0].op) and list(made.results) == list(results):
             is_bare = not any(result.sharding or result.uses for result in results)
             if is_bare and SHARDING in op.attributes:
@@ -145,7 +150,7 @@ class Batcher:
         editing.check_static(op, "batched", op.derives_dynamic_shapes)
         if not any(map(self.is_mapped, captured)):
             local = op.clone({value: self.copies[value] for value in captured}) if captured else op
-            results = self._by_rule(Batch(local, self.size, operands, self.repeated), emit)
+            results = self._by_rule(Batch(local, operands, self), emit)
             if captured:
                 local.erase()
             if results is not None:
@@ -198,7 +203,7 @@ class Batcher:
             ("out_shardings", op.results, copy.results),
         ):
             if shardings := getattr(op, field):
-                copy.update(**{field: batched_shardings(shardings, old, new)})
+                copy.update(**{field: self._shardings(shardings, old, new)})
         return emit.insert(copy).results
 
     def _custom(
@@ -249,8 +254,6 @@ class Batcher:
         function.update_type()
         function.update(no_inline=source.no_inline)
         ins, outs = source.input_shardings(), source.output_shardings()
-        function.set_argument_shardings(
-            batched_shardings(ins, source.arguments, function.arguments)
-        )
-        function.set_output_shardings(batched_shardings(outs, source.body.returned, returned))
+        function.set_argument_shardings(self._shardings(ins, source.arguments, function.arguments))
+        function.set_output_shardings(self._shardings(outs, source.body.returned, returned))
         return function.sym_name

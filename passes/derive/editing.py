@@ -54,7 +54,13 @@ def rule_outcome(
             raise op.error(
                 f"has a {rule} rule that gives {value.type} as value {index}, not {type}"
             )
-    return [value and emit.place(value) for value in values]
+    return [value and emit.place(_cast(value, type)) for value, type in zip(values, types)]
+
+
+def _cast(value: Value, type: Type) -> Value:
+    """An op may know more or fewer sizes of its result than of its operands."""
+    is_exact = value.type is type or not isinstance(type, TensorType)
+    return value if is_exact else hlo.Convert.create([value], [type]).result
 
 
 def decomposition_of(op: Operation) -> Block | None:

@@ -9,13 +9,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
+from meshir.dialects import sdy
 from meshir.dialects.func import Func, Return
 from meshir.dialects.stablehlo import building
 from meshir.dialects.stablehlo.base import is_complex
 from meshir.ir.attributes import NO_ATTRIBUTES, Dictionary
 from meshir.ir.builder import Builder
-from meshir.ir.derivatives import Derivatives, batched_type, is_differentiable, with_batch_dim
+from meshir.ir.derivatives import (
+    Derivatives,
+    batched_type,
+    is_differentiable,
+)
 from meshir.ir.diagnostics import Error
 from meshir.ir.limits import bulk_work
 from meshir.ir.operation import Operation
@@ -127,8 +133,9 @@ def add_vmap(
         emit.location = end.location
         emit.insert(Return(returned))
         derived.update_type()
-        derived.set_argument_attributes(map(_batched, function.argument_attributes(), ins))
-        derived.set_result_attributes(map(_batched, function.result_attributes(), outs))
+        extend = partial(_batched, batcher)
+        derived.set_argument_attributes(map(extend, function.argument_attributes(), ins))
+        derived.set_result_attributes(map(extend, function.result_attributes(), outs))
         batcher.drop_unused_functions(derived)
     return derived
 
@@ -141,6 +148,11 @@ def _copy_of(module: Operation, function: Func, suffix: str) -> Iterator[tuple[P
         symbols, before = program.symbols, set(program.symbols.symbols)
         if problem := program.obstacle(function):
             raise function.error(f"cannot be transformed: @{function.sym_name} {problem}")
+        for op in function.walk():
+            if isinstance(op, sdy.DataFlowEdgeOp | sdy.FuncDataFlowEdge):
+                raise op.error(
+                    "belongs to a propagation under way; finish that before transforming"
+                )
         derived = function.clone()
         derived.update(sym_name=f"{function.sym_name}_{suffix}", sym_visibility="private")
         # A donated argument is tied to a result by position, and those change.
@@ -252,11 +264,11 @@ def _moved(value: Value, source: int | None, target: int) -> Value:
     return value if source is None or source == target else building.move_dim(value, source, target)
 
 
-def _batched(attributes: Dictionary, axis: int | None) -> Dictionary:
+def _batched(batcher: Batcher, attributes: Dictionary, axis: int | None) -> Dictionary:
     if axis is None:
         return attributes
     sharding = attributes.get(SHARDING)
     rest = attributes.without((*editing.SHAPE_BOUND_ATTRIBUTES, "mhlo.layout_mode"))
     if isinstance(sharding, TensorSharding):
-        return rest.with_entry(SHARDING, with_batch_dim(sharding, axis))
+        return rest.with_entry(SHARDING, batcher.extended(sharding, axis))
     return rest

@@ -48,7 +48,7 @@ def initial_cotangent(op: hlo.Reduce | hlo.ReduceWindow, cotangent: Value) -> Va
 
 def reduce_as_tree(op: hlo.Reduce) -> Derived:
     """Neighbours are combined in pairs until one is left, all by elementwise ops."""
-    if not (build.is_vectorizable(op.body) and op.inputs[0].tensor_type.is_static):
+    if not (build.is_vectorizable(op.body) and all(x.tensor_type.is_static for x in op.inputs)):
         return None
     shape, source = op.results[0].shape, op.inputs[0].shape
     length = math.prod(source[dim] for dim in op.dimensions)

@@ -191,6 +191,12 @@ def test_every_new_op_has_a_location():
             ] == []
 
 
+def test_a_value_on_one_device_stays_there():
+    body = "%0 = sdy.reshard %x <mesh<[], device_ids=[0]>, []> : T2"
+    module, main = program("%x: T2", body)
+    assert "<mesh<[], device_ids=[0]>, []> : tensor<3x2xf64>" in str(check_batching(module, main))
+
+
 def test_an_empty_batch():
     for name in ("dynamic_slice", "convolution-strided", "placement"):
         module, main = program(*CASES[name])
@@ -233,6 +239,7 @@ PINNED = """
         ("grad", ("%x: T?", "%0 = hlo.slice %x [0:1] : (T?) -> T1"), "static shapes"),
         ("vmap", ("%x: T?", "%0 = hlo.slice %x [0:1] : (T?) -> T1"), "static shapes"),
         ("vmap{in-axes=none}", LOGGING, "its ordered effect"),
+        ("grad", ("%x: T2", "%0 = sdy.data_flow_edge %x : T2"), "propagation under way"),
         ("grad", ("%x: T2", PINNED), "has no derivative rule for @Unpin"),
         (
             "vmap",
