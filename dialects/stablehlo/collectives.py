@@ -18,7 +18,6 @@ from meshir.dialects.stablehlo.base import (
 )
 from meshir.dialects.stablehlo.combiner import (
     accumulator_elements,
-    binary_combiner,
     verify_combiner,
 )
 from meshir.dialects.stablehlo.process_groups import (
@@ -38,7 +37,7 @@ from meshir.dialects.stablehlo.process_groups import (
     sources_by_target,
     unpadded_rows_of,
 )
-from meshir.dialects.stablehlo.terms import Term
+from meshir.dialects.stablehlo.rules import communicating as rules
 from meshir.ir.arrays import Array, dtype_of, np
 from meshir.ir.blocks import Region
 from meshir.ir.builder import Builder
@@ -188,16 +187,6 @@ class Collective(StableHloOp, abstract=True):
             )
         return np.split(whole, count, dim)
 
-    def each(self, values: Derivatives, **changes: Any) -> Derivatives:
-        """This op, with fields changed, on those of `values` that are not None."""
-        results = iter(self.rebuild(filter(None, values), **changes).results)
-        return [value and next(results) for value in values]
-
-    def among_group(self, cls: type[Collective], *values: Any, **named: Any) -> Value:
-        """The result of another collective among the same devices."""
-        shared = ("replica_groups", "channel_handle", "use_global_device_ids")
-        return cls(*values, **named, **{name: getattr(self, name) for name in shared}).result
-
 
 class AllGather(Collective):
     """Concatenates the operands of a group, and gives every member the whole."""
@@ -242,11 +231,9 @@ class AllGather(Collective):
         return [t and self.rebuild([t], [y.type]).result for t, y in zip(tangents, self.results)]
 
     def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
-        def scattered(cotangent: Value, x: Value) -> Value:
-            adding = binary_combiner(hlo.Add, x.element_type)
-            return self.among_group(ReduceScatter, cotangent, x.type, adding, self.all_gather_dim)
-
-        return [found and scattered(found, x) for found, x in zip(cotangents, self.inputs)]
+        return [
+            found and rules.scattered(self, found, x) for found, x in zip(cotangents, self.inputs)
+        ]
 
     def batch(self, emit: Builder, batch: Batch) -> Derived:
         return batch.rebuilt(all_gather_dim=self.all_gather_dim + 1)
@@ -288,29 +275,20 @@ class AllReduce(Collective):
     def jvp(self, emit: Builder, tangents: Derivatives) -> Derived:
         combine = build.combined_by(self.computation)
         if combine not in (hlo.Maximum, hlo.Minimum):
-            return self.each(tangents) if combine is hlo.Add else None
+            return rules.each(self, tangents) if combine is hlo.Add else None
         return [
-            t and self._mean_of_ties(t, x, y)
+            t and rules.mean_of_ties(self, t, x, y)
             for t, x, y in zip(tangents, self.inputs, self.results)
         ]
-
-    def _mean_of_ties(self, tangent: Value, x: Value, best: Value) -> Value:
-        def summed(term: Term) -> Term:
-            adding = binary_combiner(hlo.Add, best.element_type)
-            return Term(self.among_group(AllReduce, [term.value], adding))
-
-        own, change = (Term(build.convert(value, best.element_type)) for value in (x, tangent))
-        ties = own.equals(Term(best))
-        return (summed(change.where(ties)) / summed(own.like(1).where(ties)).nonzero()).value
 
     def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
         if build.combined_by(self.computation) is not hlo.Add:
             return None
-        totals = zip(self.each(cotangents), self.inputs)
+        totals = zip(rules.each(self, cotangents), self.inputs)
         return [total and build.convert(total, x.element_type) for total, x in totals]
 
     def batch(self, emit: Builder, batch: Batch) -> Derived:
-        return self.each(batch.operands)
+        return rules.each(self, batch.operands)
 
 
 class ReduceScatter(Collective):
@@ -360,7 +338,9 @@ class ReduceScatter(Collective):
         if build.combined_by(self.computation) is not hlo.Add:
             return None
         cotangent = build.convert(build.sole(cotangents), self.x.element_type)
-        return self.among_group(AllGather, [cotangent], [self.x.type], self.scatter_dimension)
+        return rules.among_group(
+            self, AllGather, [cotangent], [self.x.type], self.scatter_dimension
+        )
 
     def batch(self, emit: Builder, batch: Batch) -> Derived:
         return batch.rebuilt(scatter_dimension=self.scatter_dimension + 1)
@@ -419,11 +399,11 @@ class AllToAll(Collective):
         return [np.moveaxis(piece, 0, dim).reshape(shape) for piece in pieces]
 
     def jvp(self, emit: Builder, tangents: Derivatives) -> Derived:
-        return self.each(tangents)
+        return rules.each(self, tangents)
 
     def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
         split, concat = self.split_dimension, self.concat_dimension
-        return self.each(cotangents, split_dimension=concat, concat_dimension=split)
+        return rules.each(self, cotangents, split_dimension=concat, concat_dimension=split)
 
     def batch(self, emit: Builder, batch: Batch) -> Derived:
         split, concat = shifted((self.split_dimension, self.concat_dimension))
@@ -462,11 +442,7 @@ class CollectiveBroadcast(_ShapeKeeping):
         return [np.zeros_like(operands[0])]
 
     def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
-        """The members take turns to send their cotangent to the first one."""
-        cotangent, groups = build.sole(cotangents), self.groups(SymbolTable.around(self))
-        turns = (id_table(zip(senders, (group[0] for group in groups))) for senders in zip(*groups))
-        channel = self.channel_handle
-        return build.total(CollectivePermute(cotangent, pairs, channel).result for pairs in turns)
+        return rules.sent_back(self, build.sole(cotangents))
 
 
 class CollectivePermute(_ShapeKeeping):
@@ -496,7 +472,9 @@ class CollectivePermute(_ShapeKeeping):
         return [np.zeros_like(operands[0])]
 
     def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
-        return self.each(cotangents, source_target_pairs=id_table((p[::-1] for p in self.pairs), 2))
+        return rules.each(
+            self, cotangents, source_target_pairs=id_table((p[::-1] for p in self.pairs), 2)
+        )
 
 
 class CrossReplicaSum(_ShapeKeeping, mnemonic="cross-replica-sum"):
@@ -513,7 +491,7 @@ class CrossReplicaSum(_ShapeKeeping, mnemonic="cross-replica-sum"):
         return [np.asarray(reduce(np.add, parts))] * len(parts)
 
     def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
-        return self.each(cotangents)
+        return rules.each(self, cotangents)
 
 
 class _DeviceId(StableHloOp, abstract=True):

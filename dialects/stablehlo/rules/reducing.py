@@ -48,7 +48,8 @@ def initial_cotangent(op: hlo.Reduce | hlo.ReduceWindow, cotangent: Value) -> Va
 
 def reduce_as_tree(op: hlo.Reduce) -> Derived:
     """Neighbours are combined in pairs until one is left, all by elementwise ops."""
-    if not (build.is_vectorizable(op.body) and all(x.tensor_type.is_static for x in op.inputs)):
+    values = (*op.inputs, *op.results)
+    if not (build.is_vectorizable(op.body) and all(x.tensor_type.is_static for x in values)):
         return None
     shape, source = op.results[0].shape, op.inputs[0].shape
     length = math.prod(source[dim] for dim in op.dimensions)
