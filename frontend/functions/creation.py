@@ -118,9 +118,7 @@ def diag(v: Tracer, k: int = 0) -> Any:
 
 
 @implements(np.meshgrid)
-def meshgrid(
-    *xi: Any, sparse: bool = False, indexing: str = "xy"
-) -> tuple[Tracer, ...]:
+def meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy") -> tuple[Tracer, ...]:
     vectors, dims = [lift(x).ravel() for x in xi], list(range(len(xi)))
     if indexing == "xy":
         dims[:2] = reversed(dims[:2])

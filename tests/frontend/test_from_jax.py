@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+from traced import assert_alike, normal
 
 import meshir
 from meshir import Spec
 from meshir.dialects.func import entry_function
-from traced import assert_alike, normal
 
 jax = pytest.importorskip("jax")
 PARAMS, X = {"w": normal(4, 4), "b": normal(4)}, normal(2, 4)

@@ -10,11 +10,11 @@ import scipy.special
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
+from on_xla import run_on_xla
+from traced import assert_alike, assert_like_numpy, assert_standard
 
 import meshir
 from meshir.frontend.functions.ufuncs import KERNELS
-from on_xla import run_on_xla
-from traced import assert_alike, assert_like_numpy, assert_standard
 
 rng = np.random.default_rng(0)
 ARRAYS = {
@@ -115,13 +115,26 @@ def test_ufuncs_at_their_edges(name):
 
 
 def test_promotion_of_every_pair_of_types():
-    dtypes = [bool, np.int8, np.uint8, np.int32, np.uint64, np.float16, np.float32, float, np.complex64]
+    dtypes = [
+        bool,
+        np.int8,
+        np.uint8,
+        np.int32,
+        np.uint64,
+        np.float16,
+        np.float32,
+        float,
+        np.complex64,
+    ]
     arrays = [np.arange(1, 3).astype(dtype) for dtype in [*dtypes, ml_dtypes.bfloat16]]
     scalars = [True, 3, 2.5, 1j, np.float32(2), np.int64(2)]
 
     def combine(*operands):
         # The traced scalars, and the same as constants.
-        pairs = itertools.product(operands[: len(arrays) - 1], [*operands[: len(arrays) - 1], *operands[len(arrays) :], *scalars])
+        pairs = itertools.product(
+            operands[: len(arrays) - 1],
+            [*operands[: len(arrays) - 1], *operands[len(arrays) :], *scalars],
+        )
         halves = operands[len(arrays) - 1]
         mixed = [halves * 2, halves * 2.5, halves + operands[6], np.exp(halves), halves.sum()]
         return mixed, [(x * y, y / x, np.where(x == y, y, x)) for x, y in pairs]

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from traced import assert_alike, assert_like_numpy, normal, refusal
 
 import meshir
 from meshir import Spec, grad, vmap
@@ -9,7 +10,6 @@ from meshir.dialects.func import entry_function
 from meshir.ir import SymbolTable
 from meshir.passes.call_graph import CallGraph
 from meshir.passes.effect_analysis import EffectAnalysis
-from traced import assert_alike, assert_like_numpy, normal, refusal
 
 X, W = normal(4, 8), normal(8, 2)
 on = meshir.Mesh(x=2, y=2).sharding
@@ -28,7 +28,11 @@ def _(inputs, result, tangents, *, scale):
     return scale * (tangents[0] @ inputs[1] + inputs[0] @ tangents[1])
 
 
-@meshir.primitive(name="stats.peak", sharding="ij->i,i", infer=lambda x: (Spec(x.shape[:1], x.dtype), Spec(x.shape[:1], int)))
+@meshir.primitive(
+    name="stats.peak",
+    sharding="ij->i,i",
+    infer=lambda x: (Spec(x.shape[:1], x.dtype), Spec(x.shape[:1], int)),
+)
 def peak(x):
     return x.max(1), x.argmax(1)
 
@@ -56,7 +60,10 @@ def _forget():
 
 def test_it_runs_prints_and_parses():
     module = assert_like_numpy(lambda x, w: peak(project(x, w, scale=0.5)), X, W)
-    assert "user.project(%x, %w) {scale = 5.000000e-01 : f64} : (tensor<4x8xf32>, tensor<8x2xf32>) -> tensor<4x2xf32>" in str(module)
+    assert (
+        "user.project(%x, %w) {scale = 5.000000e-01 : f64} : (tensor<4x8xf32>, tensor<8x2xf32>) -> tensor<4x2xf32>"
+        in str(module)
+    )
     for generic in (False, True):
         assert_alike(meshir.parse(module.to_text(generic))(X, W), module(X, W))
     with pytest.raises(meshir.Error, match="'k' has the sizes 8 and 7"):
@@ -82,7 +89,11 @@ def test_pure_ones_fold_merge_and_die_but_effects_stay():
 
     module = meshir.trace(function, X)
     meshir.run_passes(module, "optimize")
-    assert [str(module).count(name) for name in ("user.project", "stats.peak", "user.counted")] == [1, 0, 1]
+    assert [str(module).count(name) for name in ("user.project", "stats.peak", "user.counted")] == [
+        1,
+        0,
+        1,
+    ]
     assert_alike(module(X), function(X))
 
 
@@ -161,8 +172,14 @@ def test_ordered_effects_keep_their_order_through_calls_and_control_flow():
     ("function", "message"),
     [
         (vmap(lambda x: log(x, tag="")), "effect"),
-        (meshir.manual(on(), on())(lambda x: log(x, tag="")), "cannot have the ordered effect 'log'"),
-        (lambda x: meshir.while_loop(lambda x: log(x, tag="") or True, np.sin, x), "the condition of while_loop cannot have"),
+        (
+            meshir.manual(on(), on())(lambda x: log(x, tag="")),
+            "cannot have the ordered effect 'log'",
+        ),
+        (
+            lambda x: meshir.while_loop(lambda x: log(x, tag="") or True, np.sin, x),
+            "the condition of while_loop cannot have",
+        ),
         (lambda x: project(x, x), "'k' has the sizes 8 and 4"),
         (lambda x: project(x, W, scael=1), "did you mean 'scale'?"),
         (lambda x: peak(x[0]), "'ij' does not fit operand 0"),
@@ -179,7 +196,12 @@ def test_mistakes_are_explained(function, message):
 
 def test_a_function_that_breaks_its_promise_is_caught():
     wrong = meshir.primitive(lambda x: x.T, name="wrong")
-    with pytest.raises(meshir.Error, match=r"must give \(tensor<4x8xf32>\), but its function returns \(tensor<8x4xf32>\)"):
+    with pytest.raises(
+        meshir.Error,
+        match=r"must give \(tensor<4x8xf32>\), but its function returns \(tensor<8x4xf32>\)",
+    ):
         meshir.trace(wrong, X)(X)
     wrong.define_jvp(lambda inputs, result, tangents: tangents[0][0])
-    assert "the jvp rule of user.wrong must be a float32[4, 8]" in refusal(grad(lambda x: wrong(x).sum()), X)
+    assert "the jvp rule of user.wrong must be a float32[4, 8]" in refusal(
+        grad(lambda x: wrong(x).sum()), X
+    )

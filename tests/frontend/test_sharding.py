@@ -4,6 +4,7 @@ import runpy
 
 import numpy as np
 import pytest
+from traced import assert_alike, assert_standard, normal, refusal
 
 import meshir
 from meshir import Mesh, Spec, manual
@@ -11,7 +12,6 @@ from meshir.dialects.func import entry_function
 from meshir.frontend.trees import leaves_of
 from meshir.runtime.xla import device_count, evaluate_with_xla
 from support import ROOT
-from traced import assert_alike, assert_standard, normal, refusal
 
 mesh = Mesh(x=2, y=4)
 on = mesh.sharding
@@ -24,12 +24,21 @@ def test_annotations_reach_propagation():
         zeros, _ = meshir.shard_alike(np.zeros((8, 16), "f"), a)
         return zeros, meshir.constrain(b, on(("y", ...), ...)) * 2
 
-    module = meshir.trace(function, Spec(A.shape, sharding=on(None, ("y", "x"))), A, out_shardings=(None, on(..., "x")))
+    module = meshir.trace(
+        function,
+        Spec(A.shape, sharding=on(None, ("y", "x"))),
+        A,
+        out_shardings=(None, on(..., "x")),
+    )
     assert_standard(module)
     meshir.run_passes(module, "sdy-propagation-pipeline")
     main = entry_function(module)
     found = [s.spell_body() for s in (main.input_shardings()[1], *main.output_shardings())]
-    assert found == ['<@mesh, [{"y"}, {"x"}]>', '<@mesh, [{}, {"y", "x"}]>', '<@mesh, [{"y"}, {"x"}]>']
+    assert found == [
+        '<@mesh, [{"y"}, {"x"}]>',
+        '<@mesh, [{}, {"y", "x"}]>',
+        '<@mesh, [{"y"}, {"x"}]>',
+    ]
     assert_alike(function(A, A), (0 * A, 2 * A))
 
 
@@ -45,16 +54,34 @@ COLLECTIVES = [
     (lambda a: meshir.psum(a.sum(), ("x", "y")) / meshir.psum(1, "y"), on(), A.sum() / 4),
     (lambda a: meshir.all_gather(a, "y", axis=1, tiled=True), on("x"), A),
     (lambda a: meshir.all_gather(a, "y", axis=1), on("x"), BLOCKS),
-    (lambda a: meshir.psum_scatter(a, "y", scatter_dimension=1, tiled=True), on("x", "y"), BLOCKS.sum(1)),
+    (
+        lambda a: meshir.psum_scatter(a, "y", scatter_dimension=1, tiled=True),
+        on("x", "y"),
+        BLOCKS.sum(1),
+    ),
     (lambda a: meshir.psum_scatter(a, "y"), on(("x", "y")), BLOCKS.sum(1).ravel()),
     (lambda a: meshir.all_to_all(a, "y", 0, 1, tiled=True), on(("x", "y")), A),
     (lambda a: meshir.all_to_all(a, "y", 0, 1)[None], on(("x", "y")), BLOCKS.swapaxes(1, 2)),
     (lambda a: meshir.ppermute(a, "y", RING), on("x", "y"), np.roll(A, 4, 1)),
-    (lambda a: meshir.ppermute(a, "y", [(1, 0)]), on("x", "y"), np.pad(A[:, 4:8], ((0, 0), (0, 12)))),
+    (
+        lambda a: meshir.ppermute(a, "y", [(1, 0)]),
+        on("x", "y"),
+        np.pad(A[:, 4:8], ((0, 0), (0, 12))),
+    ),
     (own_column, on("x", "y"), A * np.arange(4, dtype="f").repeat(4)),
-    (lambda a: meshir.scan(lambda c, _: (meshir.psum(a + c, "y"), None), 0 * A[:4, :4], length=2)[0], on("x"), 5 * BLOCKS.sum(1)),
+    (
+        lambda a: meshir.scan(
+            lambda c, _: (meshir.psum(a + c, "y"), None), 0 * A[:4, :4], length=2
+        )[0],
+        on("x"),
+        5 * BLOCKS.sum(1),
+    ),
     (lambda a: meshir.pmax(a, "y"), on("x"), BLOCKS.max(1)),
-    (lambda a: meshir.axis_index(("y", "x"))[None, None], on("x", "y"), np.arange(8, dtype="i").reshape(4, 2).T),
+    (
+        lambda a: meshir.axis_index(("y", "x"))[None, None],
+        on("x", "y"),
+        np.arange(8, dtype="i").reshape(4, 2).T,
+    ),
 ]
 
 
@@ -88,7 +115,11 @@ def test_nested_and_partly_manual_with_captures():
 
         return rows(a)
 
-    expected = 3 * BLOCKS.sum(1) + np.float32([0, 4]).repeat(4)[:, None] + np.tile((A[:4] + A[4:])[:, :4], (2, 1))
+    expected = (
+        3 * BLOCKS.sum(1)
+        + np.float32([0, 4]).repeat(4)[:, None]
+        + np.tile((A[:4] + A[4:])[:, :4], (2, 1))
+    )
     module, three = meshir.trace(function, A, np.float32(3)), np.float32(3)
     assert_alike(module(A, three), expected)
     assert_alike(evaluate_with_xla(module, A, three), expected)
@@ -108,12 +139,24 @@ def test_nested_and_partly_manual_with_captures():
         (lambda a: meshir.shard_alike(a, a.T), "need one shape"),
         (lambda a: manual(None, None), "must name one mesh"),
         (lambda a: meshir.psum(a, "x"), "the axis 'x' is not manual here"),
-        (manual(on("x"), on("x"), axes="x")(lambda a: meshir.psum(a, "y")), "'y' is not manual here"),
-        (lambda a: manual(on("y"), on())(np.sin)(a[:6]), "the size 6 of a float32[6, 16] cannot be split evenly 4 ways"),
+        (
+            manual(on("x"), on("x"), axes="x")(lambda a: meshir.psum(a, "y")),
+            "'y' is not manual here",
+        ),
+        (
+            lambda a: manual(on("y"), on())(np.sin)(a[:6]),
+            "the size 6 of a float32[6, 16] cannot be split evenly 4 ways",
+        ),
         (manual(on("x", "y"), on())(lambda a: meshir.psum(a, "y")), "may differ along 'x'"),
-        (manual(on(), on())(lambda a: meshir.cond(meshir.axis_index("y"), np.sin, np.cos, a)), "may differ along 'y'"),
+        (
+            manual(on(), on())(lambda a: meshir.cond(meshir.axis_index("y"), np.sin, np.cos, a)),
+            "may differ along 'y'",
+        ),
         (manual(on(), on())(manual(on(), on(), axes="x")(np.sin)), "'x' is already manual here"),
-        (manual(on(), on())(lambda a: meshir.ppermute(a, "x", [(0, 2)])), "pair positions from 0 to 1"),
+        (
+            manual(on(), on())(lambda a: meshir.ppermute(a, "x", [(0, 2)])),
+            "pair positions from 0 to 1",
+        ),
         (manual(on(), on())(lambda a: meshir.psum_scatter(a, "x")), "pass tiled=True"),
     ],
 )
@@ -128,7 +171,9 @@ def test_the_transformer_sample_matches_jax_on_eight_devices():
 
     def reference(w, x, target):
         h = jax.nn.standardize(x) * w["scales"][0]
-        heads = jax.nn.dot_product_attention(*jnp.einsum("bsd,ndhe->nbshe", h, w["qkv"]), is_causal=True)
+        heads = jax.nn.dot_product_attention(
+            *jnp.einsum("bsd,ndhe->nbshe", h, w["qkv"]), is_causal=True
+        )
         x = x + jnp.tensordot(heads, w["out"])
         x = x + jax.nn.gelu((jax.nn.standardize(x) * w["scales"][1]) @ w["up"]) @ w["down"]
         return jnp.mean((x - target) ** 2)
@@ -138,7 +183,10 @@ def test_the_transformer_sample_matches_jax_on_eight_devices():
     module, expected = sample["partitioned_gradient"](), jax.jit(jax.grad(reference))(*inputs)
     assert len(path.read_text().splitlines()) < 80
     assert device_count(module) == 8
-    assert [op.name for op in entry_function(module).body.block] == ["sdy.manual_computation", "func.return"]
+    assert [op.name for op in entry_function(module).body.block] == [
+        "sdy.manual_computation",
+        "func.return",
+    ]
     assert "all_gather" not in str(module)
     assert_alike(evaluate_with_xla(module, *leaves_of(inputs)), expected)
     assert_alike(module(*inputs), expected)

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from traced import assert_alike, assert_like_numpy, assert_standard, normal, refusal
 
 import meshir
 from meshir import Spec
@@ -19,7 +20,6 @@ from meshir.dialects.func import entry_function
 from meshir.frontend.symbolic import Dim, bounds, greatest, least, symbol_named
 from meshir.runtime.xla import evaluate_with_xla
 from support import ROOT
-from traced import assert_alike, assert_like_numpy, assert_standard, normal, refusal
 
 X = normal(3, 4)
 
@@ -55,7 +55,11 @@ def test_each_op_is_located_at_its_expression():
     ops = list(entry_function(meshir.trace(function, X)).body.block)[:-1]
     places = [op.location.position() for op in ops]
     assert {place.filename for place in places} == {__file__}
-    assert [(p.line - first, p.column) for p in (places[0], places[1], places[-1])] == [(1, 13), (2, 16), (2, 16)]
+    assert [(p.line - first, p.column) for p in (places[0], places[1], places[-1])] == [
+        (1, 13),
+        (2, 16),
+        (2, 16),
+    ]
 
 
 def test_large_constants_can_be_hoisted():
@@ -63,7 +67,9 @@ def test_large_constants_can_be_hoisted():
 
     def function(x):
         inner = meshir.manual(mesh.sharding("x"), mesh.sharding("x"))(lambda x: x @ table)
-        return meshir.grad(lambda x: (inner(x) @ table.T + np.arange(4, dtype="f")).sum())(x) @ table
+        return (
+            meshir.grad(lambda x: (inner(x) @ table.T + np.arange(4, dtype="f")).sum())(x) @ table
+        )
 
     inlined, hoisted = meshir.trace(function, X), meshir.trace(function, X, hoist_above=100)
     assert (len(inlined.hoisted), [x.shape for x in hoisted.hoisted]) == (0, [(4, 50), (50, 4)])
@@ -88,8 +94,16 @@ def test_branching_says_where_the_value_came_from():
 def test_a_leaked_value_is_refused():
     kept = []
     meshir.trace(lambda x: kept.append(np.sin(x)), X)
-    for use in (lambda: kept[0] + 1, lambda: kept[0].sum(), lambda: kept[0][0], lambda: np.where(True, 1, kept[0]), lambda: meshir.trace(lambda y: y * kept[0], X)):
-        with pytest.raises(meshir.Error, match=r"(?s)after the tracing of <lambda> has ended.*computed here"):
+    for use in (
+        lambda: kept[0] + 1,
+        lambda: kept[0].sum(),
+        lambda: kept[0][0],
+        lambda: np.where(True, 1, kept[0]),
+        lambda: meshir.trace(lambda y: y * kept[0], X),
+    ):
+        with pytest.raises(
+            meshir.Error, match=r"(?s)after the tracing of <lambda> has ended.*computed here"
+        ):
             use()
 
     def from_a_branch(x):
@@ -121,7 +135,9 @@ def test_threads_have_their_own_traces():
 
     with ThreadPoolExecutor(2) as pool:
         assert_alike(list(pool.map(scaled, (2, 3))), [X * 8, X * 27])
-        assert "another thread cannot use it" in refusal(lambda x: pool.submit(np.sin, x).result(), X)
+        assert "another thread cannot use it" in refusal(
+            lambda x: pool.submit(np.sin, x).result(), X
+        )
 
 
 @pytest.mark.parametrize(
@@ -133,7 +149,10 @@ def test_threads_have_their_own_traces():
         (lambda: Spec((2,), str), "StableHLO has no element type"),
         (lambda: meshir.trace(X), "trace takes a function first"),
         (lambda: meshir.trace(np.sin, "x"), "value of type str"),
-        (lambda: meshir.trace(lambda: {"a": "b"}), r"the result of <lambda>\['a'\] must be an array"),
+        (
+            lambda: meshir.trace(lambda: {"a": "b"}),
+            r"the result of <lambda>\['a'\] must be an array",
+        ),
         (lambda: meshir.trace(np.sin, Spec(("a*b",))), "cannot tell the symbolic dimensions"),
     ],
 )
@@ -152,18 +171,26 @@ np.einsum('bi,b->i', x, y); scan(lambda c, r: (c + r, c * r), x[0], x, reverse=T
 
 def test_one_symbolic_module_serves_every_size():
     scope = {"np": np, "at": meshir.at, "scan": meshir.scan}
-    function = eval(f"lambda x, y: ({SYMBOLIC.strip().replace(';', ',').replace(chr(10), ',')})", scope)
+    function = eval(
+        f"lambda x, y: ({SYMBOLIC.strip().replace(';', ',').replace(chr(10), ',')})", scope
+    )
     module = meshir.trace(function, Spec(("b", 4)), Spec(("b",)))
     assert_standard(module)
     for size in (1, 2, 5):
         assert_alike(module(normal(size, 4), normal(size)), function(normal(size, 4), normal(size)))
-    assert_alike(evaluate_with_xla(module, normal(5, 4), normal(5)), function(normal(5, 4), normal(5)))
+    assert_alike(
+        evaluate_with_xla(module, normal(5, 4), normal(5)), function(normal(5, 4), normal(5))
+    )
 
 
 def test_symbolic_sizes_are_checked_when_the_program_runs():
     module = meshir.trace(lambda x, y: x[1:].reshape(2, -1) + y, Spec(("2*n + 1",)), Spec(("n",)))
     assert module(normal(7), normal(3)).shape == (2, 3)
-    for sizes, message in [((6, 2), r"must be 2\*n \+ 1, which is 5, but is 6"), ((7, 2), "'y' must be n"), ((1, 0), "n >= 1")]:
+    for sizes, message in [
+        ((6, 2), r"must be 2\*n \+ 1, which is 5, but is 6"),
+        ((7, 2), "'y' must be n"),
+        ((1, 0), "n >= 1"),
+    ]:
         with pytest.raises(meshir.Error, match=message):
             module(*map(normal, sizes))
 
@@ -172,15 +199,27 @@ def test_comparisons_are_decided_or_reported():
     a, b = symbol_named("a"), symbol_named("b")
     assert a * b >= a and a + 1 > 1 and a != 0 and a // 2 < a and (a * b + b) // (a + 1) == b
     examples = Spec(("a", "b")), Spec(("b",))
-    assert "cannot decide whether a > 4" in refusal(lambda x, y: x if x.shape[0] > 4 else y, *examples)
+    assert "cannot decide whether a > 4" in refusal(
+        lambda x, y: x if x.shape[0] > 4 else y, *examples
+    )
     assert "cannot decide whether a == b" in refusal(lambda x, y: x.shape[0] == y.size, *examples)
     assert "a and b cannot be shown to be equal" in refusal(lambda x, y: x.T + y, *examples)
     assert "np.zeros(shape, like=x)" in refusal(lambda x, y: np.zeros(y.shape), *examples)
 
 
-_STEPS = [(operator.add,) * 2, (operator.sub,) * 2, (operator.mul,) * 2, (least, min), (greatest, max)]
+_STEPS = [
+    (operator.add,) * 2,
+    (operator.sub,) * 2,
+    (operator.mul,) * 2,
+    (least, min),
+    (greatest, max),
+]
 _STEPS += [(lambda x, y, f=f: f(x, y * y + 1),) * 2 for f in (operator.floordiv, operator.mod)]
-_FORMULAS = st.recursive(st.sampled_from(["a", "b", -2, 1, 3]), lambda parts: st.tuples(st.sampled_from(_STEPS), parts, parts), max_leaves=5)
+_FORMULAS = st.recursive(
+    st.sampled_from(["a", "b", -2, 1, 3]),
+    lambda parts: st.tuples(st.sampled_from(_STEPS), parts, parts),
+    max_leaves=5,
+)
 
 
 @settings(max_examples=150, deadline=None, derandomize=True)
@@ -204,7 +243,9 @@ def test_a_parsed_module_is_a_function_also_inside_a_trace():
     x, up, down = (normal(*argument.shape) / 8 for argument in entry_function(module).arguments)
     assert_alike(module(x, up, down), np.tanh(x @ up) @ down)
     other = meshir.Mesh(z=8).sharding("z")
-    twice = meshir.trace(lambda x: module(meshir.constrain(x, other), up, down) + module(x, up, down), x)
+    twice = meshir.trace(
+        lambda x: module(meshir.constrain(x, other), up, down) + module(x, up, down), x
+    )
     assert_standard(twice)
     assert str(twice).count("sdy.mesh") == 2
     assert_alike(twice(x), 2 * module(x, up, down))
@@ -212,7 +253,9 @@ def test_a_parsed_module_is_a_function_also_inside_a_trace():
 
 
 def test_a_module_shows_highlighted_with_its_text_escaped():
-    module = meshir.trace(np.sin, X, in_shardings=meshir.Mesh({"<script>&": 3}).sharding("<script>&"))
+    module = meshir.trace(
+        np.sin, X, in_shardings=meshir.Mesh({"<script>&": 3}).sharding("<script>&")
+    )
     page = module._repr_html_()
     assert "<script>" not in page and "&lt;script&gt;&amp;" in page
     assert '">stablehlo.sine</span>' in page

@@ -3,17 +3,19 @@
 import numpy as np
 import pytest
 import scipy.special
+from on_xla import run_on_xla
+from traced import assert_alike, assert_like_numpy, assert_standard, normal, refusal
 
 import meshir
 from meshir import cond, grad, scan, vmap, while_loop
-from on_xla import run_on_xla
-from traced import assert_alike, assert_like_numpy, assert_standard, normal, refusal
 
 X, W = normal(3, 4, dtype=float), normal(4, 4, dtype=float)
 
 
 def branching(x, w):
-    return cond(x.sum() > 0, lambda y: {"a": y @ w, "b": 1}, lambda y: {"a": -y, "b": y.max()}, x)["a"]
+    return cond(x.sum() > 0, lambda y: {"a": y @ w, "b": 1}, lambda y: {"a": -y, "b": y.max()}, x)[
+        "a"
+    ]
 
 
 def recurrent(x, w, reverse=False):
@@ -27,7 +29,9 @@ def recurrent(x, w, reverse=False):
 
 
 def halving(x, w):
-    return while_loop(lambda c: abs(c[1]).max() > w[0, 0] ** 2 + 0.1, lambda c: (c[0] + 1, c[1] / 2), (0, x))
+    return while_loop(
+        lambda c: abs(c[1]).max() > w[0, 0] ** 2 + 0.1, lambda c: (c[0] + 1, c[1] / 2), (0, x)
+    )
 
 
 def nested(x, w):
@@ -37,7 +41,9 @@ def nested(x, w):
     return scan(step, x, length=3)[0]
 
 
-@pytest.mark.parametrize("function", [branching, recurrent, lambda x, w: recurrent(x, w, True), halving, nested])
+@pytest.mark.parametrize(
+    "function", [branching, recurrent, lambda x, w: recurrent(x, w, True), halving, nested]
+)
 def test_control_flow_runs_as_in_python(function):
     module = assert_like_numpy(function, X, W)
     assert_alike(module(-X, W), function(-X, W))
@@ -55,11 +61,23 @@ def test_an_empty_scan_has_the_right_shapes():
     [
         (lambda x: cond(x > 0, np.sin, np.cos, x), "must be one truth value, but is a bool[3, 4]"),
         (lambda x: cond(x.any(), lambda: x, lambda: (x,)), "alike trees, not * and (*,)"),
-        (lambda x: cond(x.any(), lambda: [x], lambda: [x[0]]), "result[0] is a float64[3, 4] in one"),
-        (lambda x: while_loop(np.any, np.transpose, x), "turns carry from float64[3, 4] to float64[4, 3]"),
-        (lambda x: while_loop(np.any, lambda c: [c], x), "is nested as *, but its body returns [*]"),
+        (
+            lambda x: cond(x.any(), lambda: [x], lambda: [x[0]]),
+            "result[0] is a float64[3, 4] in one",
+        ),
+        (
+            lambda x: while_loop(np.any, np.transpose, x),
+            "turns carry from float64[3, 4] to float64[4, 3]",
+        ),
+        (
+            lambda x: while_loop(np.any, lambda c: [c], x),
+            "is nested as *, but its body returns [*]",
+        ),
         (lambda x: scan(lambda c, y: c, 0, x), "must return a pair (carry, y)"),
-        (lambda x: scan(lambda c, y: (c, y), 0, (x, x.T)), "one length, from xs or from length=, but has [3, 4]"),
+        (
+            lambda x: scan(lambda c, y: (c, y), 0, (x, x.T)),
+            "one length, from xs or from length=, but has [3, 4]",
+        ),
         (grad(np.sin), "must return a real scalar to have a gradient, not a float64[3, 4]"),
         (grad(lambda x: (x.sum(), x)), "pass has_aux=True"),
         (grad(np.sum, has_aux=True), "must return a pair"),
@@ -92,7 +110,9 @@ FUNCTIONS = [
 @pytest.mark.parametrize("function", FUNCTIONS)
 def test_derivatives_match_finite_differences(function):
     dx, dw, step = np.cos(X), np.sin(W), 1e-6
-    change = (function(X + step * dx, W + step * dw) - function(X - step * dx, W - step * dw)) / (2 * step)
+    change = (function(X + step * dx, W + step * dw) - function(X - step * dx, W - step * dw)) / (
+        2 * step
+    )
     assert_alike(meshir.jvp(function, (X, W), (dx, dw)), (function(X, W), change))
     module = meshir.trace(grad(lambda x, w: function(x, w).sum(), (0, 1)), X, W)
     assert_standard(module)
@@ -112,12 +132,19 @@ def test_trees_aux_and_untraced_arguments():
         y = x @ params["w"] + params["b"][0]
         return (y**2 if kind == "square" else abs(y)).sum(), {"best": y.argmax()}
 
-    (value, aux), gradient = meshir.value_and_grad(loss, has_aux=True)({"w": W, "b": [1.0]}, X, kind="square")
+    (value, aux), gradient = meshir.value_and_grad(loss, has_aux=True)(
+        {"w": W, "b": [1.0]}, X, kind="square"
+    )
     y = X @ W + 1
-    assert_alike((value, aux, gradient), ((y**2).sum(), y.argmax(), {"w": 2 * X.T @ y, "b": [2 * y.sum()]}))
+    assert_alike(
+        (value, aux, gradient), ((y**2).sum(), y.argmax(), {"w": 2 * X.T @ y, "b": [2 * y.sum()]})
+    )
     value, tangent, aux = meshir.jvp(lambda x, n: ((x * n, n), x), (X, 2), (X, None), has_aux=True)
     assert_alike((value, tangent, aux), ((2 * X, 2), (2 * X, 0), X))
-    assert_alike(vmap(lambda p, *, c: p["a"] * p["b"] + c, ({"a": 0, "b": None},))({"a": X, "b": 2}, c=X), 3 * X)
+    assert_alike(
+        vmap(lambda p, *, c: p["a"] * p["b"] + c, ({"a": 0, "b": None},))({"a": X, "b": 2}, c=X),
+        3 * X,
+    )
 
 
 def test_transformations_compose_and_keep_their_variables_apart():
@@ -126,7 +153,12 @@ def test_transformations_compose_and_keep_their_variables_apart():
     assert_alike(grad(lambda x: vmap(lambda row: row @ x[0])(x).sum())(X)[1], X[0])
     assert_alike(grad(lambda x: x * grad(lambda y: x + y)(1.0))(1.0), 1.0)
     assert_alike(meshir.jvp(grad(lambda x: (x**3).sum()), (X,), (X,))[1], 6 * X * X)
-    descend = meshir.trace(lambda x: scan(lambda x, _: (x - 0.25 * grad(lambda x: (x * x).sum())(x), None), x, length=2)[0], X)
+    descend = meshir.trace(
+        lambda x: scan(
+            lambda x, _: (x - 0.25 * grad(lambda x: (x * x).sum())(x), None), x, length=2
+        )[0],
+        X,
+    )
     assert_alike(descend(X), X / 4)
     assert_alike(grad(lambda x: descend(x).sum())(X), np.full_like(X, 0.25))
 
@@ -160,6 +192,8 @@ def test_a_custom_vjp_with_static_arguments_and_residuals():
     )
     gradients = vmap(grad(lambda x, y: clipped(0.5, x, y).sum(), (0, 1)))(X, X)
     assert_alike(gradients, (np.clip(X, -0.5, 0.5), 0 * X))
-    assert "forward mode" in refusal(lambda x: meshir.jvp(lambda x: clipped(1, x, x), (x,), (x,)), X)
+    assert "forward mode" in refusal(
+        lambda x: meshir.jvp(lambda x: clipped(1, x, x), (x,), (x,)), X
+    )
     assert "pass it as an argument" in refusal(lambda x: clipped(x, x, x), X)
     assert "give it one with defjvp" in refusal(meshir.custom_jvp(lambda x: x), X)
