@@ -1,4 +1,7 @@
-"""Communication between the devices of a manual computation, by the names of mesh axes."""
+"""Communication between the devices of a manual computation, by the names of mesh axes.
+
+Each collective takes a tree of arrays, and one axis or a tuple of them.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +16,7 @@ from meshir.dialects.stablehlo.combiner import binary_combiner
 from meshir.dialects.stablehlo.process_groups import Groups, groups_along, id_table
 from meshir.frontend import emit
 from meshir.frontend.emit import axis_in, lift, replaced
+from meshir.frontend.functions.shapes import expand_dims, moveaxis
 from meshir.frontend.manual import ManualScope, divided
 from meshir.frontend.places import fault, here
 from meshir.frontend.scope import current_scope, is_tracing
@@ -95,7 +99,7 @@ def _countable(x: Any) -> Tracer:
 
 
 def psum(x: Any, axes: Any) -> Any:
-    """The sum over the devices along `axes`, on each of them. Like all collectives, it takes trees."""
+    """The sum over the devices along `axes`, on each of them."""
     count = axis_size(axes)
 
     def total(leaf: Any) -> Any:
@@ -116,7 +120,7 @@ def all_gather(x: Any, axes: Any, *, axis: int = 0, tiled: bool = False) -> Any:
     groups = _groups(axes)
 
     def gathered(leaf: Any) -> Tracer:
-        x = lift(leaf) if tiled else np.expand_dims(lift(leaf), axis)
+        x = lift(leaf) if tiled else expand_dims(lift(leaf), axis)
         dim = axis_in(axis, x.ndim)
         shape = replaced(x.shape, dim, x.shape[dim] * len(groups[0]))
         types = [tensor_type(shape, x.dtype)]
@@ -165,7 +169,7 @@ def all_to_all(x: Any, axes: Any, split_axis: int, concat_axis: int, *, tiled: b
         result = emit.emit(
             shape, hlo.AllToAll, [x], source, joined, count, id_table(groups), _CHANNEL
         )
-        return result if tiled else np.moveaxis(result, source, target)
+        return result if tiled else moveaxis(result, source, target)
 
     return map_leaves(exchanged, x)
 

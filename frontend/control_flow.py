@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -148,17 +149,16 @@ def while_loop(condition: Function, body: Function, initial: Any) -> Any:
 
 def scan(
     step: Function, initial: Any, xs: Any = None, length: Any = None, reverse: bool = False
-) -> tuple[Any, Any]:
-    """Runs `carry, y = step(carry, x)` along axis 0 of `xs`. Gives the carry, and the `y`s stacked."""
+) -> Any:
+    """Runs `carry, y = step(carry, x)` along axis 0 of `xs`. Gives the carry and all `y`s."""
     count = _length(xs, length)
     if is_tracing():
         return _traced_scan(step, initial, map_leaves(lift, xs), count, reverse)
     if not count:  # only a trace can tell the shapes of the results
-        result: tuple[Any, Any] = staged(scan, step)(step, initial, xs, count, reverse)
-        return result
+        return staged(scan, step)(step, initial, xs, count, reverse)
     ys = []
     for index in range(count)[:: -1 if reverse else 1]:
-        initial, y = _pair(step(initial, map_leaves(lambda x, at=index: x[at], xs)))
+        initial, y = _pair(step(initial, map_leaves(itemgetter(index), xs)))
         ys.append(y)
     columns = zip(*map(leaves_of, ys[:: -1 if reverse else 1]))
     return initial, Structure(ys[0]).build(map(np.stack, columns))

@@ -271,7 +271,7 @@ def dynamic_window(x: Tracer, starts: Sequence[Tracer], shape: Shape) -> Tracer:
     if is_static(shape):
         return emit(shape, hlo.DynamicSlice, x, list(starts), shape)
     sizes = size_vector(shape)
-    first = np.clip(lift(list(starts), SIZE), 0, size_vector(x.shape) - sizes)
+    first = lift(list(starts), SIZE).clip(0, size_vector(x.shape) - sizes)
     ranges = first, first + sizes, size_vector([1] * x.ndim)
     return emit(shape, hlo.RealDynamicSlice, x, *ranges, tensor_type(shape, x.dtype))
 

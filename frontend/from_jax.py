@@ -43,11 +43,12 @@ def from_jax(source: Any, *examples: Any) -> Module:
     module = parse(text, "<jax>")
     _name_arguments(module)
     tree = source.out_tree
-    module.python_interface = PythonInterface(Structure(tree.unflatten([0] * tree.num_leaves)))
+    results = Structure(tree.unflatten([0] * tree.num_leaves))
+    PythonInterface(results).attach_to(module)
     return module
 
 
-def _as_function(jaxpr: Any, examples: Sequence[Any]) -> tuple[Any, Sequence[Any]]:
+def _as_function(jaxpr: Any, examples: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
     import jax
     from jax.extend import core
 
@@ -61,7 +62,7 @@ def _as_function(jaxpr: Any, examples: Sequence[Any]) -> tuple[Any, Sequence[Any
         return results[0] if len(results) == 1 else tuple(results)
 
     specs = [jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type) for x in jaxpr.in_avals]
-    return function, examples or specs
+    return function, examples or tuple(specs)
 
 
 def _lowered(jax: Any, function: Any, examples: Sequence[Any]) -> Any:

@@ -17,6 +17,8 @@ _WHAT = "a number, a string, None, a dtype, a constant array or a tuple of these
 
 def _stored(value: Any) -> Attribute:
     match value:
+        case Attribute():
+            return value
         case None:
             return UNIT_ATTR
         case bool() | np.bool_():

@@ -164,10 +164,11 @@ class Primitive:
         inputs = [
             promoted(*bound.args)[at] if is_weak(x) else lift(x) for at, x in enumerate(bound.args)
         ]
-        static = {name: PARAMETER.unwrap(PARAMETER.wrap(x)) for name, x in bound.kwargs.items()}
+        stored = {name: PARAMETER.wrap(value) for name, value in bound.kwargs.items()}
+        static = {name: PARAMETER.unwrap(value) for name, value in stored.items()}
         specs, structure = flatten(self.result_specs([Spec.of(x) for x in inputs], static))
         values = [*emit.values(inputs), *map(scope.token, self.ordered)]
-        fields = {f"static_{name}": value for name, value in static.items()}
+        fields = {f"static_{name}": value for name, value in stored.items()}
         results = emit.build(self.op_class, values, **fields).results
         scope.tokens.update(zip(self.ordered, results[len(specs) :]))
         return structure.build(Tracer(scope, r, spec.shape) for r, spec in zip(results, specs))
@@ -222,8 +223,7 @@ class PrimitiveOp(Operation, abstract=True):
             inputs = [_spec_of(value) for value in self._arrays(self.operands)]
             return self.definition.result_specs(inputs, self.static)
         except Exception as problem:  # `infer` is the user's, and may refuse in any way
-            is_ours = isinstance(problem, Error)
-            reason = problem.diagnostics[0].message if is_ours else repr(problem)
+            reason = problem.diagnostics[0].message if isinstance(problem, Error) else repr(problem)
             raise self.error(f"does not take these operands: {reason}") from problem
 
     def verify(self) -> None:
@@ -317,9 +317,8 @@ class PrimitiveOp(Operation, abstract=True):
             returned, wanted = apply(rule), _tracers(self._arrays(models))
             entries = returned if isinstance(returned, tuple | list) else leaves_of(returned)
             if len(entries) != len(wanted):
-                error = self.error(
-                    f"needs {counted(len(wanted), 'value')} from its {kind} rule, not {len(entries)}"
-                )
+                count = counted(len(wanted), "value")
+                error = self.error(f"needs {count} from its {kind} rule, not {len(entries)}")
                 raise error.note(definition_of(rule), "the rule is here")
             is_derivative = stands_in_on is None
             values = [

@@ -239,7 +239,7 @@ def same(left: Size | Shape, right: Size | Shape) -> bool:
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    return math.prod(sizes)  # type: ignore[arg-type]
+    return math.prod(sizes)
 
 
 def least(left: Size, right: Size) -> Size:

@@ -11,7 +11,7 @@ import numpy as np
 
 from meshir.frontend.dispatch import FUNCTIONS, call_function, call_ufunc, in_place
 from meshir.frontend.places import fault
-from meshir.frontend.scope import Scope
+from meshir.frontend.scope import Scope, current_scope
 from meshir.frontend.symbolic import Dim, Shape, Size, is_size, product
 from meshir.ir import DYNAMIC, TensorType, Type, Value
 from meshir.ir.arrays import DType, dtype_of, element_type_for
@@ -67,8 +67,8 @@ def _operators(ufunc: np.ufunc, sign: str) -> tuple[Callable[..., Any], ...]:
     return forward, _operator(ufunc, reflected=True), augmented
 
 
-def _method(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *arguments, **options: call_function(function, arguments, options)
+def _method(function: Any) -> Callable[..., Any]:
+    return lambda x, *rest, **options: x.__array_function__(function, (), (x, *rest), options)
 
 
 def _needs_value(use: str, advice: str) -> Callable[..., NoReturn]:
@@ -113,6 +113,7 @@ class Tracer:
         return f"Traced<{self.describe()}>"
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        current_scope(self)  # refuses a tracer that has leaked
         return call_function(function, arguments, options)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
@@ -157,6 +158,7 @@ class Tracer:
     swapaxes, repeat, copy, astype = map(_method, (np.swapaxes, np.repeat, np.copy, np.astype))
     diagonal, trace, nonzero = map(_method, (np.diagonal, np.trace, np.nonzero))
     searchsorted, view = _method(np.searchsorted), _method(np.ndarray.view)
+    __getitem__, __round__ = _method(operator.getitem), _method(np.round)
     conj = conjugate = _operator(np.conjugate)
     T, mT = property(_method(np.transpose)), property(_method(np.matrix_transpose))
     real, imag = property(_method(np.real)), property(_method(np.imag))
@@ -184,16 +186,13 @@ class Tracer:
         return FUNCTIONS[operator.setitem](self)
 
     def reshape(self, *shape: Any, **options: Any) -> Any:
-        return call_function(np.reshape, (self, _packed(shape)), options)
+        return _method(np.reshape)(self, _packed(shape), **options)
 
     def transpose(self, *axes: Any) -> Any:
-        return call_function(np.transpose, (self, _packed(axes) if axes else None), {})
+        return _method(np.transpose)(self, _packed(axes) if axes else None)
 
-    def __round__(self, decimals: int = 0) -> Any:
-        return call_function(np.round, (self, decimals), {})
-
-    def __getitem__(self, index: Any) -> Any:
-        return FUNCTIONS[operator.getitem](self, index)
+    def __format__(self, format: str) -> str:
+        return self.item() if format else repr(self)
 
     def __setitem__(self, index: Any, value: Any) -> NoReturn:
         raise in_place("x[index] = y", "write x = meshir.at(x)[index].set(y)")

@@ -33,6 +33,9 @@ class PythonInterface(NamedTuple):
     results: Structure
     hoisted: Sequence[Array] = ()
 
+    def attach_to(self, module: Module) -> None:
+        setattr(module, "python_interface", self)  # noqa: B010 - a slot, not a field of the op
+
 
 class Traced(NamedTuple):
     """A function whose arguments are its inputs, then `captures`, then a token for each effect."""
@@ -121,30 +124,26 @@ def trace(
             in_shardings = (in_shardings,)
         given = structure.spread(in_shardings, "in_shardings")
         given = [s or (x.sharding if isinstance(x, Spec) else None) for s, x in zip(given, leaves)]
-        ins = _attributes(given, inputs, "in_shardings")
+        ins = [_attribute(*pair, "in_shardings") for pair in zip(given, inputs)]
         bind_sizes(inputs, check=True)
         traced = finish_function(function, function(*arguments), "main")
         given = traced.structure.spread(out_shardings, "out_shardings")
-        _publish(traced, ins, _attributes(given, traced.outputs, "out_shardings"))
+        outs = [_attribute(*pair, "out_shardings") for pair in zip(given, traced.outputs)]
+        _publish(traced, ins, outs)
     module = program.module
     module.location = traced.function.location
     hoisted = [to_array(elements) for elements in scope.hoisted]
-    module.python_interface = PythonInterface(traced.structure, hoisted)
+    PythonInterface(traced.structure, hoisted).attach_to(module)
     if len(program.symbols.names(Func)) > 1:
         run_passes(module, "symbol-dce")
     verify(module)
     return module
 
 
-def _attributes(
-    shardings: Sequence[Any], values: Sequence[Tracer], what: str
-) -> list[TensorSharding | None]:
-    checked = (checked_sharding(entry, what) for entry in shardings)
-    return [
-        sharding
-        and sharding.attribute(x.shape, f"'{x.value.name}'" if x.value.name else "a result")
-        for sharding, x in zip(checked, values)
-    ]
+def _attribute(entry: Any, x: Tracer, what: str) -> TensorSharding | None:
+    sharding = checked_sharding(entry, what)
+    subject = f"'{x.value.name}'" if x.value.name else "a result"
+    return sharding.attribute(x.shape, subject) if sharding else None
 
 
 def _publish(

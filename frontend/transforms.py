@@ -48,8 +48,9 @@ def _apply(
         scope.block.insert(op, scope.builder.anchor)
     count, returned = len(traced.outputs), list(end.operands)
     scope.tokens.update(zip(traced.effects, returned[count:]))
-    scope.program.symbols.erase(derived)
-    scope.program.symbols.erase(traced.function)
+    derived.erase()
+    traced.function.erase()
+    scope.program.symbols = SymbolTable(scope.program.module)  # helpers may have been added
     return returned[:count], returned[count + len(traced.effects) :]
 
 
@@ -75,20 +76,13 @@ def value_and_grad(function: Function, argnums: Any = 0, has_aux: bool = False) 
         traced = trace_function(of_chosen, structure.build(inputs))
         _check_loss(traced, has_aux, name_of(function))
         module, wanted = current_scope().program.module, range(len(inputs))
-        derived = _declared(add_grad(module, traced.function, wanted, 0, with_value=True))
+        derived = add_grad(module, traced.function, wanted, 0, with_value=True)
         values, gradients = _apply(traced, derived, inputs)
         found = structure.build(emit.results(gradients, inputs))
         value = traced.structure.build(emit.results(values, traced.outputs))
         return value, found if isinstance(argnums, tuple | list) else found[0]
 
     return staged(emit_gradient, function)
-
-
-def _declared(derived: Func) -> Func:
-    """Make the trace aware of the functions that a transformation has added."""
-    program = current_scope().program
-    program.symbols = SymbolTable(program.module)
-    return derived
 
 
 def _checked_argnums(argnums: Any, count: int, name: str) -> list[int]:
@@ -133,10 +127,10 @@ def conformed(derivative: Any, primal: Any, what: str) -> Tracer:
     """A tangent or cotangent, which must be like its primal. None and a Python number will do."""
     if derivative is None or is_weak(derivative):
         return lift(0 if derivative is None else derivative, primal.dtype, primal.shape)
-    derivative = lift(derivative)
-    if not Spec.of(primal).fits(derivative):
-        raise fault(f"{what} must be a {primal.describe()}, but is a {derivative.describe()}")
-    return derivative
+    found = lift(derivative)
+    if not Spec.of(primal).fits(found):
+        raise fault(f"{what} must be a {primal.describe()}, but is a {found.describe()}")
+    return found
 
 
 def jvp(function: Function, primals: Any, tangents: Any, has_aux: bool = False) -> Any:
@@ -157,7 +151,7 @@ def _emit_jvp(function: Function, primals: Any, tangents: Any, has_aux: bool) ->
     outputs, nesting = flatten(main)
     ins, outs = _positions_with_derivative(inputs), _positions_with_derivative(outputs)
     extra = [conformed(directions[at], inputs[at], f"tangent {at}") for at in ins]
-    derived = _declared(add_jvp(current_scope().program.module, traced.function, ins, outs))
+    derived = add_jvp(current_scope().program.module, traced.function, ins, outs)
     values, derivatives = _apply(traced, derived, inputs, extra)
     found = dict(zip(outs, emit.results(derivatives, (outputs[at] for at in outs))))
     changes = nesting.build(conformed(found.get(at), y, "") for at, y in enumerate(outputs))
@@ -193,7 +187,7 @@ def vmap(function: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
         shared, tokens = [None] * len(traced.captures), [None] * len(traced.effects)
         module = current_scope().program.module
         derived = add_vmap(module, traced.function, [*dims, *shared, *tokens], outs + tokens, size)
-        values, _ = _apply(traced, _declared(derived), list(mapped.values()))
+        values, _ = _apply(traced, derived, list(mapped.values()))
         shapes = (
             y.shape if dim is None else (*y.shape[:dim], size, *y.shape[dim:])
             for y, dim in zip(traced.outputs, outs)

@@ -72,14 +72,16 @@ class _Variance:
 
     def _spanned(self, op: hlo.Collective) -> Axes:
         """The axes along which the devices that talk to each other lie apart."""
-        is_permute = isinstance(op, hlo.CollectivePermute)
-        groups = rows_of(op.source_target_pairs) if is_permute else op.groups(self.symbols)
+        if isinstance(op, hlo.CollectivePermute):
+            groups = rows_of(op.source_target_pairs)
+        else:
+            groups = op.groups(self.symbols)
         return frozenset(
             name
-            for name, size in self.mesh.axes
-            for stride in [self.mesh.stride(AxisRef(name))]
-            if any(
-                len({self.positions.get(id, id) // stride % size for id in group}) > 1
-                for group in groups
-            )
+            for name in self.mesh.sizes
+            if any(len({self._index(id, name) for id in group}) > 1 for group in groups)
         )
+
+    def _index(self, device: int, axis: str) -> int:
+        position = self.positions.get(device, device)
+        return position // self.mesh.stride(AxisRef(axis)) % self.mesh.sizes[axis]

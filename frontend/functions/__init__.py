@@ -10,4 +10,5 @@ from meshir.frontend.functions import (  # noqa: F401
     shapes,
     sorting,
     ufuncs,
+    windows,
 )

@@ -56,7 +56,7 @@ def ones_like(a: Tracer, dtype: Any = None, *, shape: Any = None) -> Tracer:
 def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
     start, stop = (0, start) if stop is None else (start, stop)
     if not all(map(is_size, (start, stop, step))):
-        return lift(np.arange(start, stop, step, dtype))
+        return lift(np.arange(start, stop, step, dtype=dtype))
     counts: Any = iota((greatest(-((start - stop) // step), 0),), 0, np.dtype(dtype or int))
     counts = counts if step == 1 else counts * step
     return counts if isinstance(start, int) and start == 0 else counts + start
@@ -113,7 +113,7 @@ def diag(v: Tracer, k: int = 0) -> Any:
         return v.diagonal(k)
     if v.ndim != 1:
         raise fault(f"numpy.diag takes a vector or a matrix, not a {v.describe()}")
-    row = np.pad(v, (max(k, 0), max(-k, 0)))
+    row: Any = np.pad(v, (max(k, 0), max(-k, 0)))
     return np.where(diagonal_offsets(row.shape[0], None) == k, row, v.dtype.type(0))
 
 

@@ -31,10 +31,11 @@ from meshir.frontend.symbolic import (
 from meshir.frontend.tracer import Tracer
 
 _DATA_DEPENDENT = "the shape of its result depends on the values; mask with np.where instead"
-for _function in (np.nonzero, np.flatnonzero, np.argwhere, np.unique, np.compress, np.extract):
-    REFUSALS[_function] = _DATA_DEPENDENT
-for _function in (np.put, np.put_along_axis, np.putmask, np.place, np.copyto, np.fill_diagonal):
-    REFUSALS[_function] = "it changes an array in place; use meshir.at(x)[index].set(y)"
+_IN_PLACE = "it changes an array in place; use meshir.at(x)[index].set(y)"
+for _name in ("nonzero", "flatnonzero", "argwhere", "unique", "compress", "extract", "bincount"):
+    REFUSALS[getattr(np, _name)] = _DATA_DEPENDENT
+for _name in ("put", "put_along_axis", "putmask", "place", "copyto", "fill_diagonal"):
+    REFUSALS[getattr(np, _name)] = _IN_PLACE
 
 
 class _Range(NamedTuple):
@@ -165,9 +166,9 @@ class _Selection:
         self.batch = emit.broadcast_shapes([(), *shapes])
         self.shape = (*sizes[:place], *self.batch, *sizes[place:])
         self.backward = [dim for dim, found in enumerate(self.ranges) if found.backward]
-        self.starts, self.lengths, self.strides = (
-            tuple(found[field] for found in self.ranges) for field in range(3)
-        )
+        self.starts = tuple(found.start for found in self.ranges)
+        self.lengths = tuple(found.length for found in self.ranges)
+        self.strides = [found.stride for found in self.ranges]
 
     def window_of(self, x: Tracer) -> Tracer:
         return emit.reverse(emit.window(x, self.starts, self.lengths, self.strides), self.backward)

@@ -21,15 +21,15 @@ from meshir.frontend.tracer import Tracer
 
 
 def _inexact(x: Any) -> Tracer:
-    x = lift(x)
-    return lift(x, float) if is_integral(x) else x
+    array = lift(x)
+    return lift(array, float) if is_integral(array) else array
 
 
 def _square(a: Any, what: str) -> Tracer:
-    a = lift(a)
-    if a.ndim < 2 or not same(*a.shape[-2:]):
-        raise fault(f"numpy.linalg.{what} needs square matrices, not a {a.describe()}")
-    return a
+    matrices = lift(a)
+    if matrices.ndim < 2 or not same(*matrices.shape[-2:]):
+        raise fault(f"numpy.linalg.{what} needs square matrices, not a {matrices.describe()}")
+    return matrices
 
 
 @implements(np.linalg.vector_norm)
@@ -75,8 +75,9 @@ def cholesky(a: Tracer, *, upper: bool = False) -> Any:
 def _eliminated(a: Tracer, b: Tracer | None = None) -> tuple[Any, Any]:
     """Gaussian elimination with row swaps, a step per column: `[U, b']`, and the swaps' sign."""
     size = static(a.shape[-1], "elimination")
-    rows: Any = a if b is None else np.concatenate([a, b], -1)  # type: ignore[list-item]
-    numbers, sign = np.arange(size)[:, None], lift(1, a.dtype, a.shape[:-2])
+    rows: Any = a if b is None else np.concatenate([a, b], -1)
+    sign: Any = lift(1, a.dtype, a.shape[:-2])
+    numbers = np.arange(size)[:, None]
     for step in range(size - 1):
         candidates = np.where(numbers >= step, abs(rows[..., step, None]), -1)
         best = candidates.argmax(-2, keepdims=True)
@@ -153,5 +154,20 @@ def _fft(kind: str, a: Tracer, n: Any = None, axis: int = -1, norm: Any = None) 
     return moveaxis(result, -1, axis)
 
 
+def _fft_along(kind: str, default: Any, a: Any, *, axes: Any = None, norm: Any = None) -> Any:
+    for dim in axes_in(default if axes is None else axes, a.ndim):
+        a = _fft(kind, a, None, dim, norm)
+    return a
+
+
+def _shifted(sign: int, x: Any, axes: Any = None) -> Any:
+    dims = axes_in(axes, x.ndim)
+    return np.roll(x, [sign * (x.shape[dim] // 2) for dim in dims], dims)
+
+
 for _name in ("fft", "ifft", "rfft", "irfft"):
     FUNCTIONS[getattr(np.fft, _name)] = partial(_fft, _name.upper())
+for _name, _sign in (("fft", 1), ("ifft", -1)):
+    FUNCTIONS[getattr(np.fft, f"{_name}2")] = partial(_fft_along, _name.upper(), (-2, -1))
+    FUNCTIONS[getattr(np.fft, f"{_name}n")] = partial(_fft_along, _name.upper(), None)
+    FUNCTIONS[getattr(np.fft, f"{_name}shift")] = partial(_shifted, _sign)

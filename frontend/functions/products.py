@@ -98,9 +98,6 @@ FUNCTIONS[np.vdot] = lambda a, b: dot(_conjugated(a).ravel(), lift(b).ravel())
 FUNCTIONS[np.outer] = FUNCTIONS[np.linalg.outer] = lambda a, b: (
     lift(a).ravel()[:, None] * lift(b).ravel()
 )
-if hasattr(np, "matvec"):  # NumPy 2.2
-    FUNCTIONS[np.matvec] = lambda a, b: einsum("...ij,...j->...i", a, b)
-    FUNCTIONS[np.vecmat] = lambda a, b: einsum("...i,...ij->...j", _conjugated(a), b)
 
 
 @implements(np.kron)
@@ -221,3 +218,8 @@ def einsum(*operands: Any, optimize: Any = False, dtype: Any = None) -> Any:
         del terms[second]
     result, labels = _summed(terms[0], set(wanted))
     return emit.transpose(result, map(labels.index, wanted))
+
+
+if hasattr(np, "matvec"):  # NumPy 2.2
+    FUNCTIONS[np.matvec] = lambda a, b: einsum("...ij,...j->...i", a, b)
+    FUNCTIONS[np.vecmat] = lambda a, b: einsum("...i,...ij->...j", _conjugated(a), b)

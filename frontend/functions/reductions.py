@@ -146,8 +146,7 @@ def _arg_extreme(ufunc: Any) -> Callable[..., Any]:
     return first_position
 
 
-FUNCTIONS.update(
-    {
+_BY_UFUNC: dict[object, Callable[..., Any]] = {
         np.sum: _total(np.add),
         np.prod: _total(np.multiply),
         np.nansum: _nan_as(0, _total(np.add)),
@@ -162,8 +161,8 @@ FUNCTIONS.update(
         np.argmin: _arg_extreme(np.minimum),
         np.cumsum: _running(np.add),
         np.cumprod: _running(np.multiply),
-    }
-)
+}
+FUNCTIONS.update(_BY_UFUNC)
 
 
 @implements(np.ptp)
@@ -220,6 +219,24 @@ def var(
 @implements(np.std)
 def std(a: Any, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
     return np.sqrt(var(a, axis, dtype, **options))
+
+
+@implements(np.nanvar)
+def nanvar(a: Tracer, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
+    return var(a, axis, dtype, where=~np.isnan(a), **options)
+
+
+@implements(np.nanstd)
+def nanstd(a: Tracer, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
+    return np.sqrt(nanvar(a, axis, dtype, **options))
+
+
+@implements(np.cov)
+def cov(m: Any, *, rowvar: bool = True, bias: bool = False, ddof: Any = None) -> Any:
+    rows = np.atleast_2d((m if rowvar else m.T) * np.float64(1))
+    offsets = rows - rows.mean(1, keepdims=True)
+    freedom = rows.shape[1] - (not bias if ddof is None else ddof)
+    return (offsets @ offsets.T.conj() / freedom).squeeze()
 
 
 @implements(np.average)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, cycle, pairwise
 from typing import Any
 
 import numpy as np
@@ -48,7 +48,7 @@ def along(a: Any, axis: Any) -> tuple[Tracer, int]:
 
 
 @implements(np.expand_dims)
-def expand_dims(a: Tracer, axis: Any) -> Tracer:
+def expand_dims(a: Any, axis: Any) -> Tracer:
     rank = a.ndim + np.size(axis)
     added, sizes = axes_in(axis, rank), iter(a.shape)
     return emit.reshape(a, tuple(1 if dim in added else next(sizes) for dim in range(rank)))
@@ -170,6 +170,30 @@ def column_stack(tup: Sequence[Any]) -> Tracer:
     return concatenate([a if a.ndim > 1 else reshape(a, (a.size, 1)) for a in parts], 1)
 
 
+@implements(np.block)
+def block(arrays: Any) -> Tracer:
+    def depth(part: Any) -> int:
+        return 1 + depth(part[0]) if isinstance(part, list) else 0
+
+    def rank(part: Any) -> int:
+        return max(map(rank, part)) if isinstance(part, list) else int(np.ndim(part))
+
+    def joined(part: Any) -> Tracer:
+        if isinstance(part, list):
+            return concatenate([joined(inner) for inner in part], -depth(part))
+        x = lift(part).weakened(False)
+        return emit.reshape(x, (1,) * (full_rank - x.ndim) + x.shape)
+
+    full_rank = max(depth(arrays), rank(arrays))
+    return joined(arrays)
+
+
+@implements(np.delete)
+def delete(arr: Tracer, obj: Any, axis: Any = None) -> Any:
+    arr, dim = along(arr, axis)
+    return arr.take(np.delete(np.arange(static(arr.shape[dim], "numpy.delete")), obj), dim)
+
+
 @implements(np.array_split)
 def array_split(ary: Tracer, indices_or_sections: Any, axis: int = 0) -> list[Tracer]:
     dim = axis_in(axis, ary.ndim)
@@ -226,9 +250,8 @@ def roll(a: Tracer, shift: Any, axis: Any = None) -> Any:
     if axis is None:
         return emit.reshape(roll(ravel(a), shift, 0), a.shape)
     shifts, axes = (list(x) if np.iterable(x) else [x] for x in (shift, axis))
-    for amount, each in zip(
-        shifts * (len(axes) // len(shifts) or 1), axes * len(shifts) if len(axes) == 1 else axes
-    ):
+    (count,) = emit.broadcast_shapes([(len(shifts),), (len(axes),)])
+    for _, amount, each in zip(range(count), cycle(shifts), cycle(axes)):
         dim = axis_in(each, a.ndim)
         size = a.shape[dim]
         if isinstance(amount, Tracer):

@@ -9,9 +9,9 @@ import numpy as np
 from meshir.dialects import stablehlo as hlo
 from meshir.frontend import emit
 from meshir.frontend.dispatch import implements
-from meshir.frontend.emit import axes_in, lift, slice_along, static
+from meshir.frontend.emit import axes_in, lift, operand, static
 from meshir.frontend.functions.shapes import along, expand_dims, moveaxis
-from meshir.frontend.functions.ufuncs import is_integral, promoted
+from meshir.frontend.functions.ufuncs import is_integral, promoted, result_type
 from meshir.frontend.places import fault
 from meshir.frontend.symbolic import product
 from meshir.frontend.tracer import Tracer
@@ -50,17 +50,31 @@ def argpartition(a: Tracer, kth: Any, axis: Any = -1) -> Tracer:
     return argsort(a, axis)
 
 
-@implements(np.median)
-def median(a: Tracer, axis: Any = None, *, keepdims: bool = False) -> Any:
-    dims = axes_in(axis, a.ndim)
-    count = static(product(a.shape[dim] for dim in dims), "numpy.median")
-    if not count:
-        raise fault(f"an empty axis of a {a.describe()} has no median")
-    moved = moveaxis(a, dims, range(len(dims)))
+@implements(np.quantile)
+def quantile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    a, dims = lift(a), axes_in(axis, np.ndim(a))
+    count = static(product(a.shape[dim] for dim in dims), "a quantile")
+    if not count or not np.all((np.asarray(q) >= 0) & (np.asarray(q) <= 1)):
+        raise fault(f"cannot take the quantile {q} of {count} elements")
+    moved = moveaxis(lift(a, float) if is_integral(a) else a, dims, range(len(dims)))
     ordered = sort(emit.reshape(moved, (count, *moved.shape[len(dims) :])), 0)
-    middle = slice_along(ordered, 0, (count - 1) // 2, 2 - count % 2).mean(0)
-    middle = middle if is_integral(a) else np.where(np.isnan(ordered[-1]), np.nan, middle)
-    return expand_dims(middle, dims) if keepdims else middle
+    place = np.asarray(q) * (count - 1)
+    low, high = ordered[np.floor(place).astype(int)], ordered[np.ceil(place).astype(int)]
+    share = (place % 1).reshape(place.shape + (1,) * (ordered.ndim - 1))
+    share = share.astype(result_type(ordered, operand(q)))
+    between = np.where(low == high, low, low * (1 - share) + high * share)
+    result = np.where(np.isnan(ordered[-1]), np.nan, between)
+    return expand_dims(result, [place.ndim + dim for dim in dims]) if keepdims else result
+
+
+@implements(np.percentile)
+def percentile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return quantile(a, operand(q) / 100, axis, keepdims=keepdims)
+
+
+@implements(np.median)
+def median(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return quantile(a, 0.5, axis, keepdims=keepdims)
 
 
 @implements(np.searchsorted)
@@ -72,3 +86,10 @@ def searchsorted(a: Any, v: Any, side: str = "left") -> Any:
         raise fault(f"numpy.searchsorted searches a vector, not a {table.describe()}")
     keys = keys[..., None]
     return (_precedes(table, keys) if side == "left" else ~_precedes(keys, table)).sum(-1)
+
+
+@implements(np.digitize)
+def digitize(x: Any, bins: Any, right: bool = False) -> Any:
+    bins, side = lift(bins), "left" if right else "right"
+    from_top = bins.size - searchsorted(bins[::-1], x, side)
+    return np.where(bins[-1] < bins[0], from_top, searchsorted(bins, x, side))

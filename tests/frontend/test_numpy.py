@@ -59,7 +59,9 @@ np.zeros_like(x); np.ones_like(i, float); np.full_like(m, j, shape=(2,)); np.zer
 np.tril(x); np.triu(m, 1); np.triu(b); np.meshgrid(v, k); np.meshgrid(v, k, indexing='ij', sparse=True); np.linspace(v, 3, 5); np.array([j, j], like=x); np.size(x, 1); np.shape(x); np.zeros(1, np.result_type(i, 1.0))
 np.linalg.norm(x); np.linalg.norm(m, 1, 1); np.linalg.norm(v, np.inf); np.linalg.norm(i, 0, 0); np.linalg.norm(m, np.inf); np.linalg.norm(x, -1, (0, 2), True); np.linalg.norm(z, 3); np.linalg.cholesky(s @ s.mT); np.linalg.cholesky(s @ s.mT, upper=True)
 np.linalg.solve(s, v); np.linalg.solve(s, m.T); np.linalg.inv(s); np.linalg.det(s); np.linalg.det(s * 0); tuple(np.linalg.slogdet(s)); np.linalg.matrix_power(s, 5); np.linalg.matrix_power(s, -2); np.linalg.multi_dot([m, s[0], v])
-np.fft.fft(z); np.fft.ifft(m, 5, 0); np.fft.rfft(x, norm='ortho'); np.fft.irfft(z); np.fft.irfft(z, 3, norm='forward')
+np.lib.stride_tricks.sliding_window_view(x, (2, 3), (1, 2)); np.lib.stride_tricks.sliding_window_view(v, 2); np.convolve(v, k); np.convolve(k[:2], v, 'same'); np.convolve(v, k, 'valid'); np.correlate(z, z[:2], 'full'); np.correlate(k[:2], z, 'same'); np.correlate(v, k); np.interp(m, [-1, 0, 0.5], k); np.interp(i, np.sort(v), v, left=9)
+np.quantile(m, 0.3, 1); np.quantile(s, [0, 0.5, 0.9], (0, 2), keepdims=True); np.percentile(i, 75); np.block([[m, i], [v, v]]); np.block([v, j]); np.delete(m, [0, 2], 1); np.delete(v, 1); np.cov(m); np.cov(v); np.nanstd(np.where(b, m, np.nan), 1); np.digitize(m, [-1, 0, 1])
+np.fft.fft2(x); np.fft.ifftn(m); np.fft.fftshift(m); np.fft.ifftshift(m, 0); np.fft.fft(z); np.fft.ifft(m, 5, 0); np.fft.rfft(x, norm='ortho'); np.fft.irfft(z); np.fft.irfft(z, 3, norm='forward')
 """
 LINES = [[text.strip() for text in line.split(";")] for line in EXPRESSIONS.strip().splitlines()]
 

@@ -187,6 +187,7 @@ def test_the_transformer_sample_matches_jax_on_eight_devices():
         "sdy.manual_computation",
         "func.return",
     ]
-    assert "all_gather" not in str(module)
+    shards = [argument.shape for argument in entry_function(module).body.block.first.body.arguments]
+    assert {(32, 32), (1, 8, 32), (3, 32, 1, 8), (2, 16, 32)} <= set(shards)
     assert_alike(evaluate_with_xla(module, *leaves_of(inputs)), expected)
     assert_alike(module(*inputs), expected)

@@ -43,7 +43,8 @@ def test_trees_go_in_and_come_out_with_their_names():
 
 
 def test_names_that_collide_stay_apart():
-    assert_standard(assert_like_numpy(lambda a, a_0, cst, arg0: a[0] - a_0 * cst + 1, [X], X, 2, X))
+    module = meshir.trace(lambda a, a_0, cst, arg0: a[0] - a_0 * cst + 1, [X], X, 2, X)
+    assert_alike(meshir.parse(str(module))(X, 3 * X, 2, X), 1 - 5 * X)
 
 
 def test_each_op_is_located_at_its_expression():
