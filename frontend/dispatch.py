@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -65,15 +66,28 @@ def _call(
         options = {name: value for name, value in options.items() if name not in _ABOUT_MEMORY}
     try:
         return traced(*arguments, **options)
-    except TypeError:
-        try:
-            inspect.signature(traced).bind(*arguments, **options)
-        except TypeError as mismatch:
-            problem = f"{_title(function)} cannot be traced with these arguments: {mismatch}"
-            raise fault(problem) from None
-        raise
+    except (TypeError, ValueError) as problem:  # what NumPy raises too, as for a float axis
+        reason = mismatch(traced, arguments, options) or problem
+        raise fault(
+            f"{_title(function)} cannot be traced with these arguments: {reason}"
+        ) from problem
+
+
+def mismatch(function: Any, arguments: Sequence[Any], options: Mapping[str, Any]) -> str:
+    """Why the function's parameters do not take these arguments, or ""."""
+    try:
+        signature = inspect.signature(function, follow_wrapped=False)
+    except (TypeError, ValueError):
+        return ""
+    try:
+        signature.bind(*arguments, **options)
+    except TypeError as problem:
+        return str(problem)
+    return ""
 
 
 def _title(function: object) -> str:
+    if function is operator.getitem:
+        return "indexing"
     module = getattr(function, "__module__", None)
     return f"{module}.{name_of(function)}" if module else name_of(function)

@@ -15,7 +15,7 @@ from meshir.frontend.sharding import Mesh, Sharding, checked_sharding
 from meshir.frontend.specs import Spec
 from meshir.frontend.symbolic import Shape, Size
 from meshir.frontend.tracer import Tracer, tensor_type
-from meshir.frontend.tracing import add_inputs, lifted_results, staged
+from meshir.frontend.tracing import add_inputs, lifted_results, partially_applied, staged
 from meshir.frontend.trees import Structure, flatten, leaves_of
 from meshir.frontend.variance import varying_axes
 from meshir.ir.sharding import sharded_rank
@@ -71,7 +71,7 @@ def manual(
     chosen = None if axes is None else mesh.checked_axes(axes)
 
     def decorate(function: Function) -> Function:
-        def emit_computation(*arguments: Any) -> Any:
+        def emit_computation(*arguments: Any, **options: Any) -> Any:
             body = ManualScope(name_of(function), mesh, ())
             if taken := body.outer_axes.intersection(chosen or ()):
                 raise fault(f"the axis '{min(taken)}' is already manual here")
@@ -79,7 +79,8 @@ def manual(
             body.axes = tuple(axis for axis in mesh.shape if axis in wanted)
             is_bare = len(arguments) == 1 and not isinstance(in_shardings, tuple)
             ins = (in_shardings,) if is_bare else in_shardings
-            return _computation(body, function, arguments, ins, out_shardings, check)
+            of_arrays = partially_applied(function, arguments, options, range(len(arguments)))
+            return _computation(body, of_arrays, arguments, ins, out_shardings, check)
 
         return staged(emit_computation, function)
 

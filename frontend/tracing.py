@@ -11,6 +11,7 @@ from meshir.dialects.builtin import Module
 from meshir.dialects.func import Func, Return
 from meshir.dialects.stablehlo.base import TOKEN_TYPE
 from meshir.frontend import emit
+from meshir.frontend.dispatch import mismatch
 from meshir.frontend.places import definition_of, fault, name_of
 from meshir.frontend.scope import Program, Scope, current_scope, is_tracing
 from meshir.frontend.sharding import checked_sharding
@@ -21,6 +22,7 @@ from meshir.frontend.trees import Structure, flatten, spell_path
 from meshir.ir import Array, Effect, StringAttr, TensorSharding, Value
 from meshir.ir.arrays import to_array
 from meshir.ir.limits import bulk_work
+from meshir.ir.spelling import counted
 from meshir.ir.verifier import verify
 from meshir.passes.manager import run_passes
 
@@ -115,6 +117,10 @@ def trace(
     """
     if not callable(function):
         raise fault(f"trace takes a function first, not a value of type {type(function).__name__}")
+    if problem := mismatch(function, examples, {}):
+        raise fault(
+            f"{name_of(function)} cannot take {counted(len(examples), 'example')}: {problem}"
+        )
     program = Program()
     with bulk_work(), Scope(name_of(function), program) as scope:
         scope.hoist_above = hoist_above

@@ -219,7 +219,11 @@ def stop_gradient(x: Any) -> Any:
     def stopped(leaf: Any) -> Any:
         if not isinstance(leaf, Tracer) or not has_derivative(leaf):
             return leaf
-        symbols = current_scope(leaf).program.symbols
-        return emit.emit(leaf.shape, custom.stop_gradient, symbols, leaf).weakened(leaf.weak)
+        scope = current_scope(leaf)
+        value, models = scope.use(leaf), scope.program.stop_gradients
+        if value.type not in models:
+            models[value.type] = custom.stop_gradient(scope.program.symbols, value)
+        op = scope.insert(models[value.type].rebuild([value]))
+        return emit.results(op.results, [leaf])[0]
 
     return map_leaves(stopped, x) if is_tracing() else x

@@ -16,7 +16,7 @@ def weight(shape, *axes):
 
 
 # The first product of each pair is split by columns and the second by rows, so that a pair needs
-# one all-reduce. Propagation finds every other sharding, those of the backward pass too.
+# one sum across devices. Propagation finds every other sharding, in the backward pass too.
 WEIGHTS = {
     "qkv": weight((3, WIDTH, HEADS, WIDTH // HEADS), None, None, "model"),
     "out": weight((HEADS, WIDTH // HEADS, WIDTH), "model"),

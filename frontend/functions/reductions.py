@@ -147,20 +147,20 @@ def _arg_extreme(ufunc: Any) -> Callable[..., Any]:
 
 
 _BY_UFUNC: dict[object, Callable[..., Any]] = {
-        np.sum: _total(np.add),
-        np.prod: _total(np.multiply),
-        np.nansum: _nan_as(0, _total(np.add)),
-        np.nanprod: _nan_as(1, _total(np.multiply)),
-        **dict.fromkeys((np.max, np.amax), _extreme(np.maximum)),
-        **dict.fromkeys((np.min, np.amin), _extreme(np.minimum)),
-        np.nanmax: _extreme(np.fmax),
-        np.nanmin: _extreme(np.fmin),
-        np.all: _extreme(np.logical_and),
-        np.any: _extreme(np.logical_or),
-        np.argmax: _arg_extreme(np.maximum),
-        np.argmin: _arg_extreme(np.minimum),
-        np.cumsum: _running(np.add),
-        np.cumprod: _running(np.multiply),
+    np.sum: _total(np.add),
+    np.prod: _total(np.multiply),
+    np.nansum: _nan_as(0, _total(np.add)),
+    np.nanprod: _nan_as(1, _total(np.multiply)),
+    **dict.fromkeys((np.max, np.amax), _extreme(np.maximum)),
+    **dict.fromkeys((np.min, np.amin), _extreme(np.minimum)),
+    np.nanmax: _extreme(np.fmax),
+    np.nanmin: _extreme(np.fmin),
+    np.all: _extreme(np.logical_and),
+    np.any: _extreme(np.logical_or),
+    np.argmax: _arg_extreme(np.maximum),
+    np.argmin: _arg_extreme(np.minimum),
+    np.cumsum: _running(np.add),
+    np.cumprod: _running(np.multiply),
 }
 FUNCTIONS.update(_BY_UFUNC)
 

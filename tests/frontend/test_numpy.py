@@ -175,6 +175,8 @@ def test_any_index_reads_and_updates_as_in_numpy(data):
         ("m @ m", "cannot contract axis 1 of a float32[3, 4] with axis 0"),
         ("m.reshape(5, -1)", "cannot reshape a float32[3, 4], of 12 elements, to (5, -1)"),
         ("m.sum(2)", "axis 2 is out of range for an array of rank 2"),
+        ("m.sum(1.0)", "'float' object cannot be interpreted as an integer"),
+        ("m[:1.0]", "indexing cannot be traced with these arguments"),
         ("m[3]", "index 3 is out of range for an axis of size 3"),
         ("m[[0, -4]]", "index -4 is out of range"),
         ("m[0, 0, 0]", "has 2 axes, but is indexed along 3"),

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from traced import assert_alike, assert_like_numpy, normal, refusal
+from traced import assert_alike, assert_like_numpy, assert_standard, normal, refusal
 
 import meshir
 from meshir import Spec, grad, vmap
@@ -10,6 +10,7 @@ from meshir.dialects.func import entry_function
 from meshir.ir import SymbolTable
 from meshir.passes.call_graph import CallGraph
 from meshir.passes.effect_analysis import EffectAnalysis
+from support import transformed
 
 X, W = normal(4, 8), normal(8, 2)
 on = meshir.Mesh(x=2, y=2).sharding
@@ -205,3 +206,22 @@ def test_a_function_that_breaks_its_promise_is_caught():
     assert "the jvp rule of user.wrong must be a float32[4, 8]" in refusal(
         grad(lambda x: wrong(x).sum()), X
     )
+
+
+def test_lowering_leaves_standard_ops():
+    twice = meshir.primitive(lambda x: 2 * x, name="Twice", sharding="...->...")
+    four_times = meshir.primitive(lambda x: 4 * x, name="four_times")
+    four_times.define_decomposition(
+        lambda x: meshir.scan(lambda c, _: (twice(c), None), x, length=2)[0]
+    )
+    text = str(meshir.trace(four_times, X, in_shardings=on("x")))
+    with pytest.raises(meshir.Error, match="'user.Twice' op has no decomposition"):
+        transformed(text, "lower-primitives")
+    twice.define_decomposition(four_times)
+    with pytest.raises(meshir.Error, match="leads back to it"):
+        transformed(text, "lower-primitives")
+    twice.define_decomposition(lambda x: x + x)
+    module = transformed(text, "sdy-propagation-pipeline,lower-primitives")
+    assert_standard(module)
+    assert_alike(module(X), 4 * X)
+    assert_alike(meshir.parse(str(meshir.trace(twice, X)))(X), 2 * X)

@@ -148,6 +148,7 @@ def test_threads_have_their_own_traces():
         (lambda: Spec(("a/b",)), "a size is made of names"),
         (lambda: Spec((2,), "flaot32"), "'flaot32' is not a dtype"),
         (lambda: Spec((2,), str), "StableHLO has no element type"),
+        (lambda: meshir.trace(lambda x, y: x, X), "cannot take 1 example: missing .* 'y'"),
         (lambda: meshir.trace(X), "trace takes a function first"),
         (lambda: meshir.trace(np.sin, "x"), "value of type str"),
         (
