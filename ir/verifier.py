@@ -26,12 +26,13 @@ def find_faults(root: Operation) -> list[Diagnostic]:
     verifier = _Verifier(root)
     with bulk_work():
         verifier.check_op(root, set())
-    return verifier.faults[:MAX_ERRORS]
+    return (verifier.faults + verifier.faulty_calls)[:MAX_ERRORS]
 
 
 class _Verifier:
     def __init__(self, root: Operation) -> None:
         self.faults: list[Diagnostic] = []
+        self.faulty_calls: list[Diagnostic] = []  # they come last, as the callee may be at fault
         self._symbols = SymbolTable.around(root)
         self._valid: set[Hashable] = set()  # signatures that passed `verify` and `infer`
         # The values that dominate the op being checked. Those from outside the root are trusted.
@@ -50,11 +51,16 @@ class _Verifier:
                     check_inferred_types(op)
                     self._valid.add(signature)
                 valid_in_block.add(signature)
-            op.verify_in_context(self._symbols)
         except _AlreadyReported:
-            pass
+            return
         except Error as error:
             self.faults += error.locate(op.location).diagnostics
+            return
+        try:
+            op.verify_in_context(self._symbols)
+        except Error as error:
+            faults = self.faulty_calls if op.callees() else self.faults
+            faults += error.locate(op.location).diagnostics
 
     def _check_op_with_regions(self, op: Operation) -> None:
         """The op's own fault comes first, but does not hide those inside it."""

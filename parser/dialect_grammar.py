@@ -78,7 +78,7 @@ def _lark(element: Element, in_group: bool) -> str:
         case Types(subject):
             return "TYPE" if _is_single(subject) else listed("types")
         case FunctionalType():
-            return "TYPE"
+            return "located_type"
         case AttrDict(with_keyword):
             return '["attributes" located_dictionary]' if with_keyword else "[located_dictionary]"
         case Custom(directive):

@@ -45,7 +45,7 @@ def fill_custom(draft: Draft, children: Sequence[Any]) -> OperandTypes:
             case Variable():
                 draft.regions += _as_list(child)
             case FunctionalType(inputs, outputs):
-                function = function_type(child)
+                function = function_type(*child)
                 types[inputs], types[outputs] = function.inputs, function.results
             case AttrDict():
                 extra_attributes = _checked_kinds(draft, *child)
@@ -90,10 +90,10 @@ def pair_types(draft: Draft, names: Sequence[ValueName], types: Sequence[Type]) 
     return dict(zip(names, types))
 
 
-def function_type(type: Type) -> FunctionType:
+def function_type(type: Type, location: Location) -> FunctionType:
     if not isinstance(type, FunctionType):
         form = f"the types of its operands and results, as in ({type}) -> {type}"
-        raise Error.at(None, f"this op takes {form}, not a single type")
+        raise Error.at(location, f"this op takes {form}, not a single type")
     return type
 
 

@@ -103,7 +103,8 @@ class Reader(TermReader):
         finally:
             self.depth -= 1
         if not self.take():
-            error = FatalError.at(self.at(self.offset), "the file ends before a '}'")
+            end = self.at(len(self.text.rstrip()))
+            error = FatalError.at(end, "the file ends before a '}'")
             raise error.note(opening, "to close this '{'")
         body.labels.check_all_defined()
         if owner.is_symbol_table:
@@ -233,9 +234,9 @@ class Reader(TermReader):
         properties: Dictionary | None,
         regions: list[Region] | None,
         attributes: Dictionary | None,
-        type: Type,
+        located_type: tuple[Type, TextLocation],
     ) -> tuple[drafts.OperandTypes, Sequence[Block]]:
-        function = drafts.function_type(type)
+        function = drafts.function_type(*located_type)
         draft.operands, draft.regions = operands or [], regions or []
         draft.result_types = function.results
         if properties is not None and not draft.cls.is_registered:

@@ -82,8 +82,12 @@ def unexpected_token(
     elif kind == "NAME":
         quoted = f'; did you mean "{token}"?' if _DESCRIPTIONS["STRING"] in described else ""
         message += did_you_mean(token, literals) or quoted
-    # As in MLIR, something missing is reported at the end of the line that lacks it.
-    if previous_end and (kind == "EOF" or "\n" in source.text[previous_end:start]):
+    # As in MLIR, something missing is reported at the end of the line that lacks it, but a wrong
+    # word where it stands.
+    wants_word = _DESCRIPTIONS["NAME"] in described or (
+        literals and all(w[0].isalpha() for w in literals)
+    )
+    if kind == "EOF" or (not wants_word and "\n" in source.text[previous_end:start]):
         start = previous_end
     return UnexpectedToken.at(TextLocation(source, start), message)
 
