@@ -38,10 +38,8 @@ def cond(predicate: Any, if_true: Function, if_false: Function, *operands: Any) 
         return (if_true if predicate else if_false)(*operands)
     if not is_tracing() and not isinstance(predicate, Tracer):
         raise fault(f"the predicate of cond must be one truth value, not {np.size(predicate)}")
-    outer, index = (
-        current_scope(predicate),
-        lift(_predicate(predicate, "the predicate of cond"), np.int32),
-    )
+    outer = current_scope(predicate)
+    index = lift(_predicate(predicate, "the predicate of cond"), np.int32)
     scopes, returned = [Scope("a branch of cond") for _ in range(2)], []
     for scope, branch in zip(scopes, (if_true, if_false)):
         with scope:
@@ -98,9 +96,8 @@ class _Loop:
         updated = [lift(leaf) for leaf in leaves]
         for old, new, path in zip(self.initial, updated, structure.paths()):
             dtype = result_type(old, new)
-            if not same(old.shape, new.shape) or any(
-                x.dtype != dtype and not x.weak for x in (old, new)
-            ):
+            keeps_dtype = all(x.weak or x.dtype == dtype for x in (old, new))
+            if not keeps_dtype or not same(old.shape, new.shape):
                 raise fault(
                     f"the body of {self.name} must keep the shape and dtype of the carry, but "
                     f"turns {spell_path('carry', path)} from {old.describe()} to {new.describe()}"

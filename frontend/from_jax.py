@@ -107,7 +107,5 @@ def _name_arguments(module: Module) -> None:
     main = entry_function(module)
     for argument in main.arguments if main else ():
         origin = argument.location.exported()
-        if isinstance(origin, NameLocation) and (
-            words := origin.name.replace("'", "").replace("]", "")
-        ):
-            argument.name = value_name((words,))
+        if isinstance(origin, NameLocation) and origin.name:
+            argument.name = value_name((origin.name.replace("'", "").replace("]", ""),))

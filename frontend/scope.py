@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from meshir.dialects.builtin import Module
 from meshir.dialects.stablehlo.base import TOKEN_TYPE
 from meshir.frontend.places import fault, here
-from meshir.ir import Block, Builder, DenseElements, Effect, Operation, SymbolTable, Type, Value
+from meshir.ir import Block, Builder, DenseElements, Effect, Operation, SymbolTable, TensorSharding, Type, Value
 from meshir.ir.diagnostics import Error
 from meshir.ir.locations import UNKNOWN_LOCATION
 
@@ -30,6 +30,7 @@ class Program:
         self.module = module or Module.empty()
         self.symbols = SymbolTable(self.module)
         self.group_ids = count()
+        self.input_shardings: dict[Value, TensorSharding | None] = {}
         self.stop_gradients: dict[Type, Operation] = {}  # copies of one share its function
         self.open_rules: dict[object, Any] = {}  # custom rules that are being traced
 

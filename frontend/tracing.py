@@ -131,6 +131,7 @@ def trace(
         given = structure.spread(in_shardings, "in_shardings")
         given = [s or (x.sharding if isinstance(x, Spec) else None) for s, x in zip(given, leaves)]
         ins = [_attribute(*pair, "in_shardings") for pair in zip(given, inputs)]
+        program.input_shardings.update(zip(scope.block.arguments, ins))
         bind_sizes(inputs, check=True)
         traced = finish_function(function, function(*arguments), "main")
         given = traced.structure.spread(out_shardings, "out_shardings")

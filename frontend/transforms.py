@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from meshir.dialects.func import Func
+from meshir.dialects.sdy import ShardingConstraint, ShardingGroup
 from meshir.frontend import emit
+from meshir.frontend.manual import ManualScope
+from meshir.passes.derive.editing import summed_sharding
 from meshir.frontend.emit import lift, replaced
 from meshir.frontend.places import fault, name_of
 from meshir.frontend.scope import current_scope, is_tracing
@@ -46,6 +50,9 @@ def _apply(
     *body, end = derived.body.block
     for op in body:
         scope.block.insert(op, scope.builder.anchor)
+    # Batching makes up ids for sharding groups, which later groups must avoid.
+    ids = [x.group_id + 1 for op in body for x in op.walk() if isinstance(x, ShardingGroup)]
+    scope.program.group_ids = itertools.count(max([next(scope.program.group_ids), *ids]))
     count, returned = len(traced.outputs), list(end.operands)
     scope.tokens.update(zip(traced.effects, returned[count:]))
     derived.erase()
@@ -78,11 +85,21 @@ def value_and_grad(function: Function, argnums: Any = 0, has_aux: bool = False) 
         module, wanted = current_scope().program.module, range(len(inputs))
         derived = add_grad(module, traced.function, wanted, 0, with_value=True)
         values, gradients = _apply(traced, derived, inputs)
-        found = structure.build(emit.results(gradients, inputs))
+        found = structure.build(map(_sharded_like, emit.results(gradients, inputs), inputs))
         value = traced.structure.build(emit.results(values, traced.outputs))
         return value, found if isinstance(argnums, tuple | list) else found[0]
 
     return staged(emit_gradient, function)
+
+
+def _sharded_like(gradient: Tracer, primal: Tracer) -> Tracer:
+    """A sharding from outside a manual computation does not apply within it."""
+    scope = current_scope()
+    sharding = scope.program.input_shardings.get(primal.value) or primal.value.sharding
+    between = itertools.takewhile(lambda inner: inner is not primal.scope, scope.chain())
+    if sharding is None or any(isinstance(inner, ManualScope) for inner in between):
+        return gradient
+    return emit.emit(gradient.shape, ShardingConstraint, gradient, summed_sharding(sharding))
 
 
 def _checked_argnums(argnums: Any, count: int, name: str) -> list[int]:

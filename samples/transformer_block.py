@@ -57,8 +57,7 @@ def loss(weights, x, target):
 
 
 def partitioned_gradient():
-    shardings = {name: spec.sharding for name, spec in WEIGHTS.items()}
-    module = meshir.trace(meshir.grad(loss), WEIGHTS, TOKENS, TOKENS, out_shardings=shardings)
+    module = meshir.trace(meshir.grad(loss), WEIGHTS, TOKENS, TOKENS)
     meshir.run_passes(module, "optimize,partition")
     return module
 

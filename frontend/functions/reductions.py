@@ -209,6 +209,7 @@ def var(
     correction: Any = None,
 ) -> Tracer:
     offsets = lift(a) - mean(a, axis, dtype, keepdims=True, where=where)
+    offsets = offsets if where is True else np.where(where, offsets, 0)
     squares = (offsets * offsets.conj()).real
     total = squares.sum(axis, dtype, keepdims=keepdims, where=where)
     freedom = _count(squares, axis, keepdims, where, total.dtype) - (correction or ddof)

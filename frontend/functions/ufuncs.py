@@ -193,15 +193,20 @@ def _floor_divide(x: Tracer, y: Tracer) -> Any:
     return np.where(y == 0, x / y, np.rint((x - rest) / y - _rounds_up(rest, y)))
 
 
+def _descending(x: Tracer, y: Tracer) -> tuple[Any, Any]:
+    """At a tie, `maximum` and `minimum` would blend the two, and spoil higher derivatives."""
+    is_ordered = x > y
+    return np.where(is_ordered, x, y), np.where(is_ordered, y, x)
+
+
 def _log_add_exp(x: Tracer, y: Tracer) -> Any:
-    # The same infinity twice has no difference. `maximum` shares the derivative at a tie.
-    larger = np.maximum(x, y)
-    gap = np.minimum(x, y) - larger
+    larger, smaller = _descending(x, y)
+    gap = smaller - larger  # NaN also for the same infinity twice
     return np.where(np.isnan(gap), x + y, larger + np.log1p(np.exp(gap)))
 
 
 def _hypot(x: Tracer, y: Tracer) -> Any:
-    larger, smaller = np.maximum(abs(x), abs(y)), np.minimum(abs(x), abs(y))
+    larger, smaller = _descending(abs(x), abs(y))
     ratio = smaller / np.where(larger == 0, 1, larger)
     return np.where(np.isinf(x) | np.isinf(y), math.inf, larger * np.sqrt(1 + ratio * ratio))
 

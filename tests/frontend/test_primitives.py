@@ -215,7 +215,7 @@ def test_lowering_leaves_standard_ops():
         lambda x: meshir.scan(lambda c, _: (twice(c), None), x, length=2)[0]
     )
     text = str(meshir.trace(four_times, X, in_shardings=on("x")))
-    with pytest.raises(meshir.Error, match="'user.Twice' op has no decomposition"):
+    with pytest.raises(meshir.Error, match=r"'user\.Twice' op has no decomposition"):
         transformed(text, "lower-primitives")
     twice.define_decomposition(four_times)
     with pytest.raises(meshir.Error, match="leads back to it"):

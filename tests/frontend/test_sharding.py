@@ -42,6 +42,28 @@ def test_annotations_reach_propagation():
     assert_alike(function(A, A), (0 * A, 2 * A))
 
 
+def test_a_gradient_takes_the_sharding_of_its_argument():
+    gradient = meshir.grad(lambda w, a: (a @ w.T).sum())
+    module = meshir.trace(gradient, A, A, in_shardings=(on("x"), on("x", "y")))
+    meshir.run_passes(module, "sdy-propagation-pipeline")
+    assert entry_function(module).output_shardings()[0].spell_body() == '<@mesh, [{"x"}, {}]>'
+
+    def within(w, a):
+        return manual(on("x"), on())(lambda a: meshir.psum(gradient(w, a), "x"))(a)
+
+    assert_alike(meshir.trace(within, A, A, in_shardings=on("x"))(A, A), module(A, A))
+
+
+def test_groups_stay_apart_under_vmap():
+    def function(a):
+        rows = meshir.vmap(lambda row: meshir.shard_alike(row, -row))(a)
+        return rows, meshir.shard_alike(a[0], a[1])
+
+    ops = meshir.trace(function, A).walk()
+    groups = {(op.group_id, op.input.rank) for op in ops if op.name == "sdy.sharding_group"}
+    assert len(groups) == len(dict(groups)) == 2
+
+
 @meshir.custom_vjp
 def own_column(a):
     return a * meshir.axis_index("y").astype("f")

@@ -163,6 +163,11 @@ def test_transformations_compose_and_keep_their_variables_apart():
     assert_alike(grad(lambda x: descend(x).sum())(X), np.full_like(X, 0.25))
 
 
+def test_derivatives_at_ties_and_beside_nan():
+    assert_alike(grad(grad(lambda x: np.logaddexp(0, x)))(0.0), 0.25)
+    assert_alike(grad(np.nanvar)(np.array([1, np.nan, 3])), np.array([-1.0, 0, 1]))
+
+
 def test_stop_gradient():
     assert_alike(grad(lambda x: (x * meshir.stop_gradient({"x": x})["x"]).sum())(X), X)
 
