@@ -10,7 +10,17 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from meshir.dialects.builtin import Module
 from meshir.dialects.stablehlo.base import TOKEN_TYPE
 from meshir.frontend.places import fault, here
-from meshir.ir import Block, Builder, DenseElements, Effect, Operation, SymbolTable, TensorSharding, Type, Value
+from meshir.ir import (
+    Block,
+    Builder,
+    DenseElements,
+    Effect,
+    Operation,
+    SymbolTable,
+    TensorSharding,
+    Type,
+    Value,
+)
 from meshir.ir.diagnostics import Error
 from meshir.ir.locations import UNKNOWN_LOCATION
 

@@ -9,9 +9,8 @@ from typing import Any
 from meshir.dialects.func import Func
 from meshir.dialects.sdy import ShardingConstraint, ShardingGroup
 from meshir.frontend import emit
-from meshir.frontend.manual import ManualScope
-from meshir.passes.derive.editing import summed_sharding
 from meshir.frontend.emit import lift, replaced
+from meshir.frontend.manual import ManualScope
 from meshir.frontend.places import fault, name_of
 from meshir.frontend.scope import current_scope, is_tracing
 from meshir.frontend.specs import Spec
@@ -22,6 +21,7 @@ from meshir.frontend.trees import Structure, flatten, map_leaves
 from meshir.ir import SymbolTable, Value
 from meshir.ir.derivatives import is_differentiable
 from meshir.passes.derive import custom
+from meshir.passes.derive.editing import summed_sharding
 from meshir.passes.derive.functions import add_grad, add_jvp, add_vmap
 
 Function = Callable[..., Any]

@@ -208,7 +208,7 @@ def var(
     where: Any = True,
     correction: Any = None,
 ) -> Tracer:
-    offsets = lift(a) - mean(a, axis, dtype, keepdims=True, where=where)
+    offsets: Any = lift(a) - mean(a, axis, dtype, keepdims=True, where=where)
     offsets = offsets if where is True else np.where(where, offsets, 0)
     squares = (offsets * offsets.conj()).real
     total = squares.sum(axis, dtype, keepdims=keepdims, where=where)
