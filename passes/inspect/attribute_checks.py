@@ -30,7 +30,7 @@ def attribute_findings(names: ValueNames) -> Iterator[Finding]:
             found = list(_strays(op, op.attributes.without(own), op.name, op.location))
             yield from found
             harmless.update([] if found else [key])
-        if isinstance(op, Func):
+        if isinstance(op, Func) and op in names.results:
             yield from _in_signature(op, names)
 
 
@@ -41,9 +41,8 @@ def _in_signature(function: Func, names: ValueNames) -> Iterator[Finding]:
         elif attributes:
             value = function.arguments[index]
             yield from _strays(function, attributes, names.label(value), location_of(value))
-    for index, attributes in enumerate(function.result_attributes()):
-        label = f"result {index} of @{function.sym_name}"
-        yield from _strays(function, attributes, label, function.location.find("->"))
+    for result, attributes in zip(names.results[function], function.result_attributes()):
+        yield from _strays(function, attributes, names.label(result), result.location)
 
 
 def _strays(op: Operation, attributes: Dictionary, owner: str, at: Location) -> Iterator[Finding]:

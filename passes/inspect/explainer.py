@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 
 from meshir.dialects.builtin import Module
@@ -122,6 +122,8 @@ class Explainer:
         manual: Sequence[ManualComputation],
         sharding: TensorSharding | None,
     ) -> Iterator[Remark]:
+        if not sharded_rank(instance.type):
+            yield Remark("it has no dimension to split")
         if owner is not instance:
             loop = self.replay.shown(owner)
             shared = f"it shares one sharding with the result {self.names.label(loop)}"
@@ -148,6 +150,8 @@ class Explainer:
 
     def drops(self, owner: Value, dim: int) -> tuple[Drop, ...]:
         """The axes that export takes off a dimension of an instance."""
+        if not self.replay.is_at_boundary(owner):
+            return ()
         before, after = self._trace.shardings.get(owner), self.replay.exported(owner)
         if not (before and after and before.dims) or before.dim_axes[dim] == after.dim_axes[dim]:
             return ()
@@ -162,12 +166,18 @@ class Explainer:
         if owner not in self._trace.stops:
             return ()
         if (owner, dim) not in self._blockages:
-            stops: dict[tuple[Obstacle, Axes], Stop] = {}
+            stops: dict[Hashable, Stop] = {}
             for stop in self._trace.stops[owner]:
                 if stop.target.dim == dim or (stop.target.dim is None and self._may_be(stop, dim)):
-                    stops.setdefault((stop.obstacle, stop.axes), stop)
+                    stops.setdefault(self._kind_of(stop), stop)
             self._blockages[owner, dim] = tuple(map(self.blockage, stops.values()))
         return self._blockages[owner, dim]
+
+    def _kind_of(self, stop: Stop) -> Hashable:
+        """A conflict is reported from both sides, but is one."""
+        if stop.obstacle is Obstacle.CONFLICT and stop.rival:
+            return frozenset(map(self._axes_at, (stop.source, stop.rival)))
+        return stop.obstacle, stop.axes
 
     def _may_be(self, stop: Stop, dim: int) -> bool:
         """Without a rule any whole dimension may be meant; between equal shapes, the same one."""

@@ -64,12 +64,38 @@ def jax_name(value: Value) -> str | None:
     return None
 
 
+class _WrittenResult(FunctionResult):
+    """It is where its type stands in the signature, which may be lines below the `func`."""
+
+    __slots__ = ("_location",)
+
+    def __init__(self, function: Func, index: int, location: Location) -> None:
+        super().__init__(function, index)
+        self._location = location
+
+    @property
+    def location(self) -> Location:
+        return self._location
+
+
+def _results_of(function: Func) -> Iterator[FunctionResult]:
+    start = location = function.location
+    rest = start.find("->") if function.function_type.results else start
+    for index, type in enumerate(function.function_type.results):
+        found = rest if rest is start else rest.find(str(type))
+        if found is not rest and isinstance(found, TextLocation):
+            location, rest = found, TextLocation(found.source, found.offset + 1)
+        else:
+            rest = start  # the types are spelled another way, so look no further
+        yield _WrittenResult(function, index, location)
+
+
 class ValueNames:
     """Values keep their names in the text. One that was never text is called what it prints as."""
 
     def __init__(self, module: Module) -> None:
         self.module = module
-        self.results = {found: FunctionResult.all_of(found) for found in functions(module)}
+        self.results = {found: list(_results_of(found)) for found in functions(module)}
 
     @cached_property
     def values(self) -> list[Value]:
@@ -126,9 +152,22 @@ class ValueNames:
         return by_name[prefix], name, line
 
     @cached_property
+    def _findable(self) -> list[Value]:
+        """A loop's regions share their arguments in the text, so those of the last stand for all."""
+        twins = {
+            value
+            for op in self.module.walk()
+            if op.shares_argument_names
+            for region in op.regions[:-1]
+            for value, model in zip(region.arguments, op.regions[-1].arguments)
+            if self.label(value) == self.label(model)
+        }
+        return [value for value in self.values if value not in twins]
+
+    @cached_property
     def _by_name(self) -> dict[str, list[Value]]:
         table = defaultdict(list)
-        for value in self.values:
+        for value in self._findable:
             if isinstance(value, FunctionResult):
                 names = [f"result{value.index}"]
             else:
@@ -162,7 +201,7 @@ class ValueNames:
 
     def _on_line(self, line: int) -> list[Value]:
         """The values defined there, or else those that the op there takes."""
-        defined = [v for v in self.values if not isinstance(v, FunctionResult)]
+        defined = [v for v in self._findable if not isinstance(v, FunctionResult)]
         if found := [value for value in defined if _line_of(value) == line]:
             return found
         for op in self.module.walk():

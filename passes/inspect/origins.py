@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from itertools import pairwise
 
 from meshir.dialects.func import Call, Func
@@ -12,14 +13,14 @@ from meshir.dialects.sdy import (
     ShardingConstraint,
     ShardingGroup,
 )
-from meshir.ir.sharding import Axes, AxisRef
+from meshir.ir.sharding import Axes, AxisRef, TensorSharding
 from meshir.ir.symbols import SymbolTable
-from meshir.ir.values import Value
+from meshir.ir.values import Use, Value
 from meshir.passes.inspect.explanation import Annotation, Origin, Route, Site
 from meshir.passes.inspect.names import location_of
 from meshir.passes.inspect.replay import Replay
 from meshir.passes.sharding.axes import contains
-from meshir.passes.sharding.data_flow import definer, shown_as
+from meshir.passes.sharding.data_flow import definer
 from meshir.passes.sharding.listener import FunctionResult, Move
 
 
@@ -100,36 +101,54 @@ class Origins:
         return self._starts[instance, dim]
 
     def annotation(self, instance: Value, dim: int | None) -> Annotation:
-        """What gave an instance the sharding that it had before propagation."""
+        """What gave a dimension the axes that no move brought, or closed it."""
         site = self.site(instance, dim)
-        value, label = site.value, site.label
+        value, names = site.value, self._replay.names
         if isinstance(value, FunctionResult):
-            return Annotation(site, f"the annotation on {label}", value.location)
+            return Annotation(site, f"the annotation on {site.label}", value.location)
         if self._replay.original(instance) is not None:
-            op = definer(value)
-            if isinstance(op, Call) and value.sharding is None:
-                result = self._replay.names.results[self._symbols.get(op.callee, Func)][value.index]
-                if result.function.output_shardings()[value.index]:
-                    what = f"the annotation on {self._replay.names.label(result)}"
-                    return Annotation(site, what, result.location)
-            if value.sharding is not None:
+            if _says_something(_written(value), dim):
                 return _own_annotation(site)
+            if isinstance(value.op, Call):
+                callee = self._symbols.get(value.op.callee, Func)
+                if _says_something(callee.output_shardings()[value.index], dim):
+                    result = names.results[callee][value.index]
+                    what = f"the annotation on {names.label(result)}"
+                    return Annotation(site, what, result.location)
         return self._copied_annotation(instance, site) or _own_annotation(site)
 
     def _copied_annotation(self, instance: Value, site: Site) -> Annotation | None:
         """Import copies a closed constraint to its operand, and a sharding within its group."""
-        replay = self._replay
-        users = replay.flow.holder(instance).users
-        for user in [*users, *instance.users]:
-            if isinstance(user, ShardingConstraint) and replay.original(user.result):
+        group = None
+        for user, index in self._uses_in_source(instance):
+            if isinstance(user, ShardingConstraint) and user.sharding.is_fully_closed:
                 return _own_annotation(self.site(user.result, site.dim))
-            if isinstance(user, ManualComputation):
-                index = list(map(shown_as, user.operands)).index(shown_as(instance))
+            if isinstance(user, ManualComputation) and user.in_shardings[index].is_fully_closed:
                 return _own_annotation(self.site(user.body.arguments[index], site.dim))
-        for user in users:
             if isinstance(user, ShardingGroup):
-                return Annotation(site, f"the sharding group of {site.label}", user.location)
-        return None
+                group = Annotation(site, f"the sharding group of {site.label}", user.location)
+        return group
+
+    def _uses_in_source(self, instance: Value) -> Iterator[Use]:
+        """Those behind the edge ops and constraints that import added, too."""
+        for user, index in instance.uses:
+            if user.results and self._replay.original(user.results[0]) is None:
+                yield from self._uses_in_source(user.results[0])
+            else:
+                yield user, index
+
+
+def _written(value: Value) -> TensorSharding | None:
+    op = definer(value)
+    if isinstance(op, ManualComputation) and value.op is None:
+        return op.in_shardings[value.index]
+    return value.sharding
+
+
+def _says_something(sharding: TensorSharding | None, dim: int | None) -> bool:
+    if sharding is None or dim is None or not sharding.dims:
+        return sharding is not None
+    return sharding.dims[dim].is_closed or bool(sharding.dims[dim].axes)
 
 
 def _own_annotation(site: Site) -> Annotation:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 from meshir.dialects.builtin import Module
@@ -134,4 +135,9 @@ class Replay:
             sharding = divisible_part(sharding, instance.shape, self.mesh(sharding))
             if holder_of(instance) is self._entry:
                 sharding = whole_axes(sharding)
-        return TensorSharding.closed(sharding.mesh, sharding.dim_axes, sharding.unreduced)
+        return _closed(sharding)
+
+
+@lru_cache(maxsize=1024)
+def _closed(sharding: TensorSharding) -> TensorSharding:
+    return TensorSharding.closed(sharding.mesh, sharding.dim_axes, sharding.unreduced)

@@ -5,10 +5,20 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
+from meshir.dialects.chlo.base import ChloOp
 from meshir.dialects.func import Call
 from meshir.dialects.sdy import SdyOp, ShardingGroup
+from meshir.dialects.stablehlo.calls import Composite
+from meshir.dialects.stablehlo.control_flow import Conditional
 from meshir.ir.operation import Operation
-from meshir.ir.sharding import SHARDING_RULE, Axes, TensorSharding, sharded_rank, spell_axes
+from meshir.ir.sharding import (
+    SHARDING,
+    SHARDING_RULE,
+    Axes,
+    TensorSharding,
+    sharded_rank,
+    spell_axes,
+)
 from meshir.ir.sharding_rule import ShardingRule
 from meshir.ir.spelling import bracketed
 from meshir.ir.types import TensorType
@@ -68,29 +78,43 @@ def missing_rules(explainer: Explainer) -> Iterator[Finding]:
     return first_of_each(((op_label(op), op.operand_types), f) for op, f in found if f)
 
 
-def _missing_rule(replay: Replay, op: Operation) -> Finding | None:
-    def label(value: Value) -> str:
-        return replay.names.label(replay.shown(value))
+def is_opaque(op: Operation) -> bool:
+    """Whether a partitioner, too, is lost without a rule. It sees inside CHLO, branches and calls."""
+    return not isinstance(op, ChloOp | Conditional | Composite)
 
-    shapes = {value.shape for value in op.operands if sharded_rank(value.type)}
-    inner = [value for region in op.regions for value in region.captures()]
-    if operand := next(filter(replay.splitting_axes, (*op.operands, *inner)), None):
-        axes = axes_label(replay.splitting_axes(operand))
-        loss = f"{label(operand)}, which is split along {axes}, is gathered for it"
-        if operand not in op.operands:
-            loss = f"{axes} does not get from {label(operand)} to its results"
-    elif results := [v for v in op.results if replay.splitting_axes(v) and v.shape in shapes]:
-        axes = axes_label(replay.splitting_axes(results[0]))
-        loss = f"{axes} does not get from {label(results[0])} to its operands"
-    else:
-        return None
-    message = f"{op_label(op)} has no sharding rule, so propagation stops here and {loss}"
-    return Finding("missing-rule", replay.original_op(op), message).note(None, _rule_advice(op))
+
+def _missing_rule(replay: Replay, op: Operation) -> Finding | None:
+    if loss := _loss(replay, op):
+        message = f"{op_label(op)} has no sharding rule, so propagation stops here: {loss}"
+        return Finding("missing-rule", replay.original_op(op), message).note(None, _rule_advice(op))
+    return None
+
+
+def _loss(replay: Replay, op: Operation) -> str | None:
+    def split(value: Value) -> str:
+        label = replay.names.label(replay.shown(value))
+        return f"{label} is split along {axes_label(replay.splitting_axes(value))}"
+
+    branches = op.regions if isinstance(op, Conditional) else ()
+    inputs = [*op.operands, *(value for region in branches for value in region.returned)]
+    inputs, outputs = ([v for v in side if sharded_rank(v.type)] for side in (inputs, op.results))
+    if is_opaque(op) and (operand := next(filter(replay.splitting_axes, op.operands), None)):
+        return f"{split(operand)}, and has to be gathered for it"
+    shapes = {value.shape for value in inputs}
+    backward = [value for value in outputs if value.shape in shapes]
+    for sources, targets, side in ((inputs, outputs, "results"), (backward, inputs, "inputs")):
+        reached = {axis for value in targets for axis in replay.splitting_axes(value)}
+        for value in sources if targets else ():
+            if not reached.issuperset(replay.splitting_axes(value)):
+                return f"{split(value)}, which does not reach its {side}"
+    return None
 
 
 def _rule_advice(op: Operation) -> str:
-    if op.regions and not op.callees():
-        return f"annotate its results, or give it a {SHARDING_RULE} attribute"
+    if isinstance(op, ChloOp):
+        return "XLA expands CHLO before it propagates, so it may shard more than meshir shows"
+    if isinstance(op, Conditional):
+        return f"put an {SHARDING} attribute on it, to say how its results are sharded"
     types = (*op.operand_types, *op.result_types)
     shapes = [type.shape for type in types if isinstance(type, TensorType)]
     if len(shapes) < len(types) or not op.results:

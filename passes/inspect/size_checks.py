@@ -17,7 +17,7 @@ from meshir.passes.inspect.explainer import Explainer
 from meshir.passes.inspect.explanation import Explanation
 from meshir.passes.inspect.findings import Finding, first_of_each
 from meshir.passes.inspect.replay import Replay
-from meshir.passes.inspect.sharding_checks import ops_without_rule
+from meshir.passes.inspect.sharding_checks import is_opaque, ops_without_rule
 from meshir.passes.inspect.wording import axes_label, describe, op_label
 from meshir.passes.manager import PassManager
 from meshir.passes.sharding.data_flow import definer, has_edges, shown_as
@@ -68,7 +68,7 @@ class SizeChecks:
 
     def _gathered(self) -> Iterator[tuple[Hashable, Finding]]:
         replay = self._replay
-        for op in ops_without_rule(replay):
+        for op in filter(is_opaque, ops_without_rule(replay)):
             for value in filter(self._is_large, op.operands):
                 if axes := replay.splitting_axes(value):
                     yield self._gather(value, axes, op)

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from meshir.dialects.sdy import PropagationBarrier
+from meshir.dialects.stablehlo.calls import CustomCall
 from meshir.ir.locations import Location
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import Axes, spell_axes
-from meshir.ir.spelling import comma_separated, counted
+from meshir.ir.spelling import counted
 from meshir.ir.types import DYNAMIC
 from meshir.ir.values import Value
 from meshir.passes.inspect.explanation import (
@@ -25,7 +26,7 @@ from meshir.passes.sharding.listener import Cause, Obstacle
 
 _MOST_BLOCKAGES = 3
 
-# Each completes "AXES did not cross OP to TARGET: ...".
+# Each completes "AXES on SOURCE stops at OP: ...".
 _OBSTACLES = {
     Obstacle.CONFLICT: "a conflict with {rival_axes} on {rival}",
     Obstacle.CLOSED: "the dimension is closed",
@@ -54,7 +55,7 @@ class Line(NamedTuple):
 
 def op_label(op: Operation) -> str:
     """The op's name, with the function or the target that it calls."""
-    target = next(iter(op.callees()), None) or getattr(op, "call_target_name", None)
+    target = op.call_target_name if isinstance(op, CustomCall) else next(iter(op.callees()), None)
     return f"{op.name} @{target}" if target else op.name
 
 
@@ -98,7 +99,7 @@ def _reasons(dimension: Dimension, in_full: bool) -> Iterator[Line]:
     if dimension.closure:
         yield _closure(dimension.closure)
     elif not (dimension.axes or dimension.drops or dimension.blockages):
-        yield Line(1, "nothing reaches it: no annotation splits a dimension that it is tied to")
+        yield Line(1, "nothing reaches it: no op leads an annotation's axes to this dimension")
 
 
 def _origin(origin: Origin, depth: int, in_full: bool) -> Iterator[Line]:
@@ -163,6 +164,6 @@ def _closure(closure: Closure) -> Line:
     annotation, site = closure.annotation, closure.annotation.site
     text = f"it is closed by {annotation.what}"
     if closure.distance:
-        closed = comma_separated([site, f"{counted(closure.distance, 'op')} away"])
-        text = f"nothing reaches it: it is tied to {closed}, which {annotation.what} keeps whole"
+        away = counted(closure.distance, "op")
+        text = f"nothing reaches it: it is tied to {site}, {away} away, closed by {annotation.what}"
     return Line(1, text, annotation.location, site.value)
