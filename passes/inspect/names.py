@@ -153,7 +153,7 @@ class ValueNames:
 
     @cached_property
     def _findable(self) -> list[Value]:
-        """A loop's regions share their arguments in the text, so those of the last stand for all."""
+        """A loop's regions share their arguments in the text, so the last stands for all."""
         twins = {
             value
             for op in self.module.walk()

@@ -79,7 +79,7 @@ def missing_rules(explainer: Explainer) -> Iterator[Finding]:
 
 
 def is_opaque(op: Operation) -> bool:
-    """Whether a partitioner, too, is lost without a rule. It sees inside CHLO, branches and calls."""
+    """Whether XLA, too, is lost without a rule. It sees inside CHLO, branches and composites."""
     return not isinstance(op, ChloOp | Conditional | Composite)
 
 
