@@ -32,25 +32,25 @@ class PassManager:
         self.observers = observers
         self.verify_each = verify_each
 
-    def run(self, module: Operation, passes: Iterable[Pass[Any]]) -> None:
-        """`module` must be valid."""
+    def run(self, module: Operation, passes: Iterable[Pass[Any]], verify: bool = True) -> None:
+        """`module` must be valid. Without `verify` it may end up in the middle of a pipeline."""
         analyses = Analyses(module)
         with bulk_work():
             for current in passes:
-                self._run(current, analyses, is_outermost=True)
+                self._run(current, analyses, verify=verify)
 
-    def _run(self, current: Pass[Any], analyses: Analyses, is_outermost: bool) -> None:
+    def _run(self, current: Pass[Any], analyses: Analyses, verify: bool) -> None:
         module, current.analyses = analyses.module, analyses
         for observer in self.observers:
             observer.before(current, module)
         if isinstance(current, Pipeline):
             for member in current.passes():
-                self._run(member, analyses, is_outermost=False)
+                self._run(member, analyses, verify=False)
         else:
             for root in _roots(module, current.root):
                 current.run(root, Rewriter())
             analyses.invalidate(current.preserves)
-        if (is_outermost or self.verify_each) and (faults := find_faults(module)):
+        if (verify or self.verify_each) and (faults := find_faults(module)):
             raise Error(faults).note(None, f"the module was valid before the pass '{current.name}'")
         for observer in reversed(self.observers):
             observer.after(current, module)

@@ -44,6 +44,8 @@ def check(
     if faults := find_faults(module):
         return [Finding.of("invalid", fault) for fault in faults]
     names = ValueNames(module)
+    if not names.results and "unchecked" not in ignored:  # as when an export left an empty file
+        return [Finding("unchecked", module, "the module has no function to check")]
     with bulk_work():
         findings = [
             *attribute_findings(names),
@@ -69,7 +71,7 @@ def ignorable(names: Iterable[str]) -> set[str]:
 def _after_propagation(
     names: ValueNames, large: int, observers: Sequence[Observer]
 ) -> Iterator[Finding]:
-    if not shardings_in(names.module.walk()) and not _has_mesh(names.module):
+    if not (_has_mesh(names.module) or shardings_in(names.module.walk())):
         return
     try:
         explainer = Explainer(names.module, observers)

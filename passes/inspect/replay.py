@@ -64,7 +64,8 @@ class Replay:
             for number, (value, twin) in enumerate(zip(self.names.values, values_in(self.copy))):
                 twin.name = f"v{number}"
                 self._originals[twin.name] = value
-            PassManager(observers).run(self.copy, [_UntilExport().with_listener(self.trace)])
+            pipeline = _UntilExport().with_listener(self.trace)
+            PassManager(observers).run(self.copy, [pipeline], verify=False)
             self.instances: dict[Value, list[Value]] = defaultdict(list)
             for instance in self.trace.shardings:
                 if (original := self.original(instance)) is not None:

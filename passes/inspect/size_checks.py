@@ -91,7 +91,9 @@ def _explicit_moves(replay: Replay) -> list[Operation]:
     module = replay.copy.clone()
     with collect_diagnostics():
         PassManager().run(
-            module, [ExportPipeline(), InsertExplicitReshards(enable_full_version=True)]
+            module,
+            [ExportPipeline(), InsertExplicitReshards(enable_full_version=True)],
+            verify=False,
         )
     return [op for op in module.walk() if isinstance(op, Reshard | AllGather)]
 

@@ -97,6 +97,20 @@ def test_sizes(checked, size, is_large):
     assert ("large-replicated" in checked(WARNED, "--large", size).stderr) == is_large
 
 
+@pytest.mark.parametrize("result", ["tensor<6x2xf32>", "tensor<2x6x6xf32>"])
+def test_the_proposed_rule_mends_the_program(result):
+    text = f"""sdy.mesh @m = <["x"=3]>
+    func.func @main(%a: tensor<6x2xf32> {{sdy.sharding = #sdy.sharding<@m, [{{"x"}}, {{}}]>}}) -> {result} {{
+      %b = stablehlo.custom_call @kernel(%a) RULE : (tensor<6x2xf32>) -> {result}
+      return %b : {result}
+    }}"""
+    (finding,) = meshir.check(meshir.parse(text.replace("RULE", "")))
+    advice = finding.notes[0].message
+    mended = meshir.parse(text.replace("RULE", advice[advice.index("{") :]))
+    assert meshir.check(mended) == []
+    assert meshir.explain(mended, "b")[0].sharding.splitting_axes
+
+
 def test_a_module_that_was_broken_after_parsing():
     module = meshir.parse(WARNED)
     module.body.block.first.erase()
@@ -104,6 +118,7 @@ def test_a_module_that_was_broken_after_parsing():
 
 
 def test_what_cannot_be_checked_is_said():
+    assert names("") == ["unchecked"]
     assert names(manual(f"%r = stablehlo.abs %a : {T}", devices=1 << 17)) == ["unchecked"]
     dynamic = WARNED.replace("4xf32", "?xf32").replace(
         "return", "%b = stablehlo.abs %a : tensor<?xf32>\nreturn"

@@ -25,7 +25,7 @@ func.func @rules(%a: tensor<8x4xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"x"}
     -> (tensor<8x2xf32>, tensor<4x2xf32>, tensor<8x4xf32>, tensor<8x4xf32>) {
   // CHECK: stablehlo.custom_call @matmul has no sharding rule, so propagation stops here: %a is split along "x", and has to be gathered for it [missing-rule]
   // CHECK: note: going by sizes alone, it might take {sdy.sharding_rule = #sdy.op_sharding_rule<([i, j], [j, k])->([i, k]) {i=8, j=4, k=2}, custom>}
-  // CHECK-NOT: has no sharding rule
+  // CHECK-NOT: custom_call
   %b = stablehlo.custom_call @matmul(%a, %w) : (tensor<8x4xf32>, tensor<4x2xf32>) -> tensor<8x2xf32>
   %whole = stablehlo.custom_call @on_whole_tensors(%w) : (tensor<4x2xf32>) -> tensor<4x2xf32>
   %ruled = stablehlo.custom_call @ruled(%a) {sdy.sharding_rule = #sdy.op_sharding_rule<([i, j])->([i, j]) {i=8, j=4}, custom>} : (tensor<8x4xf32>) -> tensor<8x4xf32>
