@@ -25,9 +25,7 @@ from meshir.passes.planning.op_cost import (
     PARTIAL_READERS,
     OpCost,
     is_free,
-    likeness,
     local_bytes,
-    shardings_of,
 )
 from meshir.passes.planning.work import FREE, Cost, Kernel
 
@@ -164,9 +162,11 @@ class CostModel(Analysis):
             owner = op.parent
             return self._of_passing(op, owner.output_shardings() if isinstance(owner, Func) else ())
         meshes = self._meshes_of(op) if isinstance(op, Collective) else ()
-        key = likeness(op), meshes
+        shardings = tuple([value.sharding for value in (*op.operands, *op.results)])
+        # The signature leaves out the ops in a region, which flops depend on.
+        key = op.signature(), shardings, meshes, op.flops() if op.regions else op.is_unused
         if key not in self._like_ops:
-            self._like_ops[key] = OpCost(op, shardings_of(op), meshes, self._symbols).total()
+            self._like_ops[key] = OpCost(op, shardings, meshes, self._symbols).total()
         return self._like_ops[key]
 
     def _meshes_of(self, op: Operation) -> tuple[Mesh, ...]:

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 from meshir.dialects import sdy
-from meshir.dialects.stablehlo.asynchronous import AsyncDone, FutureType
+from meshir.dialects.stablehlo.asynchronous import FutureType
 from meshir.dialects.stablehlo.base import TOKEN_TYPE
 from meshir.dialects.stablehlo.collectives import Collective
 from meshir.dialects.stablehlo.constant import ConstantLike
-from meshir.dialects.stablehlo.control_flow import OptimizationBarrier
 from meshir.dialects.stablehlo.gather import DynamicGather, Gather
-from meshir.dialects.stablehlo.shape import Reshape
 from meshir.dialects.stablehlo.slicing import DynamicSlice, DynamicUpdateSlice, Slice
 from meshir.dialects.stablehlo.transfer import AfterAll, CreateToken, Send
 from meshir.dialects.stablehlo.tuples import GetTupleElement, Tuple
@@ -29,26 +27,16 @@ from meshir.passes.sharding.rules import sharding_rule_of
 
 Shardings = Sequence[TensorSharding | None]
 
-# These give a new name to memory that is there already.
-_ALIASES = (ConstantLike, Reshape, Tuple, GetTupleElement, OptimizationBarrier, AsyncDone)
-_BOOKKEEPING = (CreateToken, AfterAll, sdy.SdyOp)
+_BOOKKEEPING = (ConstantLike, Tuple, GetTupleElement, CreateToken, AfterAll, sdy.SdyOp)
 # These read as much of their first operand as they write.
 PARTIAL_READERS = (Slice, DynamicSlice, Gather, DynamicGather)
 
 
 def is_free(op: Operation) -> bool:
     """Whether `op` runs no kernel of its own."""
-    return op.is_terminator or isinstance(op, _ALIASES + _BOOKKEEPING)
-
-
-def shardings_of(op: Operation) -> Shardings:
-    """Those of the operands, and then of the results."""
-    return tuple([value.sharding for value in (*op.operands, *op.results)])
-
-
-def likeness(op: Operation) -> Hashable:
-    """Equal for ops that cost the same. The signature alone leaves out what is in a region."""
-    return op.signature(), shardings_of(op), op.flops() if op.regions else op.is_unused
+    if op.is_terminator or isinstance(op, _BOOKKEEPING):
+        return True
+    return bool(op.results) and all(op.viewed_operand(v.index) is not None for v in op.results)
 
 
 def local_bytes(type: Type, sharding: TensorSharding | None, symbols: SymbolTable) -> int | None:

@@ -5,11 +5,10 @@ from __future__ import annotations
 import copy
 from typing import NamedTuple
 
-from meshir.dialects.stablehlo import Slice
 from meshir.ir.operation import Operation
 from meshir.ir.values import Value
 from meshir.passes.planning.fusion.tiling import Access, Tiling
-from meshir.passes.planning.fusion.traits import VIEWS, Role, Traits
+from meshir.passes.planning.fusion.traits import LOADS, Role, Traits
 from meshir.passes.planning.hardware import Hardware
 from meshir.passes.planning.work import Kernel
 
@@ -46,7 +45,7 @@ class Group:
         self.anchors: dict[Operation, Role] = {}  # the ops that are more than a loop
         self.pattern = ""
         self.is_grouped = False  # whether independent kernels were merged into it
-        self.outputs: dict[Value, None] = {}
+        self.outputs: set[Value] = set()
         self.producers: set[Group] = set()
         self.consumers: set[Group] = set()
 
@@ -76,7 +75,7 @@ class Group:
             return False
         access = self.access_to(op)
         if access.feeds_contraction:  # its operands are loaded many times over
-            return isinstance(op, (*VIEWS, Slice))
+            return isinstance(op, LOADS)
         roles = list(self.anchors.values())
         if traits.role is Role.CONTRACTION:  # each element goes to one element of the output
             is_epilogue = access.is_whole and not access.repeating

@@ -104,7 +104,8 @@ def _body_of(group: Group, ops: Sequence[Operation]) -> _Body:
     constants = [value.op for value in outside if value.op and is_splat(value)]
     inputs = [value for value in outside if not is_splat(value)]
     name = KERNEL_PREFIX + "grouped_" * group.is_grouped + group.name
-    return _Body(name, [*constants, *ops], inputs, list(group.outputs)[::-1])
+    outputs = [value for op in ops for value in op.results if value in group.outputs]
+    return _Body(name, [*constants, *ops], inputs, outputs)
 
 
 def _with_nested(op: Operation) -> Sequence[Operation]:

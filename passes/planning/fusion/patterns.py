@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from meshir.dialects import chlo
@@ -24,6 +25,7 @@ from meshir.passes.planning.fusion.walking import (
 )
 
 Found = Sequence[Operation] | None
+_SCALINGS = (*VIEWS, hlo.Multiply, hlo.Divide)
 
 
 @fusion_pattern("attention", hlo.Exponential, benefit=90)
@@ -31,22 +33,18 @@ def attention(exp: hlo.Exponential) -> Found:
     """softmax(mask(scale(Q K))) V, with or without dropout on the weights."""
     if not (weights := softmax(exp)):
         return None
+    *_, total, quotient = weights
     size = element_count(exp.result)
+    row = size // element_count(total.result)
     scores = (op for op in producers(exp.x, Contraction) if element_count(op.result) == size)
-    users = consumers(
-        weights[-1].result,
-        lambda op: isinstance(op, (*VIEWS, hlo.Select, hlo.Multiply, hlo.Divide)),
-    )
-    mixes = (op for op, _ in users if isinstance(op, Contraction))
+    users = consumers(quotient.result, lambda op: isinstance(op, (*_SCALINGS, hlo.Select)))
+    mixes = (op for op, _ in users if isinstance(op, Contraction) and _depth(op) == row)
     first, last = next(scores, None), min(mixes, key=_position, default=None)
-    return [first, *weights, last] if first and last and _is_batched_alike(first, last) else None
+    return [first, *weights, last] if first and last else None
 
 
-def _is_batched_alike(scores: Contraction, mix: Contraction) -> bool:
-    """A classifier's gradient has the same ops, but sums over the rows of the softmax."""
-    rule = mix.sharding_rule()
-    depth = [rule.sizes[factor] for factor in rule.reduction]
-    return len(depth) == 1 and depth[0] in scores.result.shape
+def _depth(product: Contraction) -> int:
+    return math.prod(product.lhs.shape[dim] for dim in product.numbers.contracting[0])
 
 
 def _position(op: Operation) -> float:
@@ -57,8 +55,9 @@ def _position(op: Operation) -> float:
 @fusion_pattern("softmax", hlo.Exponential, benefit=80)
 def softmax(exp: hlo.Exponential) -> Found:
     for user, used in consumers(exp.result):
-        if isinstance(user, hlo.Divide) and user.lhs is used and _is_sum_of(user.rhs, exp):
-            return [*_peak(exp), user]
+        divides = isinstance(user, hlo.Divide) and user.lhs is used
+        if divides and (total := _sum_of(user.operands[1], exp)):
+            return [*_peak(exp), total, user]
     return None
 
 
@@ -67,15 +66,21 @@ def log_softmax(exp: hlo.Exponential) -> Found:
     for user, used in consumers(exp.x):
         if isinstance(user, hlo.Subtract) and user.lhs is used:
             log = origin(user.rhs).op
-            if isinstance(log, hlo.Log) and _is_sum_of(log.x, exp):
+            if isinstance(log, hlo.Log) and _sum_of(log.x, exp):
                 return [*_peak(exp), user]
     return None
 
 
-def _is_sum_of(value: Value, exp: Operation) -> bool:
+def _sum_of(value: Value, exp: Operation) -> Operation | None:
+    """The op that makes `value`, if it adds up `exp`, or the part of it that a mask selects."""
     total = origin(value).op
+    if total is None or not reduces_with(total, hlo.Add):
+        return None
+    terms = origin(total.operands[0])
     return (
-        total is not None and reduces_with(total, hlo.Add) and origin(total.operands[0]).op is exp
+        total
+        if (terms.op.operands[1] if isinstance(terms.op, hlo.Select) else terms).op is exp
+        else None
     )
 
 
@@ -103,8 +108,7 @@ def _normalization(root: Operation, is_centered: bool) -> Found:
     if not squares:
         return None
     data = _uncentered(squares[0].operands[0])
-    scalings = (*VIEWS, hlo.Multiply, hlo.Divide)
-    for user, used in consumers(root.result, lambda op: isinstance(op, scalings)):
+    for user, used in consumers(root.result, lambda op: isinstance(op, _SCALINGS)):
         if isinstance(user, hlo.Multiply | hlo.Divide):
             scaled = other_operand(user, used)
             if _uncentered(scaled) is data and bool(means := _means(scaled)) == is_centered:

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from meshir.ir.operation import Operation
 from meshir.ir.values import Value
-from meshir.passes.planning.fusion.traits import VIEWS, Role, Traits
+from meshir.passes.planning.fusion.traits import LOADS, VIEWS, Role, Traits
 
 Loops = int  # a set, with a bit for each loop
 
@@ -90,6 +90,8 @@ class Tiling:
         access = self.access_to(op)
         if is_kept:
             self._pinned |= access.repeating
+        if access.feeds_contraction and not isinstance(op, LOADS):  # as only a pattern can ask
+            access = access._replace(feeds_contraction=False)
         if not isinstance(op, VIEWS):
             loops, width = reduce(or_, access.dims, 0), op.results[0].element_type.byte_width
             self._widths[loops] = max(width, self._widths.get(loops, 0))

@@ -26,8 +26,10 @@ from meshir.passes.planning.work import Kernel
 # Every element of the operand is in the result, in a place that follows from its index.
 _REARRANGEMENTS = (hlo.Broadcast, hlo.BroadcastInDim, hlo.Reshape, hlo.Transpose)
 VIEWS = (*_REARRANGEMENTS, hlo.Convert, *SHARDED_COPIES)
+LOADS = (*VIEWS, hlo.Slice)  # what a contraction can do as it loads an operand
 _REGULAR = (*_REARRANGEMENTS, Contraction, hlo.Reduce, hlo.BatchNormInference)
 _SINKS = (hlo.DynamicUpdateSlice, hlo.Scatter, hlo.SelectAndScatter, hlo.Sort)
+_MOST_TENSORS = 1024  # an op with more would not fit in the parameters of a kernel
 # These tell XLA where or how to run the very op that has them.
 _DIRECTIVES = ("mhlo.sharding", "mhlo.frontend_attributes")
 
@@ -142,6 +144,7 @@ def _is_plain(op: Operation) -> bool:
     types = op.operand_types + op.result_types
     return (
         bool(op.results)
+        and len(types) <= _MOST_TENSORS
         and all(isinstance(type, TensorType) and type.byte_size > 0 for type in types)
         and not any(name in op.attributes for name in _DIRECTIVES)
     )

@@ -62,7 +62,7 @@ class Sweep:
         self._holders.setdefault(op, []).append(group)
 
     def _export(self, op: Operation, home: Group, readers: Sequence[Group]) -> None:
-        home.outputs.update(dict.fromkeys(op.results))
+        home.outputs.update(op.results)
         for reader in readers:
             home.consumers.add(reader)
             reader.producers.add(home)
