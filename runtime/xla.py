@@ -81,6 +81,10 @@ class XlaProgram:
         except self._jax.errors.JaxRuntimeError as problem:
             raise _xla_error(self._function, "run", problem) from problem
 
+    def compiled_text(self) -> str:
+        """The HLO that XLA runs, after its own optimizations."""
+        return str(self._executable.hlo_modules()[0].to_string())
+
     def memory_statistics(self) -> Any:
         """XLA's own plan for one device, with fields such as `temp_size_in_bytes`."""
         return self._executable.get_compiled_memory_stats()
