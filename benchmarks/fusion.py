@@ -21,7 +21,7 @@ from meshir.runtime.xla import XlaProgram
 
 _COMPUTATION = re.compile(r"^(ENTRY )?%?([\w.-]+) \(.*\{\n((?:.*\n)*?)\}", re.MULTILINE)
 _INSTRUCTION = re.compile(r"^ +(?:ROOT )?\S+ = .*? ([a-z][\w-]*)\((.*)", re.MULTILINE)
-_CALLED = re.compile(r"(?:body|condition|to_apply|_computations?)=\{?([%\w., -]+?)(?:\}|, \w+=|$)")
+_CALLED = re.compile(r"(?:body|condition|to_apply|_computations?)=(\{.*?\}|[%\w.-]+)")
 _CONTROL_FLOW = {"while", "conditional", "call"}
 _NO_KERNEL = re.compile(
     "parameter|constant|tuple|get-tuple-element|bitcast|copy|after-all|opt-barrier"

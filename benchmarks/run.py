@@ -14,6 +14,7 @@ SECTIONS = [
     "scale",
     "transforms",
     "tracing",
+    "fusion",
     "memory",
 ]
 
