@@ -6,12 +6,12 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
 from inputs import Inputs
 from measure import Bench, Row
+from transforms import compiled_by_xla
 
 import meshir
-from meshir.ir.arrays import dtype_of
+from meshir.ir.spelling import spell_bytes
 from meshir.passes.planning.hardware import DEFAULT_HARDWARE, load_hardware
 from meshir.passes.planning.memory.plan import plan_memory
 from meshir.passes.planning.memory.profile import memory_profile
@@ -19,11 +19,10 @@ from meshir.passes.planning.packing import Buffer
 from meshir.passes.planning.packing_check import find_overlap
 from meshir.passes.planning.scheduling.timeline import timeline
 from meshir.runtime.interpreter import find_entry
-from meshir.runtime.xla import XlaProgram
 
 CAPACITY = 1 << 20  # every packing problem is known to fit in this
-PREPARE = "optimize,partition,fuse"
-_MOST_OPS_FOR_XLA = 15_000  # it takes minutes to compile more
+PROPAGATED = "sdy-propagation-pipeline"
+PARTITIONED, FUSED = "optimize,partition", "optimize,partition,fuse"
 
 
 def rows(bench: Bench, inputs: Inputs) -> Iterator[Row]:
@@ -34,9 +33,12 @@ def rows(bench: Bench, inputs: Inputs) -> Iterator[Row]:
         yield _packing(name, buffers)
     for path in models:
         if "train" in path.stem:
-            yield from _savings(path)
-    for name in ("plan-memory", "schedule", "schedule{objective=overlap}"):
-        yield _pass_time(name, inputs.large_models())
+            yield from _savings(path, "unfused", PARTITIONED)
+            yield from _savings(path, "fused", FUSED)
+    largest = max(models, key=lambda path: path.stat().st_size)
+    yield _pass_time("plan-memory", largest, PROPAGATED)
+    yield _pass_time("schedule", largest, PROPAGATED)
+    yield _pass_time("schedule{objective=overlap}", largest, PARTITIONED)
 
 
 def _prepared(path: Path, passes: str) -> meshir.Module:
@@ -45,33 +47,32 @@ def _prepared(path: Path, passes: str) -> meshir.Module:
     return module
 
 
-def _size(count: int) -> str:
-    unit, name = (1 << 20, "MiB") if count >= 100 << 20 else (1, "B")
-    return f"{count // unit:,} {name}"
-
-
 def _arena(path: Path) -> Iterator[Row]:
     """The arena also holds the results, which XLA counts apart from its temporaries."""
-    module = meshir.parse(path.read_text())
-    theirs = _xla_temporaries(module) if len(module.walk()) <= _MOST_OPS_FOR_XLA else None
     for label, passes in (
-        ("propagated", "sdy-propagation-pipeline"),
-        ("fused", f"{PREPARE},schedule"),
+        ("propagated", PROPAGATED),
+        ("fused", f"{FUSED},schedule"),
     ):
         plan = plan_memory(find_entry(_prepared(path, passes)))
         size, bound = plan.arena.size, plan.lower_bound
         what = f"Arena of {path.stem}, {label}"
-        yield Row(what, _size(size), f"lower bound: {_size(bound)}", size / bound if bound else 1)
-    if theirs is not None:
-        ours = size - plan.profile.result_bytes
-        ratio = ours / theirs if theirs else None
-        yield Row("That arena without the results", _size(ours), f"XLA: {_size(theirs)}", ratio)
+        yield Row(
+            what,
+            spell_bytes(size),
+            f"lower bound: {spell_bytes(bound)}",
+            size / bound if bound else 1,
+        )
+    ours, theirs = size - plan.profile.result_bytes, _xla_temporaries(path)
+    ratio = ours / theirs if theirs else None
+    yield Row(
+        "That arena without the results", spell_bytes(ours), f"XLA: {spell_bytes(theirs)}", ratio
+    )
 
 
-def _xla_temporaries(module: meshir.Module) -> int:
-    arguments = find_entry(module).arguments
-    examples = [np.broadcast_to(np.zeros((), dtype_of(a.element_type)), a.shape) for a in arguments]
-    return int(XlaProgram(module, examples).memory_statistics().temp_size_in_bytes)
+def _xla_temporaries(path: Path) -> int:
+    return int(
+        compiled_by_xla(meshir.parse(path.read_text())).memory_statistics().temp_size_in_bytes
+    )
 
 
 def _problems(inputs: Inputs) -> Iterator[tuple[str, list[Buffer]]]:
@@ -107,14 +108,14 @@ def _packing(name: str, buffers: list[Buffer]) -> Row:
     return Row(what, f"{top:,} in {seconds:.1f} s", f"known: {CAPACITY:,}", top / CAPACITY)
 
 
-def _savings(path: Path) -> Iterator[Row]:
-    module, hardware = _prepared(path, PREPARE), load_hardware()
+def _savings(path: Path, label: str, passes: str) -> Iterator[Row]:
+    module, hardware = _prepared(path, passes), load_hardware()
     function = find_entry(module)
     before = memory_profile(function).peak
     meshir.run_passes(module, "schedule")
     after = memory_profile(function).peak
-    what = f"Peak memory of {path.stem} after `schedule`"
-    yield Row(what, _size(after), f"before: {_size(before)}", after / before)
+    what = f"Peak memory of {path.stem}, {label}, after `schedule`"
+    yield Row(what, spell_bytes(after), f"before: {spell_bytes(before)}", after / before)
     exposed = timeline(function, hardware).duration.exposed
     meshir.run_passes(module, "schedule{objective=overlap}")
     left = timeline(function, hardware).duration.exposed
@@ -124,9 +125,8 @@ def _savings(path: Path) -> Iterator[Row]:
     yield Row(what, ours, f"before: {exposed * 1e3:,.3f} ms", left / exposed if exposed else None)
 
 
-def _pass_time(name: str, models: list[Path]) -> Row:
-    path = max(models, key=lambda found: found.stat().st_size)
-    module = _prepared(path, "sdy-propagation-pipeline" if "{" not in name else "partition")
+def _pass_time(name: str, path: Path, passes: str) -> Row:
+    module = _prepared(path, passes)
     start = time.process_time()
     meshir.run_passes(module, name)
     return Row(f"`{name}` on {path.stem}", f"{time.process_time() - start:.2f} s")

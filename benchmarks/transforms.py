@@ -25,12 +25,16 @@ def rows(bench: Bench, inputs: Inputs) -> Iterator[Row]:
     yield _forward_pass(bench, meshir.parse(inputs.forward_pass().read_text()))
 
 
-def _xla_compile_time(module: meshir.Module) -> Row:
+def compiled_by_xla(module: meshir.Module) -> XlaProgram:
     # Compiling looks only at shapes, so these take no memory.
     arguments = find_entry(module, "main").arguments
     examples = [np.broadcast_to(np.zeros((), dtype_of(a.element_type)), a.shape) for a in arguments]
+    return XlaProgram(module, examples)
+
+
+def _xla_compile_time(module: meshir.Module) -> Row:
     start = time.process_time()
-    XlaProgram(module, examples)
+    compiled_by_xla(module)
     return Row("Compiling that file", "", f"XLA: {time.process_time() - start:.1f} s")
 
 

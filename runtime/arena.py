@@ -127,9 +127,8 @@ class ArenaProcess(Process):
         def run_in_own_arena(child: Process) -> Any:
             assert isinstance(child, ArenaProcess)
             if self.arena is not None:
-                child.arena = (
-                    self.arena if child.device == self.device else np.zeros_like(self.arena)
-                )
+                is_same = child.device == self.device
+                child.arena = self.arena if is_same else np.zeros(len(self.arena), np.uint8)
                 child._row = self._row
             return job(child)
 

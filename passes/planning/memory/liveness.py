@@ -18,7 +18,7 @@ from meshir.dialects.stablehlo.control_flow import Conditional
 from meshir.ir.blocks import Block, Region
 from meshir.ir.dense import DenseElements
 from meshir.ir.diagnostics import Error
-from meshir.ir.limits import MAX_CALL_DEPTH
+from meshir.ir.limits import MAX_CALL_DEPTH, MAX_NESTING
 from meshir.ir.operation import Operation
 from meshir.ir.values import Value
 from meshir.passes.kernels import is_kernel
@@ -32,6 +32,7 @@ from meshir.runtime.placement import ARGUMENT_OFFSETS, OFFSETS, RESULT_OFFSETS
 
 Orders = Mapping[Block, Sequence[Operation]]  # blocks with their ops in another order
 _CONTAINERS = (While, Conditional, Call, Composite, sdy.Computation, chlo.Scan)
+_MAX_DEPTH = MAX_CALL_DEPTH + MAX_NESTING
 
 
 def values_read(op: Operation) -> Sequence[Value]:
@@ -64,6 +65,7 @@ class Liveness:
         self._orders = orders or {}
         self._calls: Counter[Func] = Counter()
         self._open_functions = {entry}
+        self._depth = 0
         self.results = self._run_entry()
         self.buffers = list(dict.fromkeys(filter(None, (t.buffer for t in self.tensors))))
 
@@ -144,6 +146,7 @@ class Liveness:
         if block not in self.deaths:
             self.deaths[block] = _deaths(block, self._orders.get(block) or list(block))
         *ops, (end, last_dying) = self.deaths[block]
+        self._depth += 1
         for op, dying in ops:
             self.steps.append(op)
             run = self._run_container if isinstance(op, _CONTAINERS) else self._run_plain
@@ -153,6 +156,7 @@ class Liveness:
                 tensor_of[value] = tensor
                 if not value.uses:
                     self._release((tensor,))
+        self._depth -= 1
         self.steps.append(end)
         returned = [_held(tensor_of[value]) for value in end.operands]
         self._let_go(last_dying)
@@ -182,6 +186,8 @@ class Liveness:
     # Ops that run other ops.
 
     def _run_container(self, op: Operation, dying: Sequence[Value]) -> list[Tensor]:
+        if self._depth >= _MAX_DEPTH:
+            raise op.error(f"is nested more than {_MAX_DEPTH} deep in calls and regions")
         if isinstance(op, While):
             return self._run_loop(op, dying)
         if isinstance(op, Conditional):
@@ -198,8 +204,6 @@ class Liveness:
     def _run_call(self, op: Operation, callee: Func, dying: Sequence[Value]) -> list[Tensor]:
         if callee in self._open_functions:
             raise op.error(f"is recursive, so the memory that @{callee.sym_name} needs is unknown")
-        if len(self._open_functions) > MAX_CALL_DEPTH:
-            raise op.error(f"is nested more than {MAX_CALL_DEPTH} calls deep")
         self.callee_rows[op].append(self._calls[callee])
         self._calls[callee] += 1
         self._open_functions.add(callee)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from itertools import chain
 
 from meshir.passes.planning.scheduling.graph import BlockGraph
 
@@ -11,23 +12,35 @@ Strategy = Callable[[BlockGraph], list[int]]
 
 def as_written(graph: BlockGraph) -> list[int]:
     """The input order, but ops that only add memory wait until they are needed."""
-    return _Order(graph).complete([graph.nodes])
+    return _Order(graph).complete(graph.nodes)
 
 
 def consumers_first(graph: BlockGraph) -> list[int]:
     """Every op follows the last of its producers at once."""
-    return _Order(graph, follows_all=True).complete([graph.nodes])
+    return _Order(graph, follows_all=True).complete(graph.nodes)
 
 
 def output_by_output(graph: BlockGraph) -> list[int]:
     """Finishes the outputs with the shortest histories first: an update follows its gradient."""
-    order = _Order(graph)
-    return order.complete(map(order.lacking, graph.outputs))
+    seen = [False] * len(graph.ops)
+    histories = (_history(graph, output, seen) for output in graph.outputs)
+    return _Order(graph).complete(chain.from_iterable(histories))
 
 
 def deepest_first(graph: BlockGraph) -> list[int]:
     """Only what the next output needs, starting on the operand with the longest history."""
     return _Order(graph).complete([])
+
+
+def _history(graph: BlockGraph, target: int, seen: list[bool]) -> list[int]:
+    """`target` and all that it depends on, in input order, without those seen. It marks them."""
+    found, seen[target] = [target], True
+    for node in found:
+        for need in graph.before[node]:
+            if not seen[need]:
+                seen[need] = True
+                found.append(need)
+    return sorted(found)
 
 
 class _Order:
@@ -54,26 +67,12 @@ class _Order:
             if self._readers[tensor] == 1:
                 self._gain[self._reader_sum[tensor]] += size
 
-    def complete(self, batches: Iterable[Iterable[int]]) -> list[int]:
-        """Take the batches in turn, leaving out what only adds memory, and then the outputs."""
+    def complete(self, suggested: Iterable[int]) -> list[int]:
+        """Take the suggested nodes, but for those that only add memory, and then the outputs."""
         graph = self._graph
-        for batch in batches:
-            for node in batch:
-                if not graph.only_grows[node]:
-                    self._demand(node)
-        for node in graph.outputs:
+        for node in chain((n for n in suggested if not graph.only_grows[n]), graph.outputs):
             self._demand(node)
         return self._nodes
-
-    def lacking(self, target: int) -> list[int]:
-        """`target` and all that it depends on, as far as they are not placed, in input order."""
-        found, pending = {target}, [target]
-        while pending:
-            for need in self._graph.before[pending.pop()]:
-                if not self._is_placed[need] and need not in found:
-                    found.add(need)
-                    pending.append(need)
-        return sorted(found)
 
     def _demand(self, target: int) -> None:
         is_placed, before = self._is_placed, self._graph.before
@@ -86,8 +85,9 @@ class _Order:
                     break
             else:
                 path.pop()
-                self._place(node)
-                self._take_offers()
+                if not is_placed[node]:
+                    self._place(node)
+                    self._take_offers()
 
     def _take_offers(self) -> None:
         graph, is_placed = self._graph, self._is_placed
@@ -97,12 +97,10 @@ class _Order:
                 continue
             to_generate = [graph.taken[need] for need in graph.before[node] if not is_placed[need]]
             if self._follows_all or self._gain[node] >= sum(to_generate):
-                for lacking in self.lacking(node) if to_generate else (node,):
+                for lacking in _history(graph, node, is_placed) if to_generate else (node,):
                     self._place(lacking)
 
     def _place(self, node: int) -> None:
-        if self._is_placed[node]:
-            return
         graph, waiting, readers = self._graph, self._waiting, self._readers
         self._is_placed[node] = True
         self._nodes.append(node)

@@ -50,7 +50,7 @@ class Event(NamedTuple):
 
 
 class Timeline(NamedTuple):
-    """If `unknown` names anything that could not be counted, the times are lower bounds."""
+    """The events are in order of start. If `unknown` names anything, times are lower bounds."""
 
     duration: Duration
     events: list[Event]
@@ -106,22 +106,27 @@ class Timer:
     def of_block(self, block: Block) -> Duration:
         return self._run(block)[0]
 
-    def events(self, block: Block, origin: float = 0.0, times: int = 1) -> Iterator[Event]:
-        for op, offset in self._run(block)[1].items():
-            start = origin + offset
-            contents = self._costs.contents(op)
-            own = self.of(op) if contents is None else self._in_sequence(contents.own)
-            if contents and any(count > 1 for _, count in contents.regions):
-                yield Event(op, "loop", start, start + self.of(op).total, times)
-            if own.communication:
-                yield Event(op, "communication", start, start + own.communication, times)
-            if own.compute:
-                yield Event(op, "compute", start + own.communication, start + own.total, times)
-            start += own.total
-            for region, count in contents.regions if contents else ():
-                for inner in region.blocks if count else ():
-                    yield from self.events(inner, start, times * count)
-                    start += self.of_block(inner).total
+    def events(self, outermost: Block) -> Iterator[Event]:
+        """Those of a block come before those of the blocks within it."""
+        pending = [(outermost, 0.0, 1)]
+        while pending:
+            block, origin, times = pending.pop()
+            for op, offset in self._run(block)[1].items():
+                start = origin + offset
+                contents = self._costs.contents(op)
+                regions = contents.regions if contents else ()
+                own = self._in_sequence(contents.own) if contents else self.of(op)
+                if any(count > 1 for _, count in regions):
+                    yield Event(op, "loop", start, start + self.of(op).total, times)
+                if own.communication:
+                    yield Event(op, "communication", start, start + own.communication, times)
+                if own.compute:
+                    yield Event(op, "compute", start + own.communication, start + own.total, times)
+                start += own.total
+                for region, count in regions:
+                    for inner in region.blocks if count else ():
+                        pending.append((inner, start, times * count))
+                        start += self.of_block(inner).total
 
     def _in_sequence(self, cost: Cost) -> Duration:
         if cost not in self._of_cost:
@@ -152,8 +157,12 @@ def timeline(function: Func, hardware: Hardware, costs: CostModel | None = None)
     """One call of `function` on one device, in the order in which its ops stand."""
     with bulk_work():
         analyses = Analyses(SymbolTable.around(function).root)
-        analyses.get(CallGraph).check_expansion()
+        graph = analyses.get(CallGraph)
+        graph.check_expansion()
         costs = costs or analyses.get(CostModel)
         timer, block = Timer(costs, hardware), function.body.block
-        unknown = costs.of(function).unknown
-        return Timeline(timer.of_block(block), list(timer.events(block)), unknown)
+        for caller in graph.bottom_up:  # so that a long chain of calls needs no deep recursion
+            if graph.calls[caller]:
+                timer.of_block(caller.body.block)
+        events = sorted(timer.events(block), key=lambda event: event.start)
+        return Timeline(timer.of_block(block), events, costs.of(function).unknown)

@@ -91,3 +91,29 @@ def test_planning_again_replaces_the_plan_and_jaxlib_reads_it():
 def test_the_alignment_must_be_a_power_of_two(alignment):
     with pytest.raises(meshir.Error, match="a power of two"):
         meshir.run_passes(random_module(0), f"plan-memory{{alignment={alignment}}}")
+
+
+def test_a_scan_runs_in_the_arena():
+    row, rows = "tensor<2xi32>", "tensor<3x2xi32>"
+    module = meshir.parse(f"""
+    func.func @main(%xs: {rows}, %start: {row}) -> ({rows}, {row}) {{
+      %0:2 = "chlo.scan"(%xs, %start) <{{dimension = 0, operandSegmentSizes = array<i32: 1, 1>,
+          resultSegmentSizes = array<i32: 1, 1>}}> ({{
+      ^bb0(%x: {row}, %sum: {row}):
+        %next = stablehlo.add %x, %sum : {row}
+        stablehlo.return %next, %next : {row}, {row}
+      }}) : ({rows}, {row}) -> ({rows}, {row})
+      return %0#0, %0#1 : {rows}, {row}
+    }}""")
+    expected = behaviour(module)
+    meshir.run_passes(module, "plan-memory")
+    assert behaviour(module, ArenaInterpreter) == expected
+
+
+def test_a_long_chain_of_calls_is_refused():
+    calls = (
+        f"func.func private @f{i}() {{\ncall @f{i + 1}() : () -> ()\nreturn\n}}" for i in range(500)
+    )
+    text = "\n".join([*calls, "func.func private @f500()"])
+    with pytest.raises(meshir.Error, match="nested more than 400 deep"):
+        transformed(text, "plan-memory{entry=f0}")
