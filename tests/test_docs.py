@@ -94,3 +94,8 @@ def test_the_generated_pages_are_current(tmp_path):
     for name in ("passes.md", "ops.md"):
         written = (tmp_path / name).read_text("utf-8")
         assert written == (ROOT / "docs" / name).read_text("utf-8"), "run `make docs`"
+
+
+def test_the_api_page_has_every_public_name():
+    named = set(re.findall(r"`(\w+)", (ROOT / "docs/api.md").read_text("utf-8")))
+    assert set(meshir.__all__) <= named
