@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 from meshir.dialects.builtin import Module
@@ -97,8 +97,13 @@ class Schedule(Pass[Module], name="schedule", preserves=(SymbolTable, EffectAnal
             timed = timer.reordered(search.ops_of(candidate))
             return [timed.of_block(walk.entry.body.block).total for walk in search.walks]
 
-        budgets = (factor * slack * max(peaks, default=0) for factor in _BUDGETS_PER_SLACK)
-        search.improve([partial(overlapped, timer=timer, budget=b) for b in budgets], seconds)
+        def until_one_fits() -> Iterator[orders.Strategy]:
+            for factor in _BUDGETS_PER_SLACK:
+                if search.best is search.given:
+                    budget = factor * slack * max(peaks, default=0)
+                    yield partial(overlapped, timer=timer, budget=budget)
+
+        search.improve(until_one_fits(), seconds)
 
 
 class _Search:
