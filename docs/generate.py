@@ -27,6 +27,8 @@ ABILITIES = {
     "runs": ("evaluate", "execute"),
     "folds": ("fold",),
     "shards": ("sharding_rule", "data_flow_edges"),
+    "differentiates": ("jvp", "vjp", "decompose"),
+    "batches": ("batch", "decompose"),
 }
 
 

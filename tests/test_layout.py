@@ -1,6 +1,7 @@
 """The folders, what they may import, and what is packaged."""
 
 import ast
+import re
 import subprocess
 import sys
 import tomllib
@@ -35,6 +36,17 @@ def test_a_folder_imports_only_from_those_before_it(layer):
         if module.startswith("meshir.") and module.split(".")[1] not in allowed
     ]
     assert upward == []
+
+
+def test_only_two_hooks_lead_back_up():
+    hooks = {
+        path.name
+        for index, layer in enumerate(LAYERS)
+        for path in sources(layer)
+        for target in re.findall(r'import_module\(f?"meshir\.(\w+)', path.read_text("utf-8"))
+        if target in LAYERS[index + 1 :]
+    }
+    assert hooks == {"printing.py", "builtin.py"}
 
 
 def test_only_the_xla_back_end_and_from_jax_import_jax():
