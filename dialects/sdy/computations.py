@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from meshir.dialects.sdy.attributes import ManualAxes
@@ -147,8 +148,11 @@ class ManualComputation(Computation):
 
     def mesh(self, symbols: SymbolTable) -> Mesh | None:
         """The mesh of the shardings, the empty one only if all are on it; None without any."""
-        meshes = [resolve_mesh(s, symbols) for s in (*self.in_shardings, *self.out_shardings)]
-        return next((mesh for mesh in meshes if not mesh.is_empty), meshes[0] if meshes else None)
+        mesh = None
+        for sharding in chain(self.in_shardings, self.out_shardings):
+            if not (mesh := resolve_mesh(sharding, symbols)).is_empty:
+                break
+        return mesh
 
     def execute(self, machine: Machine, operands: Sequence[Any]) -> Sequence[Any]:
         return machine.run_manual(self, operands)
