@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from meshir.parser import parse
     from meshir.passes.inspect.checker import check
     from meshir.passes.inspect.explainer import explain
+    from meshir.passes.inspect.report import report
     from meshir.passes.manager import run_passes
     from meshir.passes.planning.packing import pack_buffers
     from meshir.runtime.custom_calls import register_custom_call
@@ -73,6 +74,7 @@ __all__ = [
     "psum",
     "psum_scatter",
     "register_custom_call",
+    "report",
     "run_passes",
     "scan",
     "shard_alike",
@@ -116,6 +118,7 @@ _HOMES = {
     "psum": "frontend.collectives",
     "psum_scatter": "frontend.collectives",
     "register_custom_call": "runtime.custom_calls",
+    "report": "passes.inspect.report",
     "run_passes": "passes.manager",
     "scan": "frontend.control_flow",
     "shard_alike": "frontend.sharding",

@@ -13,6 +13,7 @@ SECTIONS = [
     "text",
     "scale",
     "transforms",
+    "reporting",
     "tracing",
     "fusion",
     "memory",

@@ -1,0 +1,1 @@
+"""A report as tables, as JSON and as a page."""

@@ -1,0 +1,74 @@
+"use strict";
+
+// What the other scripts share. They are joined into one, in the order that page.py gives.
+
+const byId = (id) => document.getElementById(id);
+const data = JSON.parse(byId("data").textContent);
+
+/** A string among `children` becomes a text node, so it is never read as markup. */
+function fill(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "function") node.addEventListener(name, value);
+    else node.setAttribute(name, value);
+  }
+  for (const child of children.flat(Infinity)) if (child) node.append(child);
+  return node;
+}
+
+function html(tag, attributes = {}, ...children) {
+  return fill(document.createElement(tag), attributes, children);
+}
+
+function svg(tag, attributes = {}, ...children) {
+  return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+}
+
+const link = (text, click) => html("button", { type: "button", class: "link", click }, text);
+const note = (text) => html("p", { class: "note" }, text);
+const clamp = (number, least, most) => Math.max(least, Math.min(most, number));
+const range = (count) => Array.from({ length: count }, (_, index) => index);
+
+/** Keys that `actions` names run their action in place of the browser's. */
+function onKeys(node, actions) {
+  node.addEventListener("keydown", (event) => {
+    if (event.ctrlKey || event.metaKey || event.altKey || !Object.hasOwn(actions, event.key)) return;
+    event.preventDefault();
+    actions[event.key](event);
+  });
+}
+
+function scaled(number, base, units, round) {
+  let power = 0;
+  for (; number >= base && power < units.length - 1; power++) number /= base;
+  return `${Number(round(number))} ${units[power]}`;
+}
+
+const spellBytes = (count) =>
+  scaled(count, 1024, ["B", "KiB", "MiB", "GiB", "TiB", "PiB"], (number) => number.toFixed(1));
+const spellSeconds = (time) =>
+  time ? scaled(time * 1e9, 1000, ["ns", "us", "ms", "s"], (number) => number.toPrecision(3)) : "0 s";
+
+const values = data.values.map(([label, row, origin, instances]) => ({
+  label,
+  row,
+  origin,
+  instances: instances.map(([placement, which, reasons]) => ({
+    placement: data.placements[placement],
+    which,
+    reasons,
+  })),
+}));
+
+function groupedBy(items, keysOf) {
+  const groups = new Map();
+  for (const item of items) {
+    for (const key of keysOf(item)) groups.get(key)?.push(item) ?? groups.set(key, [item]);
+  }
+  return groups;
+}
+
+const valuesOnRow = groupedBy(values, (value) => [value.row]);
+const valuesByName = groupedBy(values, ({ label }) => new Set([label, label.replace(/#0$/, "")]));
+
+const collectives = data.tables.find((table) => table.title === "Collectives").rows;
+const collectivesOnRow = groupedBy(collectives, (group) => new Set(group.places));

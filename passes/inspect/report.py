@@ -1,0 +1,108 @@
+"""What one call of a sharded program costs each device."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+
+from meshir.dialects.builtin import Module
+from meshir.dialects.func import Func
+from meshir.dialects.sdy import ManualComputation, resolve_mesh
+from meshir.ir.limits import bulk_work
+from meshir.ir.sharding import Mesh
+from meshir.ir.symbols import SymbolTable
+from meshir.ir.types import TensorType, Type
+from meshir.ir.values import Value
+from meshir.passes.inspect.layout import Layout
+from meshir.ir.verifier import verify
+from meshir.passes.call_graph import CallGraph
+from meshir.passes.inspect.report_collectives import collective_groups
+from meshir.passes.inspect.report_data import Activity, LiveGroup, Memory, Report, Subject, Time
+from meshir.passes.inspect.report_mesh import with_mesh_sizes
+from meshir.passes.inspect.report_subjects import Subjects
+from meshir.passes.manager import Observer, PassManager
+from meshir.passes.partition.pipeline import Partition
+from meshir.passes.pipeline_text import parse_pipeline
+from meshir.passes.planning.cost import CostModel
+from meshir.passes.planning.hardware import DEFAULT_HARDWARE, Hardware, load_hardware
+from meshir.passes.planning.memory.profile import MemoryProfile, memory_profile
+from meshir.passes.planning.scheduling.timeline import Timer
+from meshir.runtime.interpreter import find_entry
+
+
+def report(
+    module: Module,
+    *,
+    mesh: Mapping[str, int] | None = None,
+    hardware: str | Hardware = DEFAULT_HARDWARE,
+    entry: str = "main",
+    passes: str = "",
+    timeline: bool = False,
+    observers: Sequence[Observer] = (),
+) -> Report:
+    """Partition a copy of the module, and measure the program that each device then runs.
+
+    `mesh` gives axes other sizes, and `passes` run on that program before it is measured.
+    """
+    machine = load_hardware(hardware) if isinstance(hardware, str) else hardware
+    pipeline = [Partition(), *(parse_pipeline(passes) if passes else ())]
+    with bulk_work():
+        verify(module)
+        subjects = Subjects(with_mesh_sizes(module, mesh) if mesh else module)
+        function = find_entry(subjects.copy, entry)
+        if not function.is_public:
+            function.update(sym_visibility=None)
+        PassManager(observers).run(subjects.copy, pipeline)
+        return _measure(subjects, function.sym_name, machine, timeline)
+
+
+def _measure(subjects: Subjects, entry: str, hardware: Hardware, with_timeline: bool) -> Report:
+    symbols = SymbolTable(subjects.copy)
+    function = symbols.get(entry, Func)
+    costs = CostModel(subjects.copy, symbols, CallGraph(subjects.copy, symbols))
+    profile, cost = memory_profile(function), costs.of(function)
+    unknown = {*cost.unknown, *(f"the size of {value.type}" for value in profile.unknown)}
+    timer, body = Timer(costs, hardware), function.body.block
+    events = timer.events(body) if with_timeline else ()
+    return Report(
+        entry,
+        _mesh_of(function, symbols),
+        hardware,
+        _memory(profile, subjects, symbols),
+        cost.flops,
+        collective_groups(function, costs, subjects, hardware),
+        Time(*timer.of_block(body)),
+        tuple(sorted(unknown)),
+        [Activity(e.op.name, e.resource, e.start, e.end, e.times, subjects.of(e.op)) for e in events],
+    )
+
+
+def _mesh_of(function: Func, symbols: SymbolTable) -> Mesh:
+    manual = (op for op in function.body.block if isinstance(op, ManualComputation))
+    return next(filter(None, (op.mesh(symbols) for op in manual)), Mesh(()))
+
+
+def _memory(profile: MemoryProfile, subjects: Subjects, symbols: SymbolTable) -> Memory:
+    alike: defaultdict[tuple[str, Type, int, str | None, Hashable], list[Subject]]
+    alike = defaultdict(list)
+    for value, size, role in profile.live_at_peak():
+        made_by = value.op.name if value.op else None
+        key = role, _shard_type(value, symbols), size, made_by, subjects.likeness(value)
+        alike[key].append(subjects.of(value))
+    live = [LiveGroup(*key[:4], tuple(members)) for key, members in alike.items()]
+    return Memory(
+        profile.peak,
+        profile.peak_step,
+        profile.resident_bytes,
+        tuple(sorted(live, key=lambda group: -group.total)),
+        profile.curve,
+        list(map(subjects.of, profile.steps)),
+    )
+
+
+def _shard_type(value: Value, symbols: SymbolTable) -> Type:
+    """Arguments and results keep their global types."""
+    type, sharding = value.type, value.sharding
+    if not (sharding and sharding.splitting_axes and isinstance(type, TensorType)):
+        return type
+    return type.with_shape(Layout(type.shape, sharding, resolve_mesh(sharding, symbols)).block_shape)

@@ -1,0 +1,70 @@
+"""Counting the collectives of a partitioned program, and grouping those that repeat."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator
+
+from meshir.dialects.func import Func
+from meshir.dialects.stablehlo.control_flow import Conditional
+from meshir.ir.blocks import Region
+from meshir.ir.operation import Operation
+from meshir.ir.types import Type
+from meshir.passes.inspect.report_data import Cause, CollectiveGroup, Doubt, Subject
+from meshir.passes.inspect.report_subjects import Subjects
+from meshir.passes.planning.cost import CostModel
+from meshir.passes.planning.hardware import Hardware
+from meshir.passes.planning.work import Cost, Transfer
+
+Doubts = frozenset[Doubt]
+
+
+def collective_groups(
+    entry: Func, costs: CostModel, subjects: Subjects, hardware: Hardware
+) -> tuple[CollectiveGroup, ...]:
+    """Those that send most come first."""
+    found: defaultdict[
+        tuple[Transfer, tuple[Type, ...], Doubts, Hashable], Counter[tuple[Subject, Subject]]
+    ] = defaultdict(Counter)
+    for op, times, doubts in _leaves(entry.body, costs):
+        for transfer, count in costs.of(op).transfers.items():
+            causes = found[transfer, op.operand_types, doubts, subjects.likeness(op)]
+            causes[subjects.of(op), subjects.moved_by(op)] += times * count
+    groups = [
+        CollectiveGroup(
+            transfer.kind,
+            transfer.axes,
+            transfer.group_size,
+            types,
+            transfer.payload,
+            transfer.bytes_sent,
+            hardware.seconds(Cost.of(transfer)),
+            causes.total(),
+            tuple(sorted(doubts)),
+            tuple(Cause(*pair, times) for pair, times in causes.items()),
+        )
+        for (transfer, types, doubts, _), causes in found.items()
+    ]
+    return tuple(sorted(groups, key=lambda group: (-group.traffic, -group.bytes_sent)))
+
+
+def _leaves(body: Region, costs: CostModel) -> Iterator[tuple[Operation, int, Doubts]]:
+    """Each op that may run, with its count. That is 0 in the cheaper branches of a conditional."""
+    pending: list[tuple[Operation, int, Doubts]] = []
+
+    def enter(region: Region, times: int, doubts: Doubts) -> None:
+        pending.extend((op, times, doubts) for b in reversed(region.blocks) for op in reversed(b))
+
+    enter(body, 1, frozenset())
+    while pending:
+        op, times, doubts = pending.pop()
+        if (contents := costs.contents(op)) is None:
+            yield op, times, doubts
+        elif isinstance(op, Conditional):
+            counted = dict(contents.regions)
+            for branch in reversed(op.regions):
+                enter(branch, times * counted.get(branch, 0), doubts | {"branch"})
+        else:
+            for region, count in reversed(contents.regions):
+                if count:
+                    enter(region, times * count, doubts if contents.own.is_known else doubts | {"loop"})
