@@ -20,7 +20,7 @@ from meshir.ir import diagnostics
 from meshir.ir.diagnostics import Diagnostic, Error
 from meshir.ir.locations import UNKNOWN_LOCATION, Source
 from meshir.parser import parse_source
-from meshir.passes.inspect.report import report
+from meshir.passes.inspect.report import make_entry, report
 from meshir.passes.inspect.report_data import Report
 from meshir.passes.inspect.report_mesh import with_mesh_sizes
 from meshir.passes.planning.hardware import DEFAULT_HARDWARE, HARDWARE_HELP, Hardware, load_hardware
@@ -94,6 +94,7 @@ def main(arguments: Sequence[str]) -> int:
         from meshir.cli.reporting.page import page
 
         with progress.stage("explaining every value"):
+            make_entry(module, options.entry)
             text = page(source, module, found, tables, [progress])
         write_text(options.html, text)
     if options.json:

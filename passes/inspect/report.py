@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 
 from meshir.dialects.builtin import Module
-from meshir.dialects.func import Func
+from meshir.dialects.func import Func, entry_function, functions
 from meshir.dialects.sdy import ManualComputation, resolve_mesh
 from meshir.ir.limits import bulk_work
 from meshir.ir.sharding import Mesh
@@ -21,6 +21,7 @@ from meshir.passes.inspect.report_data import Activity, LiveGroup, Memory, Repor
 from meshir.passes.inspect.report_mesh import with_mesh_sizes
 from meshir.passes.inspect.report_subjects import Subjects
 from meshir.passes.manager import Observer, PassManager
+from meshir.passes.optimize.symbol_dce import SymbolDce
 from meshir.passes.partition.pipeline import Partition
 from meshir.passes.pipeline_text import parse_pipeline
 from meshir.passes.planning.cost import CostModel
@@ -49,11 +50,20 @@ def report(
     with bulk_work():
         verify(module)
         subjects = Subjects(with_mesh_sizes(module, mesh) if mesh else module)
-        function = find_entry(subjects.copy, entry)
-        if not function.is_public:
-            function.update(sym_visibility=None)
+        name = make_entry(subjects.copy, entry)
         PassManager(observers).run(subjects.copy, pipeline)
-        return _measure(subjects, function.sym_name, machine, timeline)
+        return _measure(subjects, name, machine, timeline)
+
+
+def make_entry(module: Module, entry: str) -> str:
+    """Make this function the one that passes start from, and give its name."""
+    chosen = find_entry(module, entry)
+    for function in functions(module):
+        if function.is_public != (function is chosen):
+            function.update(sym_visibility=None if function is chosen else "private")
+    if chosen is not entry_function(module):  # another is called @main
+        PassManager().run(module, [SymbolDce()])
+    return chosen.sym_name
 
 
 def _measure(subjects: Subjects, entry: str, hardware: Hardware, with_timeline: bool) -> Report:

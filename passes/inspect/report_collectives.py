@@ -7,6 +7,8 @@ from collections.abc import Hashable, Iterator
 
 from meshir.dialects.func import Func
 from meshir.dialects.stablehlo.control_flow import Conditional
+from meshir.dialects.stablehlo.collectives import Collective
+from meshir.dialects.stablehlo.transfer import Send
 from meshir.ir.blocks import Region
 from meshir.ir.operation import Operation
 from meshir.ir.types import Type
@@ -26,7 +28,7 @@ def collective_groups(
     found: defaultdict[
         tuple[Transfer, tuple[Type, ...], Doubts, Hashable], Counter[tuple[Subject, Subject]]
     ] = defaultdict(Counter)
-    for op, times, doubts in _leaves(entry.body, costs):
+    for op, times, doubts in _senders(entry.body, costs):
         for transfer, count in costs.of(op).transfers.items():
             causes = found[transfer, op.operand_types, doubts, subjects.likeness(op)]
             causes[subjects.of(op), subjects.moved_by(op)] += times * count
@@ -48,8 +50,8 @@ def collective_groups(
     return tuple(sorted(groups, key=lambda group: (-group.traffic, -group.bytes_sent)))
 
 
-def _leaves(body: Region, costs: CostModel) -> Iterator[tuple[Operation, int, Doubts]]:
-    """Each op that may run, with its count. That is 0 in the cheaper branches of a conditional."""
+def _senders(body: Region, costs: CostModel) -> Iterator[tuple[Operation, int, Doubts]]:
+    """Each op that may send, with its count. That is 0 in the cheaper branches of a conditional."""
     pending: list[tuple[Operation, int, Doubts]] = []
 
     def enter(region: Region, times: int, doubts: Doubts) -> None:
@@ -59,7 +61,8 @@ def _leaves(body: Region, costs: CostModel) -> Iterator[tuple[Operation, int, Do
     while pending:
         op, times, doubts = pending.pop()
         if (contents := costs.contents(op)) is None:
-            yield op, times, doubts
+            if isinstance(op, Collective | Send):
+                yield op, times, doubts
         elif isinstance(op, Conditional):
             counted = dict(contents.regions)
             for branch in reversed(op.regions):

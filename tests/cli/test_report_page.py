@@ -112,7 +112,7 @@ def test_text_from_the_file_stays_text(show):
 
 
 def test_a_program_without_a_mesh_or_any_work(show):
-    page = show("func.func @main() { return }")
+    page = show("func.func @main(%x: tensor<0xf32>) { return }")
     assert page.texts(".totals strong") == ["0 B", "0 flop", "0 B", "0 s"]
 
 

@@ -44,7 +44,8 @@ def loop(limit):
     %one = stablehlo.constant dense<1> : tensor<i32>
     %j = stablehlo.add %i, %one : tensor<i32>
     {summed("%p")}
-    stablehlo.return %j, %p : tensor<i32>, {T}
+    %t = stablehlo.tanh %p {WHOLE} : {T}
+    stablehlo.return %j, %t : tensor<i32>, {T}
   }}"""
 
 
@@ -131,10 +132,12 @@ def test_the_cheaper_branch_is_listed_but_not_counted():
 
 
 def test_layers_are_grouped_by_python_line():
-    lines = [summed(f"%{name}", f'loc("m.py":{n}:1)') for name, n in zip("pqy", (7, 7, 9))]
-    body = "\n".join([*lines, f"%z = stablehlo.optimization_barrier %p : {T}"])
-    body = body.replace("%y =", "%r =").replace("%z = stablehlo.optimization_barrier %p", "%z = stablehlo.add %p, %q")
-    groups = reported(program(f"{body}\n%y = stablehlo.multiply %z, %r : {T}")).collectives
+    layers = [
+        f'''%{name} = sdy.reshard %{source} <@mesh, [{{}}, {{}}]> : {T} loc("m.py":{line}:1)'''
+        for name, source, line in zip("pqr", "bcd", (7, 7, 9))
+    ]
+    body = "\n".join([*layers, f"%y = stablehlo.clamp %p, %q, %r : {T}"])
+    groups = reported(program(body, f", %c: {T} {ROWS}, %d: {T} {ROWS}")).collectives
     causes = [[(c.subject.value, c.subject.python.line) for c in g.causes] for g in groups]
     assert causes == [[("%p", 7), ("%q", 7)], [("%r", 9)]]
 
