@@ -156,7 +156,7 @@ function memoryPlot({ curve, steps, peakStep, resident, capacity }) {
   }
 
   function mark(chart, bytes, name) {
-    if (!bytes || bytes > peak) return [];
+    if (!bytes || bytes > peak || bytes < peak / 50) return [];
     const place = { x: MARGIN + 6, y: y(bytes) + (y(bytes) > height - 16 ? -4 : 12) };
     return [chart.level(y(bytes), "", "level")[0], svg("text", place, `${name}, ${spellBytes(bytes)}`)];
   }
@@ -175,7 +175,7 @@ function memoryPlot({ curve, steps, peakStep, resident, capacity }) {
     shapes: (chart) => [
       ...[0, peak / 2, peak].map((bytes) => chart.level(y(bytes), spellBytes(bytes))),
       svg("path", { class: "curve", d: outline(chart) }),
-      mark(chart, resident, "arguments and constants"),
+      mark(chart, resident, "resident"),
       mark(chart, capacity, "capacity"),
     ],
   };

@@ -24,7 +24,8 @@ function svg(tag, attributes = {}, ...children) {
 }
 
 const link = (text, click) => html("button", { type: "button", class: "link", click }, text);
-const note = (text) => html("p", { class: "note" }, text);
+const unbroken = (text) => text.replace(/(?<=\d) (?=(?:[KMGTP]i)?B\b|[num]?s\b)|(?<=\bline) /g, "\u00a0");
+const note = (text) => html("p", { class: "note" }, unbroken(text));
 const clamp = (number, least, most) => Math.max(least, Math.min(most, number));
 const range = (count) => Array.from({ length: count }, (_, index) => index);
 
@@ -69,6 +70,4 @@ function groupedBy(items, keysOf) {
 
 const valuesOnRow = groupedBy(values, (value) => [value.row]);
 const valuesByName = groupedBy(values, ({ label }) => new Set([label, label.replace(/#0$/, "")]));
-
-const collectives = data.tables.find((table) => table.title === "Collectives").rows;
-const collectivesOnRow = groupedBy(collectives, (group) => new Set(group.places));
+const collectivesOnRow = groupedBy(data.collectives, (collective) => [collective.row]);

@@ -37,10 +37,9 @@ function drawReason(number, source) {
 }
 
 function drawCollectives(row) {
-  const lines = (collectivesOnRow.get(row) ?? []).map(({ cells: [kind, axes, shard, bytes] }) =>
-    html("div", { class: "reason" }, `${kind} over ${axes}: ${shard}, ${bytes}`),
-  );
-  return lines.length ? [html("h3", {}, "Collectives of this line"), lines, html("br")] : [];
+  const lines = collectivesOnRow.get(row)?.map(({ title }) => html("p", { class: "reason" }, title));
+  const heading = html("h3", {}, `Caused by line ${data.lineNumbers[row]}`);
+  return lines && html("div", { class: "caused" }, heading, lines);
 }
 
 /** One panel shows two dimensions. With more that are split, there is one for each of their parts. */
@@ -107,7 +106,8 @@ function drawValue(source, row, value, chosen) {
       inspect(source, row, value, index),
     ),
   );
-  const why = reasons.length ? reasons.map((line) => drawReason(line, source)) : note("It has no dimension to split.");
+  const why = reasons.map((line) => drawReason(line, source));
+  if (!why.length) why.push(note("It has no dimension to split."));
   const left = html("div", { class: "reasons" }, drawCollectives(row), html("h3", {}, "Why"), why);
   return [title, html("div", { class: "columns" }, left, drawLayout(placement))];
 }

@@ -28,7 +28,7 @@ function start() {
   drawOverview(source);
   offerThemes();
   offerSearch(source);
-  source.select(collectives[0]?.places[0] ?? values[0]?.row ?? 0);
+  source.select(data.collectives[0]?.row ?? values[0]?.row ?? 0);
 }
 
 start();

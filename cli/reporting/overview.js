@@ -20,7 +20,7 @@ function drawTable({ title, columns, alignment, rows, notes }, source) {
       source.select(places[(places.indexOf(source.row) + 1) % places.length]);
       byId("code").scrollIntoView({ block: "nearest" });
     };
-    const contents = places.length ? cells.with(-1, link(cells.at(-1), visit)) : cells;
+    const contents = places.length ? cells.with(-1, link(unbroken(cells.at(-1)), visit)) : cells;
     return html("tr", { style: `--share: ${share * 100}%` }, contents.map(cell("td")));
   }
 

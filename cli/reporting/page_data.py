@@ -10,7 +10,7 @@ from collections.abc import Hashable, Sequence
 from itertools import islice, pairwise, product
 from typing import Any, TypeVar
 
-from meshir.cli.reporting.tables import Table, heading, mnemonic, axis_names, subject_title
+from meshir.cli.reporting.tables import Table, collective_title, heading, mnemonic, axis_names, subject_title
 from meshir.dialects.func import Func
 from meshir.ir.locations import FileLocation, Location, Source, TextLocation
 from meshir.ir.sharding import Mesh, TensorSharding
@@ -82,6 +82,11 @@ def page_data(
         "rows": rows.texts,
         "lineNumbers": [line for line, _ in rows.starts],
         "tables": [_table(table, rows) for table in tables],
+        "collectives": [
+            {"row": rows.at(cause.subject.position), "title": collective_title(group, cause)}
+            for group in report.collectives
+            for cause in group.causes
+        ],
         **_charts(report, rows),
         **_Values(explainer, rows).data(),
     }

@@ -10,7 +10,7 @@ from meshir.cli.reporting.quantities import spell_change, spell_flops, spell_sec
 from meshir.ir.sharding import Axes
 from meshir.ir.spelling import comma_separated, counted, spell_bytes
 from meshir.ir.types import TensorType, Type
-from meshir.passes.inspect.report_data import Change, CollectiveGroup, LiveGroup, Report, Subject
+from meshir.passes.inspect.report_data import Cause, Change, CollectiveGroup, LiveGroup, Report, Subject
 
 _DOUBTS = {
     "loop": ("+", "in a loop of unknown length, which is counted as one trip"),
@@ -118,12 +118,11 @@ def _collectives(report: Report) -> Table:
     groups, traffic = report.collectives, report.traffic
 
     def row(group: CollectiveGroup) -> Row:
-        first = group.causes[0]
         subjects = list(dict.fromkeys(cause.subject for cause in group.causes))
         cells = [
             group.kind,
-            axis_names(group.axes) or f"{group.group_size} devices",
-            f"{_name(first.moved)} {_types(group.types)}".strip(),
+            _extent(group),
+            _shard(group, group.causes[0]),
             spell_bytes(group.bytes),
             str(group.times) + "".join(_DOUBTS[doubt][0] for doubt in group.doubts),
             spell_bytes(group.traffic),
@@ -139,6 +138,19 @@ def _collectives(report: Report) -> Table:
     doubts = {doubt for group in groups for doubt in group.doubts}
     notes = [" ".join(_DOUBTS[doubt]) for doubt in sorted(doubts)]
     return Table("Collectives", columns, "<<<>>><", list(map(row, groups)), notes, rest)
+
+
+def collective_title(group: CollectiveGroup, cause: Cause) -> str:
+    size = spell_bytes(group.bytes)
+    return f"{group.kind} over {_extent(group)}: {_shard(group, cause)}, {size}"
+
+
+def _extent(group: CollectiveGroup) -> str:
+    return axis_names(group.axes) or counted(group.group_size, "device")
+
+
+def _shard(group: CollectiveGroup, cause: Cause) -> str:
+    return f"{_name(cause.moved)} {_types(group.types)}".strip()
 
 
 def _live(report: Report) -> Table:
@@ -165,9 +177,11 @@ def axis_names(axes: Axes) -> str:
 
 
 def _types(types: Sequence[Type]) -> str:
-    first = str(types[0]) if types else ""
-    short = first.removeprefix("tensor<")[:-1] if types and isinstance(types[0], TensorType) else first
-    return short + (f" +{len(types) - 1}" if len(types) > 1 else "")
+    """The first, as `8x32xf32`, and how many follow."""
+    if len(types) != 1:
+        return f"{_types(types[:1])} +{len(types) - 1}" if types else ""
+    text = str(types[0])
+    return text.removeprefix("tensor<")[:-1] if isinstance(types[0], TensorType) else text
 
 
 def mnemonic(op: str) -> str:

@@ -43,9 +43,11 @@ def loop(limit):
   }} do {{
     %one = stablehlo.constant dense<1> : tensor<i32>
     %j = stablehlo.add %i, %one : tensor<i32>
-    {summed("%p")}
-    %t = stablehlo.tanh %p {WHOLE} : {T}
-    stablehlo.return %j, %t : tensor<i32>, {T}
+    %p = sdy.manual_computation(%a) in_shardings=[<@mesh, [{{}}, {{"x"}}]>] out_shardings=[<@mesh, [{{}}, {{}}]>] manual_axes={{"x"}} (%part: tensor<8x2xf32>) {{
+      %g = "stablehlo.all_gather"(%part) <{{all_gather_dim = 1, replica_groups = dense<[[0, 1, 2, 3]]> : tensor<1x4xi64>, channel_handle = #stablehlo.channel_handle<handle = 1, type = 1>, use_global_device_ids}}> : (tensor<8x2xf32>) -> {T}
+      sdy.return %g : {T}
+    }} : ({T}) -> {T}
+    stablehlo.return %j, %p : tensor<i32>, {T}
   }}"""
 
 
@@ -168,7 +170,7 @@ def test_the_timeline_ends_with_the_step():
     found = reported(program(loop("%five")), timeline=True)
     assert max(activity.end for activity in found.timeline) == pytest.approx(found.time.step)
     sends = [(a.subject.value, a.times) for a in found.timeline if a.lane == "communication"]
-    assert sends == [("%p", 5)]
+    assert sends == [("%g", 5)]
 
 
 def test_another_mesh_is_as_if_the_text_had_it():
