@@ -11,7 +11,6 @@ from typing import NamedTuple
 from meshir.cli.arguments import CommandParser, byte_count, whole_number
 from meshir.cli.files import read_source, write_text
 from meshir.cli.progress import Progress
-from meshir.ir.spelling import spell_bytes
 from meshir.cli.reporting.schema import comparison_json, report_json
 from meshir.cli.reporting.tables import heading, report_tables
 from meshir.cli.reporting.text import show_tables
@@ -19,6 +18,7 @@ from meshir.dialects.builtin import Module
 from meshir.ir import diagnostics
 from meshir.ir.diagnostics import Diagnostic, Error
 from meshir.ir.locations import UNKNOWN_LOCATION, Source
+from meshir.ir.spelling import spell_bytes
 from meshir.parser import parse_source
 from meshir.passes.inspect.report import make_entry, report
 from meshir.passes.inspect.report_data import Report

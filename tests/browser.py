@@ -74,7 +74,9 @@ class Browser:
         """Once the page has drawn what is pending."""
         drawn = "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))"
         code = f"{drawn}.then(() => {expression})"
-        answer = self.call("Runtime.evaluate", expression=code, awaitPromise=True, returnByValue=True)
+        answer = self.call(
+            "Runtime.evaluate", expression=code, awaitPromise=True, returnByValue=True
+        )
         assert "exceptionDetails" not in answer, answer
         return answer["result"].get("value")
 

@@ -10,13 +10,20 @@ from collections.abc import Hashable, Sequence
 from itertools import islice, pairwise, product
 from typing import Any, TypeVar
 
-from meshir.cli.reporting.tables import Table, collective_title, heading, mnemonic, axis_names, subject_title
+from meshir.cli.reporting.tables import (
+    Table,
+    axis_names,
+    collective_title,
+    heading,
+    mnemonic,
+    subject_title,
+)
 from meshir.dialects.func import Func
 from meshir.ir.locations import FileLocation, Location, Source, TextLocation
 from meshir.ir.sharding import Mesh, TensorSharding
 from meshir.ir.spelling import comma_separated, spell_bytes
 from meshir.ir.types import TensorType, Type
-from meshir.ir.values import Value
+from meshir.ir.values import BlockArgument, Value
 from meshir.passes.inspect.explainer import Explainer
 from meshir.passes.inspect.explanation import Explanation
 from meshir.passes.inspect.layout import Layout
@@ -46,9 +53,8 @@ class _Rows:
     def __init__(self, source: Source, values: Sequence[Value]) -> None:
         arguments = defaultdict(set)
         for value in values:
-            if value.op is None and not isinstance(value, FunctionResult):
-                if position := location_of(value).position():
-                    arguments[position.line].add(position.column - 1)
+            if isinstance(value, BlockArgument) and (position := location_of(value).position()):
+                arguments[position.line].add(position.column - 1)
         self.texts: list[str] = []
         self.starts: list[tuple[int, int]] = []
         for number, line in enumerate(source.text.removesuffix("\n").split("\n"), 1):
@@ -68,7 +74,7 @@ class _Rows:
         if location not in self._located:
             assert location is not None
             text = next((at for at in location.walk() if isinstance(at, TextLocation)), None)
-            self._located[location] = self.at(text and text.position())
+            self._located[location] = self.at(text.position()) if text else None
         return self._located[location]
 
 

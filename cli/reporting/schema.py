@@ -31,7 +31,10 @@ def report_json(report: Report, filename: str) -> Json:
         "entry": report.entry,
         "mesh": [{"name": name, "size": size} for name, size in report.mesh.axes],
         "devices": report.mesh.device_count,
-        "hardware": {"name": hardware.name, "memory_bytes": hardware.memory and int(hardware.memory)},
+        "hardware": {
+            "name": hardware.name,
+            "memory_bytes": hardware.memory and int(hardware.memory),
+        },
         "flops": report.flops,
         "traffic_bytes": report.traffic,
         "time": {

@@ -10,7 +10,14 @@ from meshir.cli.reporting.quantities import spell_change, spell_flops, spell_sec
 from meshir.ir.sharding import Axes
 from meshir.ir.spelling import comma_separated, counted, spell_bytes
 from meshir.ir.types import TensorType, Type
-from meshir.passes.inspect.report_data import Cause, Change, CollectiveGroup, LiveGroup, Report, Subject
+from meshir.passes.inspect.report_data import (
+    Cause,
+    Change,
+    CollectiveGroup,
+    LiveGroup,
+    Report,
+    Subject,
+)
 
 _DOUBTS = {
     "loop": ("+", "in a loop of unknown length, which is counted as one trip"),
@@ -101,7 +108,9 @@ def _changes(report: Report, baseline: Report) -> Table:
         gain = after.traffic - before.traffic
         sent = f"{'-' if gain < 0 else '+'}{spell_bytes(abs(gain))}"
         shape = _types(change.types)
-        return Row([change.kind, axis_names(change.axes), shape, str(before.times), str(after.times), sent])
+        return Row(
+            [change.kind, axis_names(change.axes), shape, str(before.times), str(after.times), sent]
+        )
 
     rows = list(map(row, report.changes_from(baseline)))
     columns = ("kind", "axes", "shard", "before", "after", "sent")

@@ -13,9 +13,9 @@ from meshir.ir.sharding import Mesh
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import TensorType, Type
 from meshir.ir.values import Value
-from meshir.passes.inspect.layout import Layout
 from meshir.ir.verifier import verify
 from meshir.passes.call_graph import CallGraph
+from meshir.passes.inspect.layout import Layout
 from meshir.passes.inspect.report_collectives import collective_groups
 from meshir.passes.inspect.report_data import Activity, LiveGroup, Memory, Report, Subject, Time
 from meshir.passes.inspect.report_mesh import with_mesh_sizes
@@ -83,7 +83,10 @@ def _measure(subjects: Subjects, entry: str, hardware: Hardware, with_timeline: 
         collective_groups(function, costs, subjects, hardware),
         Time(*timer.of_block(body)),
         tuple(sorted(unknown)),
-        [Activity(e.op.name, e.resource, e.start, e.end, e.times, subjects.of(e.op)) for e in events],
+        [
+            Activity(e.op.name, e.resource, e.start, e.end, e.times, subjects.of(e.op))
+            for e in events
+        ],
     )
 
 
@@ -115,4 +118,6 @@ def _shard_type(value: Value, symbols: SymbolTable) -> Type:
     type, sharding = value.type, value.sharding
     if not (sharding and sharding.splitting_axes and isinstance(type, TensorType)):
         return type
-    return type.with_shape(Layout(type.shape, sharding, resolve_mesh(sharding, symbols)).block_shape)
+    return type.with_shape(
+        Layout(type.shape, sharding, resolve_mesh(sharding, symbols)).block_shape
+    )

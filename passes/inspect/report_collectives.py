@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 
 from meshir.dialects.func import Func
-from meshir.dialects.stablehlo.control_flow import Conditional
 from meshir.dialects.stablehlo.collectives import Collective
+from meshir.dialects.stablehlo.control_flow import Conditional
 from meshir.dialects.stablehlo.transfer import Send
 from meshir.ir.blocks import Region
 from meshir.ir.operation import Operation
@@ -70,4 +70,8 @@ def _senders(body: Region, costs: CostModel) -> Iterator[tuple[Operation, int, D
         else:
             for region, count in reversed(contents.regions):
                 if count:
-                    enter(region, times * count, doubts if contents.own.is_known else doubts | {"loop"})
+                    enter(
+                        region,
+                        times * count,
+                        doubts if contents.own.is_known else doubts | {"loop"},
+                    )

@@ -105,5 +105,7 @@ def _warn_of_uneven_arguments(module: Module) -> None:
             "parts; it arrives in fewer",
         )
         if others := len(uneven) - 1:
-            warning.note(None, f"the same goes for {counted(others, 'more dimension')} of arguments")
+            warning.note(
+                None, f"the same goes for {counted(others, 'more dimension')} of arguments"
+            )
         report(warning)

@@ -53,7 +53,17 @@ VERSION_1 = {
 }
 CHANGE = {"kind": str, "axes": AXES, "types": [str], "before": USAGE, "after": USAGE}
 DOCUMENT = {**VERSION_1, "against": {"baseline": VERSION_1, "changes": [CHANGE]}}
-NULLABLE = {"op", "value", "alias", "position", "python", "sub", "made_by", "memory_bytes", "against"}
+NULLABLE = {
+    "op",
+    "value",
+    "alias",
+    "position",
+    "python",
+    "sub",
+    "made_by",
+    "memory_bytes",
+    "against",
+}
 
 
 def assert_fits(value, schema):
@@ -156,7 +166,9 @@ def test_a_limit_on_an_uncertain_figure_warns(tmp_path):
 
 
 def test_hardware_sets_the_time(tmp_path):
-    (path := tmp_path / "slow.toml").write_text('base = "a100"\n[link]\nbandwidth = 512\nlatency = 0')
+    (path := tmp_path / "slow.toml").write_text(
+        'base = "a100"\n[link]\nbandwidth = 512\nlatency = 0'
+    )
     time = json.loads(command("report", MLP, "--json", "--hardware", path).stdout)["time"]
     assert time["communication_seconds"] == 1536 / 512
 

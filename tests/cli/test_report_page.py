@@ -1,8 +1,8 @@
 """The page of `meshir report --html`, used in a real browser."""
 
 import pytest
-
 from browser import CHROMIUM, Browser
+
 from support import ROOT, command
 
 MLP = (ROOT / "samples/mlp.mlir").read_text()
@@ -57,7 +57,10 @@ def test_tables_and_charts_lead_to_the_source(show):
     page.click("td button", "%y = dot_general")
     assert selected(page) == ["%y"]
     assert "all_reduce over model: %y 8x32xf32, 1 KiB" in page.texts(".reason")
-    assert page.evaluate("[...document.querySelectorAll('path')].map(p => p.getBBox().width > 9)") == [True] * 3
+    assert (
+        page.evaluate("[...document.querySelectorAll('path')].map(p => p.getBBox().width > 9)")
+        == [True] * 3
+    )
     page.click(".chart")
     page.press("Home", "ArrowRight", "ArrowRight", "+", "Enter")
     assert selected(page) == ["%hidden"]

@@ -21,7 +21,9 @@ WHOLE = "{sdy.sharding = #sdy.sharding_per_value<[<@mesh, [{}, {}]>]>}"
 
 def summed(result, location=""):
     """A product whose partial sums must be all-reduced."""
-    return f"{result} = stablehlo.dot_general %a, %b, {DOT.replace(' : ', f' {WHOLE} : ')} {location}"
+    return (
+        f"{result} = stablehlo.dot_general %a, %b, {DOT.replace(' : ', f' {WHOLE} : ')} {location}"
+    )
 
 
 def program(body, arguments="", mesh='["x"=4]'):
@@ -135,7 +137,7 @@ def test_the_cheaper_branch_is_listed_but_not_counted():
 
 def test_layers_are_grouped_by_python_line():
     layers = [
-        f'''%{name} = sdy.reshard %{source} <@mesh, [{{}}, {{}}]> : {T} loc("m.py":{line}:1)'''
+        f"""%{name} = sdy.reshard %{source} <@mesh, [{{}}, {{}}]> : {T} loc("m.py":{line}:1)"""
         for name, source, line in zip("pqr", "bcd", (7, 7, 9))
     ]
     body = "\n".join([*layers, f"%y = stablehlo.clamp %p, %q, %r : {T}"])
