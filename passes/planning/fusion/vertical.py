@@ -90,9 +90,8 @@ class Sweep:
             return False
         access = group.access_to(op)
         if access.feeds_contraction and op.is_elementwise and self._private_bytes(op, traits):
-            return (
-                traits.sizes[0] <= traits.sizes[-1] and not is_exported
-            )  # better to narrow before writing
+            # A cast that narrows is better done by the producer, which then writes less.
+            return traits.sizes[0] <= traits.sizes[-1] and not is_exported
         return not is_exported or (access.is_whole and not access.feeds_contraction)
 
     def _worth_a_copy(
