@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from argparse import ArgumentTypeError, Namespace
+from argparse import ArgumentTypeError, BooleanOptionalAction, Namespace
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,6 +14,7 @@ from meshir.cli.run_inputs import add_input_flags, gather_inputs
 from meshir.dialects.builtin import Module
 from meshir.ir.arrays import Array, type_of
 from meshir.ir.diagnostics import Error
+from meshir.ir.operation import Operation
 from meshir.ir.spelling import counted
 from meshir.runtime.array_files import write_array, write_arrays
 from meshir.runtime.interpreter import Interpreter, find_entry
@@ -41,6 +42,16 @@ def _parser() -> CommandParser:
     )
     parser.add_argument("--backend", choices=("numpy", "xla"), default="numpy")
     parser.add_argument(
+        "--partition",
+        action=BooleanOptionalAction,
+        help="run the partitioned program (default: with --backend xla, if there is a mesh)",
+    )
+    parser.add_argument(
+        "--compare",
+        action="store_true",
+        help="run both the partitioned and the whole program, and report how far they differ",
+    )
+    parser.add_argument(
         "--max-ops", type=whole_number, metavar="N", help="stop after running this many ops"
     )
     how = parser.add_mutually_exclusive_group()
@@ -60,10 +71,55 @@ def main(arguments: Sequence[str]) -> int:
         parser.error("--max-ops works only with --backend numpy")
     if options.backend == "xla" and (options.jobs or options.arena):
         parser.error(f"--{'jobs' if options.jobs else 'arena'} works only with --backend numpy")
+    if options.compare and (options.jobs or options.arena or options.partition is False):
+        parser.error("--compare cannot be combined with --jobs, --arena or --no-partition")
     module = read_module(options.input, options.allow_unregistered_dialect)
     inputs = gather_inputs(find_entry(module, options.entry), options)
+    if options.compare:
+        _compare(module, inputs, options)
+        return 0
+    if _is_to_be_partitioned(module, options):
+        from meshir.passes.partition.comparing import partitioned
+
+        module = partitioned(module, options.entry)
     _write(_run(module, inputs, options), options.output)
     return 0
+
+
+def _is_to_be_partitioned(module: Module, options: Namespace) -> bool:
+    if options.partition is not None or options.backend != "xla":
+        return bool(options.partition)
+    from meshir.runtime.xla import device_count, is_static
+
+    return device_count(module) > 1 and is_static(module)
+
+
+def _compare(module: Module, inputs: Sequence[Any], options: Namespace) -> None:
+    from meshir.passes.partition.comparing import compare_partitioned
+
+    def on_xla(program: Operation) -> Sequence[Any]:
+        from meshir.runtime.xla import evaluate_with_xla
+
+        return evaluate_with_xla(program, *inputs, entry=options.entry)
+
+    results, comparison, divergence = compare_partitioned(
+        module,
+        *inputs,
+        entry=options.entry,
+        run=on_xla if options.backend == "xla" else None,
+        seed=options.seed or 0,
+        max_ops=options.max_ops,
+    )
+    write_text("-", f"largest difference: {comparison.largest_difference:.3g}\n")
+    if options.output != "-":
+        _write(_numbered("result", results), options.output)
+    if comparison.agrees:
+        return
+    problem = f"partitioned, {comparison.problem}"
+    if divergence is None:
+        error = Error.at(find_entry(module, options.entry).location, problem)
+        raise error.note(None, "on the simulated mesh, no op differs by more than rounding")
+    raise divergence.op.error(f"is the first to differ: {divergence.problem}").note(None, problem)
 
 
 def _output_path(path: str) -> str:

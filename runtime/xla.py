@@ -17,6 +17,7 @@ from meshir.ir.diagnostics import Diagnostic, Error, report
 from meshir.ir.limits import MAX_SIMULATED_DEVICES
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import Mesh
+from meshir.ir.spelling import counted
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import TensorType
 from meshir.runtime.interpreter import find_entry
@@ -39,22 +40,20 @@ class XlaProgram:
                 raise function.error(f"has a {type} in its signature; XLA runs only on tensors")
         self._types = [type_of(array) for array in checked_arguments(function, examples)]
         self.devices = _find_devices(self._jax, device_count(module), module)
-        is_static = all(map(_is_static, module.walk())) and (
-            tuple(self._types) == function.function_type.inputs
-        )
-        is_ready = is_static and function.sym_name == "main"
+        is_fixed = is_static(module) and tuple(self._types) == function.function_type.inputs
+        is_ready = is_fixed and function.sym_name == "main"
         text = (module if is_ready else _with_main(module, function, self._types)).to_text()
         try:
-            self._executable = self._compile(text, is_static)
+            self._executable = self._compile(text, is_fixed)
         except Exception as problem:  # jaxlib's faults have no common base
             raise _xla_error(function, "compile", problem) from problem
 
-    def _compile(self, text: str, is_static: bool) -> Any:
+    def _compile(self, text: str, is_fixed: bool) -> Any:
         from jax.extend.backend import get_compile_options
         from jaxlib import _jax, xla_client
 
         code: str | bytes = text
-        if not is_static:
+        if not is_fixed:
             code = _jax.mlir.refine_polymorphic_shapes(
                 text.encode(),
                 enable_shape_assertions=True,
@@ -105,7 +104,11 @@ class XlaProgram:
         probe = len(self.devices)
         counts = (probe // part for part in sharding.shard_shape((probe,) * shards[0].ndim))
         shape = tuple(size * count for size, count in zip(shards[0].shape, counts))
-        return np.array(self._jax.make_array_from_single_device_arrays(shape, sharding, shards))
+        array = self._jax.make_array_from_single_device_arrays(shape, sharding, shards)
+        if not array.is_fully_addressable:  # other hosts hold parts of it
+            (everywhere,) = self._shardings(None, 1)
+            array = self._jax.jit(lambda whole: whole, out_shardings=everywhere)(array)
+        return np.array(array)
 
     def _shardings(self, chosen: Sequence[Any] | None, count: int) -> list[Any]:
         from jax.extend.sharding import GSPMDSharding
@@ -129,8 +132,9 @@ def device_count(module: Operation) -> int:
     )
 
 
-def _is_static(op: Operation) -> bool:
-    return all(type.is_static for type in op.result_types if isinstance(type, TensorType))
+def is_static(module: Operation) -> bool:
+    types = {type for op in module.walk() for type in op.operand_types + op.result_types}
+    return all(type.is_static for type in types if isinstance(type, TensorType))
 
 
 def _import_jax() -> Any:
@@ -145,6 +149,9 @@ def _import_jax() -> Any:
 
 def _find_devices(jax: Any, count: int, module: Operation) -> tuple[Any, ...]:
     found = jax.devices()
+    if jax.process_count() > 1 and len(found) != count:
+        have = f"the {jax.process_count()} hosts have {len(found)} between them"
+        raise Error.at(module.location, f"the program needs {counted(count, 'device')}, but {have}")
     if len(found) >= count:
         return tuple(found[:count])
     if count > MAX_SIMULATED_DEVICES:

@@ -17,9 +17,8 @@ from meshir.ir.types import I1, Shape, TensorType, Type
 from meshir.ir.values import Value
 from meshir.passes.partition.atoms import Atomizer
 from meshir.passes.partition.device import Device, neutral_of, with_size
-from meshir.passes.partition.layout import Layout, blocks_nest
+from meshir.passes.partition.layout import Layout, added_axes, blocks_nest, reduced_axes
 from meshir.passes.partition.routes import Step, route
-from meshir.passes.partition.to_collectives import added_axes, reduced_axes
 from meshir.passes.sharding.axes import is_prefix
 from meshir.passes.sharding.exporting.resharding import without
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from meshir.ir.locations import Location
 from meshir.ir.operation import Operation
+from meshir.ir.sharding import Axes
 from meshir.ir.types import Type
 from meshir.ir.values import Use, Value
 from meshir.passes.partition.forms import Strategy
@@ -18,9 +18,7 @@ from meshir.passes.partition.routes import traffic
 from meshir.passes.partition.strategies import Strategies
 from meshir.passes.sharding.exporting.resharding import without
 
-REPEAT_PRICE = float(
-    os.environ.get("RP", 1.0)
-)  # bytes worth sending to save a flop that the stated shardings share out
+_REPEAT_PRICE = 0.25  # bytes worth sending to save a flop that the stated shardings share out
 LOOP_WEIGHT = 1.5  # how much more a transfer counts inside a loop than outside
 _WORK_PRICE = 1e-4  # of any flop, to break ties
 _RESHARD_PRICE = 0.01  # of any reshard, even one that sends nothing, to break ties
@@ -139,7 +137,7 @@ def _deliver(type: Type, source: Layout, targets: Collection[Layout]) -> Deliver
 
 def running_cost(strategy: Strategy, fair_work: float) -> float:
     work = strategy.work
-    return strategy.traffic + REPEAT_PRICE * max(work - fair_work, 0) + _WORK_PRICE * work
+    return strategy.traffic + _REPEAT_PRICE * max(work - fair_work, 0) + _WORK_PRICE * work
 
 
 def first_choice(
@@ -165,13 +163,8 @@ def first_choice(
 def _fair_work(
     strategies: Strategies, options: Sequence[Strategy], stated: Sequence[Layout | None]
 ) -> float:
-    mesh, axes = strategies.scope.mesh, ()
-    count = len(strategies.form.operand_types)
-    mode = os.environ.get("FW", "union")
-    ways = 1
-    for layout in stated if mode != "result" else stated[count:]:
-        axes += without(layout.axes, axes, mesh) if layout else ()
-        ways = max(ways, mesh.size_of(layout.axes) if layout else 1)
-    if mode == "union":
-        ways = mesh.size_of(axes)
-    return max(strategies.form.flops / ways, min(option.work for option in options))
+    mesh = strategies.scope.mesh
+    axes: Axes = ()
+    for layout in filter(None, stated):
+        axes += without(layout.axes, axes, mesh)
+    return max(strategies.form.flops / mesh.size_of(axes), min(option.work for option in options))

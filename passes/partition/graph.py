@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from meshir.dialects import sdy
@@ -18,7 +18,6 @@ from meshir.passes.partition.forms import Form, Strategy
 from meshir.passes.partition.layout import Layout, Scope
 from meshir.passes.partition.program import Program, edges_of
 from meshir.passes.partition.strategies import Catalog, Strategies
-from meshir.passes.partition.to_collectives import is_exact
 
 _ALIASES = frozenset(
     {
@@ -58,8 +57,8 @@ class Graph:
         self.aliases: list[Operation] = []
         self.tensors: dict[Value, Tensor] = {}
         self._hints: dict[Value, Layout] = {}  # the stated layouts, of the values that have one
-        self._ties: dict[Hashable, _Tie] = {}
-        self._first: dict[Hashable, tuple[Strategy, float]] = {}
+        self._ties: dict[object, _Tie] = {}
+        self._first: dict[object, tuple[Strategy, float]] = {}
         taken, given = program.signature(function, scope)
         self._add_body(function, function.body.block, scope, 1.0, taken, given)
 
@@ -115,7 +114,7 @@ class Graph:
             )
             self._add_body(op, op.body.block, inner, weight, *program.body_boundary(op, inner))
             self._define(node, op.results, scope, weight)
-        elif isinstance(op, sdy.Collective) and self._is_as_written(op, scope):
+        elif isinstance(op, sdy.Collective) and self._stays(op, scope):
             before, after = (program.layout_of(x, scope) for x in (op.tensor, op.result))
             self._define(
                 self._fixed(op, _uses_of(op), [before], [after]), op.results, scope, weight
@@ -133,14 +132,10 @@ class Graph:
             return False
         return True
 
-    def _is_as_written(self, op: sdy.Collective, scope: Scope) -> bool:
-        """Whether a hand-written collective moves data as it says. If not, it is a mere reshard."""
-        program, source = self._program, op.tensor.sharding
-        if source is None or not all(
-            program.is_native(s, scope) for s in (source, op.out_sharding)
-        ):
-            return False
-        return is_exact(op, *(program.layout_of(x, scope) for x in (op.tensor, op.result)))
+    def _stays(self, op: sdy.Collective, scope: Scope) -> bool:
+        """An all-reduce counts as a constraint, so that it can become a reduce-scatter."""
+        is_placed = op.tensor.sharding is not None and not isinstance(op, sdy.AllReduce)
+        return is_placed and self._program.is_literal(op, scope)
 
     def _add_control_flow(self, op: Operation, scope: Scope, weight: float) -> None:
         inner_weight = weight * LOOP_WEIGHT if isinstance(op, While) else weight

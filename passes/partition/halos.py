@@ -34,10 +34,10 @@ class Span(NamedTuple):
 
 
 class Exchange(NamedTuple):
-    """Of what `count` devices want, only the line before `limit` matters."""
+    """Of what the `parts` devices want, only the line before `limit` matters."""
 
     spans: tuple[Span, ...]
-    count: int
+    parts: int
     step: int
     length: int
     limit: int
@@ -80,15 +80,15 @@ def run_exchange(
     held = blocks[0] if len(blocks) == 1 else device(hlo.Concatenate(blocks, dim))
     shape = with_size(held.shape, dim, exchange.length)
     if len(rounds) == 1 and _is_in_place(rounds[0], exchange, fill):
-        return _send(device, rounds[0], exchange.count, held, dim, axes, exchange.length)
+        return _send(device, rounds[0], exchange.parts, held, dim, axes, exchange.length)
     # The buffer has room at its end for what a device receives in a round that is not for it.
     room = exchange.length + max((found.size for found in rounds), default=0)
     fill = fill or device.constant(held.element_type, 0)
     buffer = device.filled(fill, with_size(shape, dim, room))
     for found in rounds:
-        piece = _send(device, found, exchange.count, held, dim, axes, found.size)
+        piece = _send(device, found, exchange.parts, held, dim, axes, found.size)
         absent = _Piece(found.size, exchange.length, 0, 0, 0)
-        pieces = [found.received.get(index, absent) for index in range(exchange.count)]
+        pieces = [found.received.get(index, absent) for index in range(exchange.parts)]
         place = {dim: device.lookup(axes, [each.place for each in pieces])}
         if any(each.size < found.size and not _ends(each, exchange) for each in pieces):
             size = device.lookup(axes, [each.size for each in pieces])
@@ -115,7 +115,7 @@ def _is_in_place(found: _Round, exchange: Exchange, fill: Value | None) -> bool:
     """Whether what each device gets in this round is its whole stretch."""
     pieces = found.received.values()
     is_whole = all(piece.place == 0 and _ends(piece, exchange) for piece in pieces)
-    wanting = min(exchange.count, block_size(exchange.limit, exchange.step))
+    wanting = min(exchange.parts, block_size(exchange.limit, exchange.step))
     is_everyone = fill is None or len(pieces) == wanting
     return is_whole and is_everyone and (found.is_local or found.size == exchange.length)
 
@@ -130,7 +130,7 @@ def _ends(piece: _Piece, exchange: Exchange) -> bool:
 def _schedule(exchange: Exchange) -> list[_Round] | None:
     """Largest pieces first, each into the first round in which both its devices are idle."""
     for span in exchange.spans:
-        if min(exchange.length, span.size) // block_size(span.size, exchange.count) > _MOST_ROUNDS:
+        if min(exchange.length, span.size) // block_size(span.size, exchange.parts) > _MOST_ROUNDS:
             return None
     rounds: list[_Round] = []
     for piece in sorted(_pieces(exchange), key=lambda piece: (-piece.size, piece)):
@@ -148,7 +148,7 @@ def _schedule(exchange: Exchange) -> list[_Round] | None:
 
 
 def _pieces(exchange: Exchange) -> Iterator[_Piece]:
-    count, held = exchange.count, 0
+    count, held = exchange.parts, 0
     for span in exchange.spans:
         block = span.block or block_size(span.size, count)
         # Reversed, the padding of the last block comes first.

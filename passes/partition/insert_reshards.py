@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from meshir.dialects import sdy
 from meshir.dialects.builtin import Module
 from meshir.dialects.stablehlo.control_flow import Conditional
@@ -9,12 +11,12 @@ from meshir.ir.blocks import Block
 from meshir.ir.builder import Builder
 from meshir.ir.operation import Operation
 from meshir.ir.rewriter import Rewriter
-from meshir.ir.sharding import TensorSharding
+from meshir.ir.sharding import AxisRef, TensorSharding, spell_axes
 from meshir.ir.symbols import SymbolTable
-from meshir.ir.types import TensorType
 from meshir.ir.values import Use, Value
 from meshir.passes.base import Pass, requires
 from meshir.passes.partition.costs import Node, Tensor, delivery
+from meshir.passes.partition.forms import Form
 from meshir.passes.partition.graph import Graph
 from meshir.passes.partition.layout import Layout
 from meshir.passes.partition.program import Program
@@ -42,8 +44,8 @@ class InsertCheapestReshards(
             tensors = [tensor for node in graph.nodes for tensor in node.results]
             improve(tensors)
             for node in graph.nodes:
-                if node.strategies and not node.strategies.form.splittable:
-                    _remark_on_replication(node)
+                if node.strategies and node.strategies.has_whole_factors:
+                    _remark_on_replication(node, node.strategies.form)
             self._store_layouts(tensors)
             for tensor in tensors:
                 self._deliver(tensor)
@@ -63,7 +65,8 @@ class InsertCheapestReshards(
 
     def _deliver(self, tensor: Tensor) -> None:
         """Give each user the tensor in the layout that it wants."""
-        value, layouts = tensor.value, {}
+        value = tensor.value
+        layouts: dict[Layout, list[Use]] = {}
         for node, slot in tensor.users:
             layouts.setdefault(node.choice.operands[slot], []).append(node.uses[slot])
         if tensor.is_free:
@@ -139,15 +142,23 @@ def _ancestor(op: Operation, block: Block) -> Operation:
     return found
 
 
-def _remark_on_replication(node: Node) -> None:
-    pairs = zip(node.operands, node.choice.operands)
-    sent = sum(
-        traffic(tensor.value.type, tensor.layout.reduced, layout)
-        for tensor, layout in pairs
-        if not tensor.is_free and isinstance(tensor.value.type, TensorType)
-    )
+def _remark_on_replication(node: Node, form: Form[Any]) -> None:
+    """Say so if an operand is gathered because the op cannot be split the way that it is."""
+    working = [axis for axes in node.choice.factors for axis in axes]
+    idle: dict[AxisRef, None] = {}
+    sent = 0.0
+    for tensor, wanted, mapping in zip(node.operands, node.choice.operands, form.rule.operands):
+        lost = [
+            axis
+            for axes, factors in zip(tensor.layout.dims, mapping)
+            for axis in axes
+            if factors[0] not in form.splittable and not any(map(axis.overlaps, working))
+        ]
+        if lost and not tensor.is_free:
+            idle.update(dict.fromkeys(lost))
+            sent += traffic(tensor.value.type, tensor.layout.reduced, wanted)
     if sent:
         node.op.remark(
-            f"has no partitioned form, so every device runs it on whole operands; "
-            f"gathering them makes each device send {round(sent):,} bytes"
+            f"cannot run on shards along {spell_axes(idle)}, so it is replicated there; "
+            f"to gather its operands, each device sends {round(sent):,} bytes"
         )

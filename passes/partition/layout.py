@@ -9,6 +9,8 @@ from meshir.ir.attributes import SymbolRef
 from meshir.ir.interning import Interned
 from meshir.ir.sharding import Axes, AxisRef, Mesh, TensorSharding, sharded_rank
 from meshir.ir.types import Shape, TensorType, Type
+from meshir.passes.sharding.axes import after_prefix, is_strict_prefix
+from meshir.passes.sharding.exporting.resharding import without
 from meshir.passes.sharding.projection import take_dividing
 
 
@@ -90,6 +92,19 @@ class Layout(Interned):
         pairs = zip(self.dims, type.shape)
         dims = (take_dividing(axes, size, self.scope.mesh)[0] for axes, size in pairs)
         return self.scope.layout(dims, self.unreduced)
+
+
+def added_axes(before: Layout, after: Layout) -> tuple[Axes, ...]:
+    """For each dimension, the axes that it gains at its end."""
+    mesh = before.scope.mesh
+    return tuple(
+        after_prefix(new, old, mesh) if is_strict_prefix(old, new) else ()
+        for old, new in zip(before.dims, after.dims)
+    )
+
+
+def reduced_axes(before: Layout, after: Layout) -> Axes:
+    return without(before.unreduced, after.unreduced, before.scope.mesh)
 
 
 def block_size(size: int, count: int) -> int:

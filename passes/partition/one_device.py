@@ -21,32 +21,32 @@ from meshir.passes.partition.forms import Form, Site
 from meshir.passes.partition.layout import Scope
 
 
-def runs_once(op: Operation, scope: Scope) -> bool:
-    """Within a manual computation, the author has asked for one run per device."""
-    if scope.manual_axes or not scope.free_axes or not op.is_registered:
-        return False
-    return bool(op.own_effects() - COMMUNICATES)
+def only_device(op: Operation, scope: Scope, symbols: SymbolTable) -> int | None:
+    """For an op with effects, the device of its maximal mesh, or else the first.
 
-
-def on_one_device(op: Operation, form: Form[Any], site: Site, symbols: SymbolTable) -> list[Value]:
-    """Run `op` on the device of its maximal mesh, or else the first, and share its results."""
-    device, branches = site.device, [Block(), Block()]
-    here, elsewhere = map(device.within, branches)
-    here.insert(hlo.Return(form.lower(site._replace(device=here))))
-    elsewhere.insert(
-        hlo.Return([_placeholder(op, elsewhere, type, site.operands) for type in site.types])
-    )
-    is_here = device(hlo.Compare(device.id(), device.scalar(_device_of(op, symbols)), "EQ"))
-    results = device.insert(hlo.If(is_here, *map(Region, branches))).results
-    axes = Scope(device.mesh, device.mesh).free_axes
-    return [x if x.type is TOKEN_TYPE else all_reduce(device, x, axes, hlo.Add) for x in results]
-
-
-def _device_of(op: Operation, symbols: SymbolTable) -> int:
+    Within a manual computation, the author has asked for one run on each device.
+    """
+    has_effects = op.is_registered and op.own_effects() - COMMUNICATES
+    if not has_effects or scope.manual_axes or not scope.free_axes:
+        return None
     stated = op.attributes.get(SHARDING)
     shardings = stated.shardings if isinstance(stated, ShardingPerValue) else ()
     meshes = (resolve_mesh(sharding, symbols) for sharding in shardings)
-    return next((mesh.device_ids[0] for mesh in meshes if mesh.is_maximal), 0)
+    chosen = next((mesh.device_ids[0] for mesh in meshes if mesh.is_maximal), 0)
+    return chosen if chosen < scope.mesh.device_count else 0
+
+
+def on_one_device(form: Form[Any], site: Site, id: int) -> list[Value]:
+    """The other devices add zeros to the results, so that all have them."""
+    device, branches = site.device, [Block(), Block()]
+    here, elsewhere = map(device.within, branches)
+    here.insert(hlo.Return(form.lower(site._replace(device=here))))
+    stand_ins = [_placeholder(form.op, elsewhere, type, site.operands) for type in site.types]
+    elsewhere.insert(hlo.Return(stand_ins))
+    is_here = device(hlo.Compare(device.id(), device.scalar(id), "EQ"))
+    results = device.insert(hlo.If(is_here, *map(Region, branches))).results
+    axes = Scope(device.mesh, device.mesh).free_axes
+    return [x if x.type is TOKEN_TYPE else all_reduce(device, x, axes, hlo.Add) for x in results]
 
 
 def _placeholder(op: Operation, device: Device, type: Type, operands: Sequence[Value]) -> Value:

@@ -38,6 +38,7 @@ class PadForDivisibility(Pass[Module], name="sdy-pad-for-divisibility", preserve
     def run(self, root: Module, rewriter: Rewriter) -> None:
         self._program, self._catalog = Program(root, self.symbols), Catalog()
         self._cuts: dict[Value, Value] = {}  # from a value at its true size to the padded one
+        self._divides: dict[object, bool] = {}
         self._uneven: set[Value] = set()  # the values that have or need padding
         for function, scope in self._program.functions():
             self._pad_block(function.body.block, scope)
@@ -63,7 +64,10 @@ class PadForDivisibility(Pass[Module], name="sdy-pad-for-divisibility", preserve
 
     def _note_uneven(self, values: Sequence[Value], scope: Scope) -> None:
         for value in values:
-            if value.sharding and not self._program.layout_of(value, scope).divides(value.type):
+            key = value.type, value.sharding, scope
+            if key not in self._divides:
+                self._divides[key] = self._program.layout_of(value, scope).divides(value.type)
+            if not self._divides[key]:
                 self._uneven.add(value)
 
     def _pad_op(self, op: Operation, scope: Scope) -> None:
@@ -75,7 +79,7 @@ class PadForDivisibility(Pass[Module], name="sdy-pad-for-divisibility", preserve
     def _pad_collective(self, op: sdy.Collective, scope: Scope) -> None:
         shape = op.tensor.shape
         before, after = (self._program.layout_of(x, scope) for x in (op.tensor, op.result))
-        if all(map(blocks_nest, shape, before.counts, after.counts)):
+        if 0 not in shape and all(map(blocks_nest, shape, before.counts, after.counts)):
             padded = tuple(map(max, before.padded_shape(shape), after.padded_shape(shape)))
             self._grow_operand((op, 0), padded)
             self._grow(op.result, padded)

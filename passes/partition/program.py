@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from meshir.dialects import sdy
 from meshir.dialects.func import Call, Func, functions
 from meshir.dialects.sdy import ManualComputation, MeshOp, resolve_mesh
 from meshir.dialects.stablehlo.control_flow import Conditional
@@ -57,10 +58,8 @@ class Program:
                 problem = f"cannot be partitioned: its callee @{name} {role}, and was not inlined"
                 raise op.error(problem).note(callee.location, "the function is declared here")
 
-    def inner_scope(self, op: Operation, scope: Scope) -> Scope:
-        """The scope of the regions of `op`. Those that no data flows into work on whole values."""
-        if not isinstance(op, ManualComputation):
-            return scope if self.passes_shards(op) else scope.all_manual
+    def inner_scope(self, op: ManualComputation, scope: Scope) -> Scope:
+        """The scope of the body."""
         manual = scope.manual_axes.union(op.manual_axes)
         mesh = op.mesh(self.symbols)
         if mesh is None or mesh is scope.mesh or not op.manual_axes:
@@ -71,7 +70,7 @@ class Program:
 
     @staticmethod
     def passes_shards(op: Operation) -> bool:
-        """Whether `op` only passes values on, as a loop does, so that shards can take their place."""
+        """Whether `op` only passes values on, as a loop does, so that shards will do for them."""
         is_routing = type(op).data_flow_edges is not Operation.data_flow_edges
         return (is_routing and not isinstance(op, ManualComputation)) or isinstance(op, Conditional)
 
@@ -79,6 +78,25 @@ class Program:
         """Whether a sharding says just what its layout does, and on the same mesh."""
         sizes = (axis.size_in(scope.mesh) for axis in sharding.splitting_axes + sharding.unreduced)
         return resolve_mesh(sharding, self.symbols) is scope.mesh and 1 not in sizes
+
+    def is_literal(self, op: sdy.Collective, scope: Scope) -> bool:
+        """Whether a collective does on this mesh what it says. If not, it is a mere reshard.
+
+        The verifier lets an `all_reduce`, for one, take a value that is not partial.
+        """
+        if not all(self.is_native(x.sharding, scope) for x in (op.tensor, op.result) if x.sharding):
+            return False
+        before, after = self.layout_of(op.tensor, scope), self.layout_of(op.result, scope)
+        match op:
+            case sdy.ReplicatedToUnreduced() | sdy.ShardedToUnreduced():
+                return True
+            case sdy.AllReduce(_, axes):
+                summed = axes
+            case sdy.ReduceScatter(_, dims):
+                summed = tuple(axis for axes in dims for axis in axes)
+            case _:
+                summed = ()
+        return scope.layout(before.dims, after.unreduced + summed) is before
 
     def layout_of(self, value: Value, scope: Scope) -> Layout:
         try:

@@ -46,7 +46,7 @@ def traffic(type: Type, source: Layout, target: Layout) -> float:
     if source is target or not isinstance(type, TensorType) or _only_slices(type, source, target):
         return 0.0
     shape = _essential(type.shape, source, target)
-    staged = _before_unreducing(shape, source, target) if target.unreduced else target
+    staged = _before_unreducing(shape, source, target)
     _, sketch = _plan(shape, source, staged)
     # Without a sketch, everything is reduced and gathered: at most three times the whole.
     share = sketch.cost / math.prod(shape) if sketch else 1 + 2 * bool(source.unreduced)
@@ -75,6 +75,8 @@ def _essential(shape: Shape, source: Layout, target: Layout) -> Shape:
 def _before_unreducing(shape: Shape, source: Layout, target: Layout) -> Layout:
     """`target` without the unreduced axes that `source` lacks; those that split it still do."""
     scope, mesh = source.scope, source.scope.mesh
+    if not target.unreduced or not _atomizer(source, target).is_consistent:
+        return target.reduced
     gained = without(target.unreduced, source.unreduced, mesh)
     if not gained:
         return target
@@ -87,9 +89,7 @@ def _before_unreducing(shape: Shape, source: Layout, target: Layout) -> Layout:
 
 @lru_cache(maxsize=1 << 14)
 def _plan(shape: Shape, source: Layout, target: Layout) -> tuple[Atomizer, Sketch | None]:
-    scope = source.scope
-    used = (*source.axes, *source.unreduced, *target.axes, *target.unreduced)
-    atoms = Atomizer(scope.mesh, used)
+    scope, atoms = source.scope, _atomizer(source, target)
     if not atoms.is_consistent:
         return atoms, None
     kept = atoms.cut(target.unreduced)
@@ -97,6 +97,11 @@ def _plan(shape: Shape, source: Layout, target: Layout) -> tuple[Atomizer, Sketc
     pending = tuple(atom for atom in atoms.cut(source.unreduced) if atom not in kept)
     start, end = (tuple(map(atoms.cut, layout.dims)) for layout in (source, target))
     return atoms, cheapest(Sketch(Goal(shape, start, end, usable), start, pending))
+
+
+def _atomizer(source: Layout, target: Layout) -> Atomizer:
+    used = (*source.axes, *source.unreduced, *target.axes, *target.unreduced)
+    return Atomizer(source.scope.mesh, used)
 
 
 def _by_gathering(shape: Shape, source: Layout, target: Layout) -> list[Step]:

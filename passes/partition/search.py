@@ -7,15 +7,14 @@ kept, as in the method of Kernighan and Lin; this finds where in a run of ops a 
 
 from __future__ import annotations
 
-import os
 from collections import deque
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from meshir.passes.partition.costs import Node, Tensor, running_cost
 from meshir.passes.partition.forms import Strategy
 
 Move = tuple[Node, Strategy]
-_LONGEST_CHAIN = int(os.environ.get("LC", 12))
+_LONGEST_CHAIN = 12
 _MOST_USERS = 6  # of one tensor, that are asked to follow
 _LEAST_GAIN = 1e-3
 _WORTH_A_SEARCH = 0.5  # bytes; less is only the price that breaks ties
@@ -24,7 +23,7 @@ _WORTH_A_SEARCH = 0.5  # bytes; less is only the price that breaks ties
 def improve(tensors: Iterable[Tensor]) -> None:
     pending = deque(tensor for tensor in tensors if tensor.cost() > _WORTH_A_SEARCH)
     # Models repeat themselves: where a search found nothing, it is not tried in a like place again.
-    barren: set[Hashable] = set()
+    barren: set[object] = set()
     while pending:
         tensor = pending.popleft()
         if tensor.cost() <= _WORTH_A_SEARCH or (place := _surroundings(tensor)) in barren:
@@ -37,12 +36,26 @@ def improve(tensors: Iterable[Tensor]) -> None:
             barren.add(place)
 
 
-def _surroundings(tensor: Tensor) -> Hashable:
-    return tuple(
-        (node.choice, *[(x.maker.choice, *x.wanted) for x in (*node.operands, *node.results)])
+def _surroundings(tensor: Tensor) -> object:
+    neighbours = (
+        (
+            node.choice,
+            *[(_choice(x.maker), x.layout, *x.wanted) for x in (*node.operands, *node.results)],
+        )
         for node in (tensor.maker, *(user for user, _ in tensor.users[:_MOST_USERS]))
         if node.strategies
     )
+    return (
+        tensor.value.type,
+        tensor.layout,
+        frozenset(tensor.wanted),
+        _choice(tensor.maker),
+        *neighbours,
+    )
+
+
+def _choice(node: Node) -> Strategy | None:
+    return node.choice if node.strategies else None
 
 
 def _moves(tensor: Tensor) -> Iterator[Move]:
@@ -91,10 +104,10 @@ class _Chain:
         return [tensor for node, _ in moved[:kept] for tensor in (*node.operands, *node.results)]
 
     def _next_move(self, deficit: float) -> Move | None:
-        """Mend the tensor that has suffered most, unless mending all could not make up `deficit`."""
+        """Mend the tensor that has suffered most, unless mending all cannot make up `deficit`."""
         losses = [(tensor.cost() - first, tensor) for tensor, first in self._first_costs.items()]
         losses = [pair for pair in losses if pair[0] > _WORTH_A_SEARCH]
-        if sum(loss for loss, _ in losses) * float(os.environ.get("SL", 1)) <= deficit:
+        if sum(loss for loss, _ in losses) <= deficit:
             return None
         for _, tensor in sorted(losses, key=lambda pair: -pair[0]):
             if moves := [move for move in _moves(tensor) if move[0] not in self._before]:

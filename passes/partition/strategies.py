@@ -36,6 +36,7 @@ class Strategies:
         replicated = self.get(((),) * len(rule.sizes))
         assert replicated is not None
         self.replicated = replicated
+        self.has_whole_factors = len(form.splittable) < len(rule.sizes)
         # It makes any block of its one result out of scalars, as a splat or an iota does.
         self.is_free = (
             form.generates
@@ -78,7 +79,7 @@ class Strategies:
         return list(found)
 
     def adopting(self, current: Strategy, index: int, layout: Layout) -> list[Strategy]:
-        """Strategies that are like `current`, but come near `layout` on operand or result `index`."""
+        """Strategies like `current` that come near `layout` on operand or result `index`."""
         key = current, index, layout
         found = self._adopting.get(key)
         if found is None:
@@ -173,11 +174,11 @@ class Catalog:
     """The strategies of each op."""
 
     def __init__(self) -> None:
-        self._forms = Forms()
+        self.forms = Forms()
         self._strategies: dict[tuple[Form[Any], Scope], Strategies] = {}
 
     def of(self, op: Operation, scope: Scope) -> Strategies:
-        return self.of_form(self._forms.of(op), scope)
+        return self.of_form(self.forms.of(op), scope)
 
     def of_form(self, form: Form[Any], scope: Scope) -> Strategies:
         found = self._strategies.get((form, scope))

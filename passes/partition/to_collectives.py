@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import lru_cache
 
 from meshir.dialects import sdy
 from meshir.dialects.builtin import Module
@@ -17,10 +16,9 @@ from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import Type
 from meshir.ir.values import Value
 from meshir.passes.base import Pass, option, requires
-from meshir.passes.partition.layout import Layout, Scope
+from meshir.passes.partition.layout import Layout, Scope, added_axes, reduced_axes
 from meshir.passes.partition.routes import Step, route
-from meshir.passes.sharding.axes import after_prefix, is_strict_prefix
-from meshir.passes.sharding.exporting.resharding import replicated_like, without
+from meshir.passes.sharding.exporting.resharding import replicated_like
 
 Recipe = list[tuple[type[Operation], Dictionary]]
 
@@ -89,7 +87,9 @@ class ReshardToCollectives(
         if source is None and not steps[0].kind.takes_unsharded_operand:
             steps.insert(0, Step(sdy.AllSlice, stated[0]))
         befores = [stated[0], *(step.after for step in steps)]
-        return [(step.kind, step_attributes(before, step)) for before, step in zip(befores, steps)]
+        return [
+            (step.kind, _step_attributes(before, *step)) for before, step in zip(befores, steps)
+        ]
 
 
 def _without_unit_axes(layout: Layout) -> Layout:
@@ -109,47 +109,14 @@ def _changing_mesh(steps: list[Step], start: Layout, scope: Scope) -> list[Step]
     return [*steps[:at], *(Step(kind, after.replace(scope=scope)) for kind, after in steps[at:])]
 
 
-@lru_cache(maxsize=1 << 12)
-def step_attributes(before: Layout, step: Step) -> Dictionary:
-    """The attributes of the `sdy` collective that takes this step."""
-    op = step.kind.create()
-    op.update(out_sharding=step.after.sharding)
-    if step.kind is not sdy.CollectivePermute:
-        field, describe = _PARAMETERS[step.kind]
-        op.update(**{field: describe(before, step.after)})
+def _step_attributes(before: Layout, kind: type[sdy.Collective], after: Layout) -> Dictionary:
+    """The attributes of the collective that takes this step."""
+    op = kind.create()
+    op.update(out_sharding=after.sharding)
+    if kind is not sdy.CollectivePermute:
+        field, describe = _PARAMETERS[kind]
+        op.update(**{field: describe(before, after)})
     return op.attributes
-
-
-def added_axes(before: Layout, after: Layout) -> tuple[Axes, ...]:
-    """For each dimension, the axes that it gains at its end."""
-    mesh = before.scope.mesh
-    return tuple(
-        after_prefix(new, old, mesh) if is_strict_prefix(old, new) else ()
-        for old, new in zip(before.dims, after.dims)
-    )
-
-
-def reduced_axes(before: Layout, after: Layout) -> Axes:
-    return without(before.unreduced, after.unreduced, before.scope.mesh)
-
-
-def is_exact(op: sdy.Collective, before: Layout, after: Layout) -> bool:
-    """Whether `op` accounts for the change of unreduced axes, which the verifier does not ask."""
-    mesh, reduced, gained = (
-        before.scope.mesh,
-        reduced_axes(before, after),
-        reduced_axes(after, before),
-    )
-    match op:
-        case sdy.AllReduce(_, axes):
-            claimed = list(axes)
-        case sdy.ReduceScatter(_, dims):
-            claimed = [axis for axes in dims for axis in axes]
-        case sdy.ReplicatedToUnreduced() | sdy.ShardedToUnreduced():
-            return True
-        case _:
-            claimed = []
-    return not gained and mesh.merged(mesh.sorted(claimed)) == reduced
 
 
 def _moves(before: Layout, after: Layout) -> list[sdy.AxisMove]:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, get_args
 
 from meshir.dialects.stablehlo.base import is_quantized
 from meshir.dialects.stablehlo.elementwise import Add
 from meshir.dialects.stablehlo.pointwise import Monoid
+from meshir.ir.attributes import Dictionary
 from meshir.ir.blocks import Region
 from meshir.ir.dense import Scalar
 from meshir.ir.operation import Operation
@@ -29,7 +30,7 @@ _ANNOTATIONS = (SHARDING, SHARDING_RULE, "mhlo.sharding")
 class Strategy:
     """One way to run an op: the axes of each factor, and the layouts that follow from them.
 
-    The op is applied to partial results along `carried`. It leaves partial results along `reducing`,
+    The op is applied to partial sums along `carried`. It leaves partial results along `reducing`,
     which show in `results` only if they are sums. `traffic` is in bytes, and `work` in flops.
     """
 
@@ -87,9 +88,9 @@ class Form(Generic[OpT]):
         self.result_types = op.result_types
 
     @staticmethod
-    def variant(op: OpT) -> Hashable:
-        """Whatever the form reads of the op beyond its signature."""
-        return None
+    def variant(op: OpT) -> object:
+        """Whatever the form reads of the op beyond its signature. It must be hashable."""
+        return op.sharding_rule() if op.rule_depends_on_context else None
 
     def make_rule(self) -> ShardingRule | None:
         op, written = self.op, self.op.attributes.get(SHARDING_RULE)
@@ -145,7 +146,7 @@ class Form(Generic[OpT]):
         return op
 
     @cached_property
-    def _attributes(self) -> Any:
+    def _attributes(self) -> Dictionary:
         return self.op.attributes.without(_ANNOTATIONS)
 
     @cached_property
@@ -220,22 +221,24 @@ class Form(Generic[OpT]):
 
 
 class Forms:
-    """The form of each op, made once for all ops that are alike."""
+    """The form of each op, made once for all ops that differ in no more than their shardings."""
 
     def __init__(self) -> None:
         self._classes: dict[type, type[Form[Any]]] = {}
-        self._forms: dict[Hashable, Form[Any]] = {}
+        self._forms: dict[object, Form[Any]] = {}
 
     def of(self, op: Operation) -> Form[Any]:
         cls = self._classes.get(type(op))
         if cls is None:
             found = (_FORMS[base] for base in type(op).__mro__ if base in _FORMS)
             cls = self._classes[type(op)] = next(found, Form)
-        is_special = cls is Form and op.rule_depends_on_context
-        key = op.signature(), op.sharding_rule() if is_special else cls.variant(op)
-        form = self._forms.get(key)
+        variant = cls.variant(op)
+        form = self._forms.get(key := (op.signature(), variant))
         if form is None:
-            form = self._forms[key] = cls(op)
+            bare = type(op), op.attributes.without((SHARDING,)), op.operand_types, op.result_types
+            bare_key = *bare, *(region.signature for region in op.regions), variant
+            form = self._forms.get(bare_key) or cls(op)
+            self._forms[key] = self._forms[bare_key] = form
         return form
 
 

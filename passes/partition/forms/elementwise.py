@@ -94,11 +94,11 @@ class BatchNormForm(Form[hlo.BatchNormTraining | hlo.BatchNormGrad]):
 
     def make_rule(self) -> ShardingRule:
         op, feature = self.op, self.op.feature_index
-        dims = [
+        operands, results = (
             [feature if value.rank == op.x.rank else 0 for value in values]
             for values in (op.operands, op.results)
-        ]
-        return RuleBuilder(op).add(op.x.shape[feature], *dims).build()
+        )
+        return RuleBuilder(op).add(op.x.shape[feature], operands, results).build()
 
 
 # The rules of these say how shardings spread, but only so many trailing dimensions are not batch.
@@ -108,10 +108,6 @@ _NOT_LOCAL = ("InvertDiagBlocks", "_SPMDInternalOp_", "InspectSharding")
 
 class CustomCallForm(Form[hlo.CustomCall]):
     """A written rule is a promise that the target works on any block along its plain factors."""
-
-    @staticmethod
-    def variant(op: hlo.CustomCall) -> ShardingRule | None:
-        return op.sharding_rule()
 
     def make_rule(self) -> ShardingRule | None:
         written, target = self.op.attributes.get(SHARDING_RULE), self.op.call_target_name

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from meshir.dialects.stablehlo.sliding import WindowDim
-from meshir.ir.types import TensorType
+from meshir.ir.types import Shape, TensorType
 from meshir.ir.values import Value
 from meshir.passes.partition.device import with_size
 from meshir.passes.partition.forms.base import Form, OpT, Site, Strategy
@@ -40,7 +40,8 @@ class Exchanging(Form[OpT]):
         ]
 
     def exchange_bytes(self, strategy: Strategy) -> float | None:
-        total, shapes = 0, {}
+        total = 0
+        shapes: dict[int, Shape] = {}
         for operand, dim, exchange in self.needs(strategy):
             if exchange is None or (sent := elements_sent(exchange)) is None:
                 return None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from meshir.dialects import stablehlo as hlo
@@ -176,7 +176,7 @@ class ScatterForm(_Indexed[hlo.Scatter]):
     """
 
     @staticmethod
-    def variant(op: hlo.Scatter) -> Hashable:
+    def variant(op: hlo.Scatter) -> object:
         return monoids_of(op.body), *(x.constant for x in op.inputs)
 
     def make_combiners(self) -> Combiners | None:
@@ -230,7 +230,7 @@ class ScatterForm(_Indexed[hlo.Scatter]):
             indices = _made_local(
                 device, _converted(device, indices, wide), op.indexing, inputs[0], indexed
             )
-        changes = {"indices_are_sorted": False} if indexed else {}
+        changes: dict[str, Any] = {"indices_are_sorted": False} if indexed else {}
         return self.emit(site, [*inputs, indices, *site.operands[count + 1 :]], **changes)
 
 
@@ -247,7 +247,8 @@ def _made_local(
         device.offset(indexed[dim], x.shape[dim]) if dim in indexed else device.scalar(0)
         for dim in indexing.index_map
     ]
-    vector, dims = corner[0], ()
+    vector = corner[0]
+    dims: tuple[int, ...] = ()
     if len(corner) > 1:
         vector = device(hlo.Concatenate([device.reshaped(start, (1,)) for start in corner], 0))
         dims = (indexing.index_vector_dim,)

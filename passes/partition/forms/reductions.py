@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 from meshir.dialects import stablehlo as hlo
 from meshir.dialects.stablehlo.combiner import combining_op
@@ -37,7 +37,7 @@ class ReduceForm(Form[hlo.Reduce]):
         self.is_linear = self.sums and len(op.inputs) == 1 and op.inputs[0].rank > 0
 
     @staticmethod
-    def variant(op: hlo.Reduce) -> Hashable:
+    def variant(op: hlo.Reduce) -> object:
         return monoids_of(op.body) or _only_picks(op.body), *(x.constant for x in op.init_values)
 
     def make_combiners(self) -> Combiners | None:

@@ -83,6 +83,16 @@ def _strided(site: Site, x: Value, ranges: Sequence[tuple[int, int, int]]) -> Va
 
 
 class PadForm(Exchanging[hlo.Pad]):
+    def __init__(self, op: hlo.Pad) -> None:
+        super().__init__(op)
+        self.is_linear = self.variant(op) and op.x.rank > 0
+
+    @staticmethod
+    def variant(op: hlo.Pad) -> bool:
+        """Whether it pads with zeros."""
+        fill = op.padding_value.constant
+        return fill is not None and fill.splat_value == 0
+
     def make_rule(self) -> ShardingRule:
         return shifting_rule(self.op, list(map(any, zip(*self.op.amounts))))
 
@@ -122,6 +132,12 @@ class ReverseForm(Exchanging[hlo.Reverse]):
 
 
 class ConcatenateForm(Exchanging[hlo.Concatenate]):
+    is_linear = True
+
+    @staticmethod
+    def variant(op: hlo.Concatenate) -> None:
+        return None
+
     def make_rule(self) -> ShardingRule:
         op = self.op
         return shifting_rule(op, [dim == op.dimension for dim in range(op.result.rank)])

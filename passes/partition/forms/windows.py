@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from meshir.dialects import stablehlo as hlo
@@ -132,7 +132,7 @@ class SelectAndScatterForm(Exchanging[hlo.SelectAndScatter]):
     """Each device runs all windows that touch its block, and keeps what lands in it."""
 
     @staticmethod
-    def variant(op: hlo.SelectAndScatter) -> Hashable:
+    def variant(op: hlo.SelectAndScatter) -> object:
         return monoids_of(op.scatter)
 
     def make_rule(self) -> ShardingRule:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from meshir.passes.base import Pass, Pipeline, option
+from meshir.passes.pipeline_text import parse_pipeline
 from meshir.passes.sharding.exporting.clean_up_collectives import CleanUpCollectives
 from meshir.passes.sharding.exporting.close_shardings import CloseShardings
 from meshir.passes.sharding.exporting.constraints_to_reshards import ConstraintsToReshards
@@ -29,6 +30,10 @@ class ExportPipeline(Pipeline, name="sdy-export-pipeline"):
         default=True, help="cut boundary shardings to what divides evenly"
     )
 
+    enable_insert_explicit_collectives: bool = option(
+        default=False, help="reshard around every op, and turn the reshards into collectives"
+    )
+
     def passes(self) -> Iterator[Pass[Any]]:
         for_partitioning = not self.avoid_export_for_partitioning
         yield MergeConstants()
@@ -41,7 +46,12 @@ class ExportPipeline(Pipeline, name="sdy-export-pipeline"):
             yield RemoveSubAxes()
         yield CloseShardings()
         if for_partitioning:
-            yield InsertExplicitReshards()
+            yield InsertExplicitReshards(
+                enable_full_version=self.enable_insert_explicit_collectives
+            )
+            if self.enable_insert_explicit_collectives:
+                # By name, since partitioning builds on this package.
+                yield from parse_pipeline("sdy-reshard-to-collectives")
             yield CleanUpCollectives()
         if not self.keep_sharding_rules:
             yield DropRules()

@@ -1,0 +1,295 @@
+"""Whole programs: control flow, calls, manual computations, meshes, fallbacks and errors."""
+
+import numpy as np
+import pytest
+from partitioning import assert_same_results, collectives, kinds, partitioned
+
+import meshir
+from meshir.ir.diagnostics import collect_diagnostics
+from meshir.passes.partition.pipeline import Partition
+from meshir.runtime.comparison import compare_results
+from meshir.runtime.inputs import random_inputs
+from meshir.runtime.interpreter import find_entry
+from support import ROOT, transformed
+
+MESH = 'sdy.mesh @m = <["x"=4, "y"=2]>\n'
+T = "tensor<8x8xf32>"
+
+
+def on(dims, mesh="m"):
+    return f"{{sdy.sharding = #sdy.sharding<@{mesh}, {dims}>}}"
+
+
+ROWS, COLUMNS, WHOLE = on('[{"x"}, {}]'), on('[{}, {"x"}]'), on("[{}, {}]")
+SUM = """({ ^bb0(%p: tensor<f32>, %q: tensor<f32>):
+  %r = stablehlo.add %p, %q : tensor<f32>
+  stablehlo.return %r : tensor<f32> })"""
+
+
+def all_reduce(value, type, groups):
+    return f""""stablehlo.all_reduce"({value}) {SUM} {{use_global_device_ids,
+      replica_groups = dense<{groups}> : tensor<{len(groups)}x{len(groups[0])}xi64>,
+      channel_handle = #stablehlo.channel_handle<handle = 1, type = 1>}} : ({type}) -> {type}"""
+
+
+def loop(type, carried, body):
+    return f"""%zero = stablehlo.constant dense<0> : tensor<i32>
+      %loop:2 = stablehlo.while(%i = %zero, %acc = {carried}) : tensor<i32>, {type}
+      cond {{
+        %three = stablehlo.constant dense<3> : tensor<i32>
+        %more = stablehlo.compare LT, %i, %three : (tensor<i32>, tensor<i32>) -> tensor<i1>
+        stablehlo.return %more : tensor<i1>
+      }} do {{
+        %one = stablehlo.constant dense<1> : tensor<i32>
+        %j = stablehlo.add %i, %one : tensor<i32>
+        {body}
+        stablehlo.return %j, %next : tensor<i32>, {type}
+      }}"""
+
+
+PROGRAMS = {
+    "uneven loop": f"""{
+        MESH
+    }func.func @main(%a: tensor<7x5xf32>, %w: tensor<5x5xf32>) -> tensor<7x5xf32> {{
+      %0 = sdy.sharding_constraint %a <@m, [{{"x"}}, {{"y"}}]> : tensor<7x5xf32>
+      {
+        loop(
+            "tensor<7x5xf32>",
+            "%0",
+            '''%d = stablehlo.dot %acc, %w : (tensor<7x5xf32>, tensor<5x5xf32>) -> tensor<7x5xf32>
+        %next = stablehlo.cosine %d : tensor<7x5xf32>''',
+        )
+    }
+      return %loop#1 : tensor<7x5xf32> }}""",
+    "uneven branches": f"""{MESH}func.func @main(%p: tensor<i1>, %a: tensor<7xf32>) -> tensor<7xf32> {{
+      %0 = sdy.sharding_constraint %a <@m, [{{"x"}}]> : tensor<7xf32>
+      %1 = "stablehlo.if"(%p) ({{
+        %2 = stablehlo.reverse %0, dims = [0] : tensor<7xf32>
+        stablehlo.return %2 : tensor<7xf32>
+      }}, {{ stablehlo.return %0 : tensor<7xf32> }}) : (tensor<i1>) -> tensor<7xf32>
+      %3 = stablehlo.optimization_barrier %1 : tensor<7xf32>
+      %4 = sdy.sharding_constraint %3 <@m, [{{"y", "x"}}]> : tensor<7xf32>
+      %5 = stablehlo.exponential %4 : tensor<7xf32>
+      return %5 : tensor<7xf32> }}""",
+    "call that stays": f"""{MESH}func.func @main(%a: {T} {ROWS}) -> ({T} {COLUMNS}) {{
+      %0 = call @f(%a) : ({T}) -> {T}
+      return %0 : {T} }}
+      func.func private @f(%a: {T}) -> {T} attributes {{no_inline}} {{
+      %0 = stablehlo.reverse %a, dims = [0] : {T}
+      return %0 : {T} }}""",
+    "composite": f"""{MESH}func.func @main(%a: {T} {ROWS}, %b: {T}) -> ({T}, {T}) {{
+      %0 = stablehlo.composite "my.sine" %a {{decomposition = @f}} : ({T}) -> {T}
+      %1 = stablehlo.composite "my.sine" %b {{decomposition = @f}} : ({T}) -> {T}
+      return %0, %1 : {T}, {T} }}
+      func.func private @f(%a: {T}) -> {T} {{
+      %0 = stablehlo.sine %a : {T}
+      return %0 : {T} }}""",
+    "named computation": f"""{MESH}func.func @main(%a: {T} {ROWS}) -> ({T} {COLUMNS}) {{
+      %0 = sdy.named_computation<"f">(%a) (%b: {T}) {{
+        %1 = stablehlo.dot %b, %b : ({T}, {T}) -> {T}
+        sdy.return %1 : {T}
+      }} : ({T}) -> {T}
+      return %0 : {T} }}""",
+    "partly manual": f"""{MESH}func.func @main(%a: {T} {ROWS}) -> ({T} {COLUMNS}) {{
+      %0 = sdy.manual_computation(%a) in_shardings=[<@m, [{{"y"}}, {{?}}]>]
+          out_shardings=[<@m, [{{?}}, {{?}}]>] manual_axes={{"y"}} (%b: tensor<4x8xf32>) {{
+        %1 = stablehlo.slice %b [0:3, 1:8] : (tensor<4x8xf32>) -> tensor<3x7xf32>
+        %2 = sdy.sharding_constraint %1 <@m, [{{"x"}}, {{}}]> : tensor<3x7xf32>
+        %3 = {all_reduce("%2", "tensor<3x7xf32>", [[0, 1], [2, 3], [4, 5], [6, 7]])}
+        %z = stablehlo.constant dense<1.0> : tensor<f32>
+        %4 = stablehlo.pad %3, %z, low = [2, 0], high = [3, 1], interior = [0, 0] : (tensor<3x7xf32>, tensor<f32>) -> {T}
+        sdy.return %4 : {T}
+      }} : ({T}) -> {T}
+      return %0 : {T} }}""",
+    "unreduced signature": f"""{MESH}func.func @main(%a: {T} {COLUMNS}, %b: {T} {on('[{}, {}], unreduced={"y"}')})
+        -> ({T} {on('[{}, {}], unreduced={"x"}')}, {T}) {{
+      %0 = stablehlo.dot %a, %b : ({T}, {T}) -> {T}
+      %1 = stablehlo.tanh %b : {T}
+      return %0, %1 : {T}, {T} }}""",
+    "captured by a combiner": f"""{MESH}func.func @main(%a: {T} {ROWS}) -> {T} {{
+      %z = stablehlo.constant dense<0.0> : tensor<f32>
+      %s = stablehlo.reduce(%a init: %z) applies stablehlo.add across dimensions = [0, 1] : ({T}, tensor<f32>) -> tensor<f32>
+      %0 = "stablehlo.map"(%a) ({{ ^bb0(%p: tensor<f32>):
+        %r = stablehlo.multiply %p, %s : tensor<f32>
+        %c = sdy.sharding_constraint %r <@m, []> : tensor<f32>
+        stablehlo.return %c : tensor<f32> }}) {{dimensions = array<i64: 0, 1>}} : ({T}) -> {T}
+      return %0 : {T} }}""",
+    "empty tensors": f"""{MESH}func.func @main(%a: {T} {ROWS}, %e: tensor<0x8xf32> {COLUMNS}) -> ({T}, tensor<0x8xf32> {WHOLE}) {{
+      %0 = stablehlo.concatenate %a, %e, dim = 0 : ({T}, tensor<0x8xf32>) -> {T}
+      %1 = stablehlo.optimization_barrier %0 : {T}
+      return %1, %e : {T}, tensor<0x8xf32> }}""",
+    "no mesh": f"""func.func @main(%a: {T}) -> {T} {{
+      %0 = stablehlo.sine %a : {T}
+      return %0 : {T} }}""",
+    "no signature": f"{MESH}func.func @main() {{ return }}",
+    "one device": f"""sdy.mesh @m = <["x"=1]>
+      func.func @main(%a: {T} {ROWS}) -> ({T} {COLUMNS}) {{ return %a : {T} }}""",
+    "maximal mesh": f"""{MESH}sdy.mesh @third = <[], device_ids=[3]>
+      func.func @main(%a: {T} {ROWS}) -> ({T} {COLUMNS}) {{
+      %0 = stablehlo.sine %a {{sdy.sharding = #sdy.sharding_per_value<[<@third, []>]>}} : {T}
+      return %0 : {T} }}""",
+}
+OTHER_MESHES = {
+    "order": '<["x"=4, "y"=2], device_ids=[7, 5, 3, 1, 0, 2, 4, 6]>',
+    "axes": '<["x"=2, "z"=4]>',
+}
+for name, other in OTHER_MESHES.items():
+    PROGRAMS[f"mesh with other {name}"] = f"""{MESH}sdy.mesh @n = {other}
+      func.func @main(%a: {T} {ROWS}, %b: {T} {on('[{}, {"x"}]', "n")}) -> ({T} {on('[{"x"}, {}]', "n")}) {{
+      %0 = stablehlo.add %a, %b : {T}
+      return %0 : {T} }}"""
+    rows = 2 if name == "order" else 4
+    PROGRAMS[f"manual on other {name}"] = f"""{MESH}sdy.mesh @n = {other}
+      func.func @main(%a: {T} {ROWS}) -> {T} {{
+      {
+        "".join(
+            f'''%{result} = sdy.manual_computation(%{source}) in_shardings=[<@{mesh}, [{{"x"}}, {{}}]>]
+          out_shardings=[<@{mesh}, [{{"x"}}, {{}}]>] manual_axes={{"x"}} (%b: tensor<{size}x8xf32>) {{
+        %r = stablehlo.reverse %b, dims = [0] : tensor<{size}x8xf32>
+        sdy.return %r : tensor<{size}x8xf32>
+      }} : ({T}) -> {T} '''
+            for source, result, mesh, size in [("a", "c", "m", 2), ("c", "d", "n", rows)]
+        )
+    }
+      return %d : {T} }}"""
+# XLA takes no captures in a combiner, and from Python no unreduced or empty signature.
+ON_XLA = [name for name in PROGRAMS if not name.endswith(("combiner", "signature"))]
+PROGRAMS |= {path.stem: path.read_text() for path in sorted((ROOT / "samples").glob("*.mlir"))}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_every_stage_keeps_the_values(name):
+    module, reference = meshir.parse(PROGRAMS[name]), meshir.parse(PROGRAMS[name])
+    for stage in Partition().passes():
+        meshir.run_passes(module, stage)
+        assert_same_results(module, reference)
+    again = partitioned(module.to_text())
+    assert kinds(again) == kinds(module)
+
+
+@pytest.mark.parametrize("name", ON_XLA)
+def test_xla_runs_the_partitioned_program(name):
+    pytest.importorskip("jax")
+    from meshir.runtime.xla import evaluate_with_xla
+
+    reference = meshir.parse(PROGRAMS[name])
+    inputs = random_inputs(find_entry(reference))
+    results = evaluate_with_xla(partitioned(PROGRAMS[name]), *inputs)
+    assert not compare_results(results, meshir.evaluate(reference, *inputs), 4).problem
+
+
+def main(arguments, result, body):
+    return f"{MESH}func.func @main({arguments}) -> ({result}) {{\n{body}\n}}"
+
+
+def test_a_reshard_moves_to_where_the_tensor_is_smallest():
+    module = partitioned(main(f"%a: {T} {ROWS}", f"tensor<8x8x16xf32> {on('[{}, {}, {}]')}", f"""
+      %0 = stablehlo.broadcast_in_dim %a, dims = [0, 1] : ({T}) -> tensor<8x8x16xf32>
+      %1 = stablehlo.transpose %0, dims = [1, 0, 2] : (tensor<8x8x16xf32>) -> tensor<8x8x16xf32>
+      return %1 : tensor<8x8x16xf32>"""))  # fmt: skip
+    assert [op.result.shape for op in collectives(module)] == [(8, 8)]
+
+
+def test_arithmetic_is_not_replicated_to_save_a_little_traffic():
+    module = partitioned(main(f"%a: tensor<64x32xf32> {ROWS}, %b: tensor<32x64xf32>", f"tensor<64x64xf32> {WHOLE}", """
+      %0 = stablehlo.dot %a, %b : (tensor<64x32xf32>, tensor<32x64xf32>) -> tensor<64x64xf32>
+      return %0 : tensor<64x64xf32>"""))  # fmt: skip
+    (dot,) = (op for op in module.walk() if op.name == "stablehlo.dot")
+    assert dot.flops() == 2 * 64 * 32 * 64 // 4
+
+
+def test_partial_sums_are_added_before_they_are_reduced():
+    module = partitioned(main(f"%a: {T} {COLUMNS}, %b: {T} {ROWS}, %c: {T} {COLUMNS}", f"{T} {ROWS}", f"""
+      %0 = stablehlo.dot %a, %b : ({T}, {T}) -> {T}
+      %1 = stablehlo.dot %c, %b : ({T}, {T}) -> {T}
+      %2 = stablehlo.add %0, %1 : {T}
+      return %2 : {T}"""))  # fmt: skip
+    assert kinds(module) == ["reduce_scatter"]
+
+
+def test_what_a_loop_does_not_change_is_resharded_before_it():
+    body = loop(T, "%a", f"%next = stablehlo.dot %acc, %w : ({T}, {T}) -> {T}")
+    module = partitioned(
+        main(f"%a: {T} {ROWS}, %w: {T} {ROWS}", f"{T} {ROWS}", f"{body} return %loop#1 : {T}")
+    )
+    assert [op.parent.name for op in collectives(module)] == ["sdy.manual_computation"]
+
+
+def test_a_collective_has_the_location_of_its_cause():
+    module = partitioned(main(f"%a: {T} {COLUMNS}, %b: {T} {ROWS}", f"{T} {WHOLE}, {T} {ROWS}", f"""\
+      %0 = stablehlo.dot %a, %b : ({T}, {T}) -> {T}
+      %1 = sdy.sharding_constraint %a <@m, [{{"x"}}, {{}}]> : {T}
+      return %0, %1 : {T}, {T}"""))  # fmt: skip
+    lines = {op.name: op.location.position().line for op in collectives(module)}
+    assert lines == {"stablehlo.all_reduce": 3, "stablehlo.all_to_all": 4}
+    assert all(op.location.position() for op in find_entry(module).walk())
+
+
+@meshir.register_custom_call("partition_test_matvec")
+def matvec(matrix, vector):
+    return matrix @ vector
+
+
+def matvec_program(attributes):
+    arguments = f"""%a: {T} {on('[{"x"}, {"y"}]')}, %b: tensor<8xf32>"""
+    return main(arguments, "tensor<8xf32>", f"""\
+      %0 = stablehlo.custom_call @partition_test_matvec(%a, %b) {attributes} : ({T}, tensor<8xf32>) -> tensor<8xf32>
+      return %0 : tensor<8xf32>""")  # fmt: skip
+
+
+def test_a_custom_rule_is_all_that_an_op_needs():
+    rule = "#sdy.op_sharding_rule<([i, j], [j])->([i]) {i=8, j=8} reduction={j}, custom>"
+    with collect_diagnostics() as remarks:
+        module = partitioned(matvec_program(f"{{sdy.sharding_rule = {rule}}}"))
+    (call,) = (op for op in module.walk() if op.name == "stablehlo.custom_call")
+    assert (call.operands[0].shape, kinds(module), remarks) == ((2, 4), ["all_reduce"], [])
+
+
+def test_an_op_without_a_rule_is_replicated_with_a_remark():
+    with collect_diagnostics() as remarks:
+        partitioned(matvec_program(""))
+    ((line, message),) = [(remark.line, remark.message) for remark in remarks]
+    assert line == 3
+    assert '{"x", "y"}, so it is replicated' in message
+    assert f"{8 * 8 * 4 * 7 // 8} bytes" in message
+
+
+def test_an_effect_happens_once_on_its_device():
+    seen = []
+
+    @meshir.register_custom_call("partition_test_log")
+    def log(x, *, machine):
+        seen.append((machine.device.partition, x.shape))
+        return x + 1
+
+    module = transformed(f"""{MESH}sdy.mesh @third = <[], device_ids=[3]>
+      func.func @main(%a: {T} {ROWS}) -> {T} {{
+        %0 = stablehlo.custom_call @partition_test_log(%a) {{has_side_effect = true,
+          sdy.sharding = #sdy.sharding_per_value<[<@third, []>]>}} : ({T}) -> {T}
+        return %0 : {T} }}""", "partition")  # fmt: skip
+    assert meshir.evaluate(module, np.zeros((8, 8), np.float32))[0].tolist() == [[1] * 8] * 8
+    assert seen == [(3, (8, 8))]
+
+
+@pytest.mark.parametrize(
+    ("passes", "arguments", "op", "problem"),
+    [
+        ("sdy-insert-cheapest-reshards", f"%a: tensor<?x8xf32> {ROWS}", "", "size must be static"),
+        (
+            "sdy-convert-global-to-local",
+            f"%a: {T} {ROWS}",
+            f"%0 = stablehlo.cholesky %a : {T}",
+            "run sdy-insert-cheapest",
+        ),
+        (
+            "sdy-convert-global-to-local",
+            "%a: tensor<7xf32> " + on('[{"x"}]'),
+            "%0 = stablehlo.dot %a, %a : (tensor<7xf32>, tensor<7xf32>) -> tensor<f32>",
+            "run sdy-pad-for-divisibility",
+        ),
+    ],
+)
+def test_what_cannot_be_partitioned_is_a_located_error(passes, arguments, op, problem):
+    with pytest.raises(meshir.Error, match=problem) as caught:
+        transformed(main(arguments, "", f"{op}\nreturn"), passes)
+    assert caught.value.line == (3 if op else 2)
