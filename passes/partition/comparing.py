@@ -17,9 +17,10 @@ from meshir.ir.operation import Operation
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import TensorType
 from meshir.ir.values import Value
+from meshir.passes.kernels import Unfuse
 from meshir.passes.manager import run_passes
 from meshir.passes.partition.layout import Layout
-from meshir.passes.partition.pipeline import Partition
+from meshir.passes.partition.pipeline import Partition, stages
 from meshir.passes.partition.to_local import convert_to_local
 from meshir.runtime.comparison import Comparison, compare_arrays, compare_results
 from meshir.runtime.interpreter import Interpreter, find_entry
@@ -77,7 +78,7 @@ def _first_divergence(
 ) -> Divergence | None:
     """Hold each value of the program just before lowering against its shards just after."""
     local = _copy_for(module, entry)
-    run_passes(local, list(Partition().passes())[:-1])
+    run_passes(local, [Unfuse(), *stages()[:-1]])
     twins: ValueMap = {}
     whole = local.clone(twins)
     lowerings = convert_to_local(local, SymbolTable(local))

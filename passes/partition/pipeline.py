@@ -19,12 +19,15 @@ class Partition(Pipeline, name="partition"):
     """Turns a sharded program into the program of one device, with StableHLO collectives."""
 
     def passes(self) -> Iterator[Pass[Any]]:
-        return between_unfuse_and_fuse(self.analyses, self._stages())
+        return between_unfuse_and_fuse(self.analyses, stages())
 
-    def _stages(self) -> Iterator[Pass[Any]]:
-        yield PropagationPipeline()
-        yield InlineForPartitioning()
-        yield InsertCheapestReshards()
-        yield ReshardToCollectives()
-        yield PadForDivisibility()
-        yield ConvertGlobalToLocal()
+
+def stages() -> list[Pass[Any]]:
+    return [
+        PropagationPipeline(),
+        InlineForPartitioning(),
+        InsertCheapestReshards(),
+        ReshardToCollectives(),
+        PadForDivisibility(),
+        ConvertGlobalToLocal(),
+    ]

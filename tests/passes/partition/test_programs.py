@@ -6,7 +6,7 @@ from partitioning import assert_same_results, collectives, kinds, partitioned
 
 import meshir
 from meshir.ir.diagnostics import collect_diagnostics
-from meshir.passes.partition.pipeline import Partition
+from meshir.passes.partition.pipeline import stages
 from meshir.runtime.comparison import compare_results
 from meshir.runtime.inputs import random_inputs
 from meshir.runtime.interpreter import find_entry
@@ -160,7 +160,7 @@ PROGRAMS |= {path.stem: path.read_text() for path in sorted((ROOT / "samples").g
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_every_stage_keeps_the_values(name):
     module, reference = meshir.parse(PROGRAMS[name]), meshir.parse(PROGRAMS[name])
-    for stage in Partition().passes():
+    for stage in stages():
         meshir.run_passes(module, stage)
         assert_same_results(module, reference)
     again = partitioned(module.to_text())
