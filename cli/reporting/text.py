@@ -10,6 +10,8 @@ from meshir.cli.reporting.tables import Table
 from meshir.cli.terminal import uses_colour
 from meshir.ir.diagnostics import printable
 
+_ROOMY = 100  # columns of a terminal
+
 
 def show_tables(heading: str, tables: Sequence[Table]) -> None:
     if sys.stdout.isatty():
@@ -19,10 +21,14 @@ def show_tables(heading: str, tables: Sequence[Table]) -> None:
         write_text("-", "".join(f"{printable(line).rstrip()}\n" for line in lines))
 
 
+def _cells(table: Table) -> list[Sequence[str]]:
+    return [cells for cells in (table.columns, *(row.cells for row in table.rows)) if cells]
+
+
 def _plain(table: Table) -> Iterator[str]:
     yield from ("", table.title if table.rows else f"{table.title}: none")
     if table.rows:
-        rows = [cells for cells in (table.columns, *(row.cells for row in table.rows)) if cells]
+        rows = _cells(table)
         widths = [max(map(len, column)) for column in zip(*rows)]
         for cells in rows:
             columns = zip(cells, table.alignment, widths)
@@ -31,7 +37,6 @@ def _plain(table: Table) -> Iterator[str]:
 
 
 def _draw(heading: str, tables: Sequence[Table]) -> None:
-    from rich import box
     from rich.console import Console
     from rich.table import Table as RichTable
     from rich.text import Text
@@ -40,23 +45,24 @@ def _draw(heading: str, tables: Sequence[Table]) -> None:
         return Text(printable(text), style)  # a bare string would be read as markup
 
     console = Console(color_system="auto" if uses_colour(sys.stdout) else None)
+    gap = 2 if console.width >= _ROOMY else 1
     console.print(literal(heading, "bold"))
     for table in tables:
         title = table.title if table.rows else f"{table.title}: none"
         console.print(literal(""), literal(title, "bold cyan"), sep="\n")
         drawn = RichTable(
-            box=box.SIMPLE_HEAD,
+            box=None,
             show_header=bool(table.columns),
-            show_edge=False,
             header_style="dim",
-            collapse_padding=True,
+            padding=(0, 0, 0, gap),
         )
-        for index, side in enumerate(table.alignment):
+        widths = _fitted(table, console.width - gap * len(table.alignment))
+        for index, (side, width) in enumerate(zip(table.alignment, widths)):
             drawn.add_column(
                 table.columns[index] if table.columns else "",
                 justify="left" if side == "<" else "right",
                 style="" if side == "<" else "bold",
-                no_wrap=side == ">" or not index,
+                width=width,
                 overflow="fold",
             )
         for row in table.rows:
@@ -64,4 +70,15 @@ def _draw(heading: str, tables: Sequence[Table]) -> None:
         if table.rows:
             console.print(drawn)
         for note in table.notes:
-            console.print(literal(f" {note}", "dim"))
+            console.print(literal(" " * gap + note, "dim"))
+
+
+def _fitted(table: Table, room: int) -> list[int]:
+    """Widths of columns. Rich alone would break a word in one while another could still wrap."""
+    columns = list(zip(*_cells(table)))
+    widths = [max(map(len, column)) for column in columns]
+    for index, (column, side) in enumerate(zip(columns, table.alignment)):
+        if side == "<" and (excess := sum(widths) - room) > 0:
+            longest_word = max(map(len, " ".join(column).split()), default=0)
+            widths[index] = max(longest_word, widths[index] - excess)
+    return widths
