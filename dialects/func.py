@@ -205,7 +205,11 @@ def functions(module: Operation) -> list[Func]:
 def entry_function(module: Operation) -> Func | None:
     """`@main`, or else the only function, or else the only public one."""
     found = functions(module)
-    for choice in ([f for f in found if f.sym_name == "main"], found, [f for f in found if f.is_public]):
+    for choice in (
+        [f for f in found if f.sym_name == "main"],
+        found,
+        [f for f in found if f.is_public],
+    ):
         if len(choice) == 1:
             return choice[0]
     return None

@@ -13,9 +13,10 @@ from meshir.dialects.stablehlo import building as build
 from meshir.dialects.stablehlo.base import (
     BOOLEANS,
     FLOATS,
+    FUNCTION_TYPE_SYNTAX,
     bounded_tensor,
-    bounds_of,
     same_elements,
+    size_limits,
 )
 from meshir.dialects.stablehlo.comparison import COMPARISON_TYPES
 from meshir.dialects.stablehlo.elementwise import BITS
@@ -57,11 +58,6 @@ def _aligned(shapes: Sequence[Shape], dims: Sequence[int] | None) -> list[Shape]
     return aligned
 
 
-def _limits(type: TensorType) -> Shape:
-    """The size of each dimension, or else its bound."""
-    return tuple(map(max, type.shape, bounds_of(type)))
-
-
 def _broadcast_shape(aligned: Sequence[Shape]) -> Shape | None:
     stretched = [set(sizes) - {1} for sizes in zip(*aligned)]
     if any(len(sizes - {DYNAMIC}) > 1 for sizes in stretched):
@@ -101,7 +97,7 @@ class Broadcasting(Pointwise, ChloOp, abstract=True):
             types = [value.tensor_type for value in self.operands]
             aligned = _aligned([type.shape for type in types], self.placement())
             if aligned and (shape := _broadcast_shape(aligned)) is not None:
-                limits = _aligned(list(map(_limits, types)), self.placement()) or ()
+                limits = _aligned(list(map(size_limits, types)), self.placement()) or ()
                 bounds = [DYNAMIC if DYNAMIC in sizes else max(sizes) for sizes in zip(*limits)]
                 return bounded_tensor(shape, element, bounds)
         return UnrankedTensorType(element)
@@ -143,7 +139,7 @@ class _Binary(Broadcasting, abstract=True):
     lhs: Value = operand(ANY_RANK)
     rhs: Value = operand(ANY_RANK)
     broadcast_dimensions: tuple[int, ...] | None = attribute(I64_ARRAY, default=None)
-    syntax = "$lhs `,` $rhs attr-dict `:` functional-type(operands, results)"
+    syntax = "$lhs `,` $rhs" + FUNCTION_TYPE_SYNTAX
 
     def placement(self) -> Sequence[int] | None:
         return self.broadcast_dimensions
@@ -173,6 +169,8 @@ class BroadcastNextAfter           (_Binary, of=elementwise.NextAfter):       __
 
 
 class BroadcastCompare(Broadcasting, of=hlo.Compare):
+    """`stablehlo.compare` after broadcasting."""
+
     __slots__ = ()
     lhs: Value = operand(ANY_RANK)
     rhs: Value = operand(ANY_RANK)
@@ -190,8 +188,10 @@ class BroadcastCompare(Broadcasting, of=hlo.Compare):
 
 
 class BroadcastSelect(Broadcasting, of=hlo.Select):
+    """`stablehlo.select` after broadcasting."""
+
     __slots__ = ()
     pred: Value = operand(tensor_of(BOOLEANS) | unranked_tensor_of(BOOLEANS))
     on_true: Value = operand(ANY_RANK)
     on_false: Value = operand(ANY_RANK)
-    syntax = "$pred `,` $on_true `,` $on_false attr-dict `:` functional-type(operands, results)"
+    syntax = "$pred `,` $on_true `,` $on_false" + FUNCTION_TYPE_SYNTAX

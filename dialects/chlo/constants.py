@@ -43,6 +43,8 @@ NUMBER_ATTR: Kind[Attribute] = Kind(
 
 
 class Constant(constant.ConstantLike, ChloOp):
+    """A tensor whose elements are written in the program."""
+
     __slots__ = ()
 
 
@@ -67,12 +69,9 @@ class ConstantLike(Pointwise, ChloOp, dx=flat):
 
     def fold(self) -> Folded:
         type = self.result.type
-        is_static = isinstance(type, TensorType) and type.is_static
-        return (
-            DenseElements.from_bytes(self.result.tensor_type, self.scalar.data)
-            if is_static
-            else None
-        )
+        if isinstance(type, TensorType) and type.is_static:
+            return DenseElements.from_bytes(type, self.scalar.data)
+        return None
 
     def flops(self) -> int:
         return 0

@@ -103,6 +103,8 @@ class AsinAcosKernel(
 
 
 class Mulhi(Binary, on=INTEGERS, kernel=kernels.mulhi):
+    """The high half of the full product of two integers."""
+
     __slots__ = ()
     lhs: Value = operand(TENSOR)
     rhs: Value = operand(TENSOR)

@@ -1,7 +1,13 @@
-"""StableHLO, a file per op family. Importing a family registers its ops."""
+"""StableHLO, a file per op family. Importing a family registers its ops.
+
+Each file's `__all__` says what the package exports of it: the op classes, the abstract classes to
+match several ops by, and the classes of attributes and types. Helpers stay in their own modules.
+"""
 
 # ruff: noqa: F403
+from meshir.dialects.stablehlo.accuracy import *
 from meshir.dialects.stablehlo.asynchronous import *
+from meshir.dialects.stablehlo.base import *
 from meshir.dialects.stablehlo.batch_norm import *
 from meshir.dialects.stablehlo.calls import *
 from meshir.dialects.stablehlo.collectives import *

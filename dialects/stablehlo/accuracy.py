@@ -12,6 +12,8 @@ from meshir.ir.spelling import comma_separated
 from meshir.ir.syntax import StructField
 from meshir.ir.types import F64
 
+__all__ = ["AccuracyMode", "ResultAccuracy"]
+
 _MODES = ("DEFAULT", "HIGHEST", "TOLERANCE")
 
 

@@ -2,26 +2,33 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 
+from meshir.ir.arrays import DType
 from meshir.ir.attributes import Attribute
+from meshir.ir.blocks import Region
 from meshir.ir.constraints import Constraint, tensor_of
+from meshir.ir.dense import DenseElements, Scalar
 from meshir.ir.diagnostics import Error
 from meshir.ir.dialect import Dialect, lark_files_beside
 from meshir.ir.effects import PURE
+from meshir.ir.limits import MAX_ARRAY_BYTES
 from meshir.ir.operation import Operation
-from meshir.ir.spelling import comma_separated
+from meshir.ir.spelling import comma_separated, counted
 from meshir.ir.syntax import Directive, Draft, OpPrinter
 from meshir.ir.types import (
     DYNAMIC,
     F32,
     F64,
     I1,
+    INDEX,
     ComplexType,
     FloatType,
     FunctionType,
     IntegerType,
     OpaqueType,
+    Shape,
     TensorType,
     TupleType,
     Type,
@@ -29,8 +36,13 @@ from meshir.ir.types import (
     shapes_compatible,
     spell_function_type,
 )
+from meshir.ir.values import Value
+
+__all__ = ["Bounds", "TokenType"]
 
 STABLEHLO = Dialect("stablehlo", lark_files_beside(__file__))
+FUNCTION_TYPE_SYNTAX = " attr-dict `:` functional-type(operands, results)"
+PREDICATE = TensorType((), I1)
 
 
 class TokenType(Type):
@@ -80,6 +92,11 @@ def bounds_of(type: TensorType) -> tuple[int, ...]:
     return type.encoding.sizes if isinstance(type.encoding, Bounds) else (DYNAMIC,) * type.rank
 
 
+def size_limits(type: TensorType) -> Shape:
+    """The size of each dimension, or else its bound."""
+    return tuple(map(max, type.shape, bounds_of(type)))
+
+
 def bounded_tensor(shape: Iterable[int], element: Type, bounds: Iterable[int]) -> TensorType:
     """A tensor type with those of `bounds` that fall on dynamic dimensions."""
     shape = tuple(shape)
@@ -114,6 +131,7 @@ INTEGERS = Constraint("integers", is_integer)
 FLOATS = Constraint("floats", is_float)
 COMPLEXES = Constraint("complex numbers", is_complex)
 QUANTIZED = Constraint("quantized numbers", is_quantized)
+SIZES = INTEGERS | Constraint("index", lambda element: element is INDEX)
 ELEMENTS = Constraint(
     "booleans, integers, floats or complex numbers",
     (FLOATS | INTEGERS | BOOLEANS | COMPLEXES | QUANTIZED).accepts,
@@ -133,6 +151,10 @@ TUPLE: Constraint = Constraint(
 ANY_VALUE: Constraint = Constraint(
     "a ranked tensor, a token or a tuple", (TENSOR | TOKEN | TUPLE).accepts
 )
+
+
+def is_scalar(type: Type) -> bool:
+    return isinstance(type, TensorType) and not type.shape
 
 
 def same_elements(a: Type, b: Type) -> bool:
@@ -159,7 +181,7 @@ def _within_bounds(sized: TensorType, bounded: TensorType) -> bool:
 
 
 class HloOp(Operation, abstract=True):
-    """What the ops of StableHLO and CHLO share."""
+    """What the ops of StableHLO and CHLO share: helpers for verifying and folding."""
 
     __slots__ = ()
     effects = PURE
@@ -181,9 +203,92 @@ class HloOp(Operation, abstract=True):
         if not 0 <= dim < rank:
             raise self.error(f"{what} is {dim}, but must be at least 0 and below the rank {rank}")
 
+    def check_same_elements(self, **values: Value) -> None:
+        """The keywords name the values in the message."""
+        (first_name, first), *others = values.items()
+        for name, value in others:
+            if not same_elements(first.element_type, value.element_type):
+                raise self.error(
+                    f"{name} must have the element type of the {first_name}, "
+                    f"{first.element_type}, but has {value.element_type}"
+                )
+
+    def check_one_per_dim(self, what: str, count: int, rank: int, of: str = "operand") -> None:
+        if count != rank:
+            raise self.error(
+                f"{what} must have one entry for each dimension of the {of}, "
+                f"but has {counted(count, 'entry', 'entries')} for rank {rank}"
+            )
+
+    def check_not_negative(self, what: str, entries: Sequence[int]) -> None:
+        if any(entry < 0 for entry in entries):
+            raise self.error(f"{what} {list(entries)} must not be negative")
+
+    def check_fits(self, what: str, part: Sequence[int], whole: Sequence[int]) -> None:
+        for dim, (size, limit) in enumerate(zip(part, whole)):
+            if limit != DYNAMIC and size > limit:
+                raise self.error(
+                    f"{what} of size {size} does not fit in dimension {dim} of the operand, "
+                    f"whose size is {limit}"
+                )
+
+    def check_slice_sizes(self, sizes: Sequence[int], shape: Sequence[int]) -> None:
+        self.check_one_per_dim("slice_sizes", len(sizes), len(shape))
+        self.check_not_negative("slice_sizes", sizes)
+        self.check_fits("a slice", sizes, shape)
+
+    def check_affordable(self, shape: Sequence[int], dtype: DType) -> None:
+        """Refuse a result shape, known only at run time, that no memory would hold."""
+        if math.prod(max(size, 1) for size in shape) * dtype.itemsize > MAX_ARRAY_BYTES:
+            raise self.error(
+                f"result of shape {list(shape)} is over the limit of {MAX_ARRAY_BYTES >> 30} GiB"
+            )
+
+    def check_divisible(self, what: str, size: int, divisor_name: str, divisor: int) -> None:
+        if size != DYNAMIC and size % divisor:
+            raise self.error(f"{what} is {size}, which {divisor_name} = {divisor} must divide")
+
+    def check_predicate(self, what: str, region: Region) -> None:
+        returned = region.signature[1]
+        if returned != (PREDICATE,):
+            found = comma_separated(returned) or "nothing"
+            raise self.error(f"{what} must return one {PREDICATE}, but returns {found}")
+
+    def common_shape(self, what: str, values: Sequence[Value]) -> Shape:
+        """The most specific shape that all of `values`, at least one, can have at once."""
+        if not values:
+            raise self.error("needs at least one input")
+        shape = values[0].shape
+        for value in values:
+            if not shapes_compatible(shape, value.shape):
+                types = comma_separated(dict.fromkeys(value.type for value in values))
+                raise self.error(f"{what} must have the same shape, but are {types}")
+            shape = tuple(map(max, shape, value.shape))
+        return shape
+
+    def unchanged(self, value: Value, is_identity: bool = True) -> Value | None:
+        """For `fold`: `value`, if the op leaves it as it is, its type included."""
+        return value if is_identity and value.type is self.result.type else None
+
+    def filled(self, scalar: Scalar) -> DenseElements | None:
+        """For `fold`: a splat, if the result's type can have one."""
+        type = self.result.type
+        if isinstance(type, TensorType) and type.is_static and not is_quantized(type.element_type):
+            return DenseElements.splat(type, scalar)
+        return None
+
 
 class StableHloOp(HloOp, dialect=STABLEHLO, abstract=True):
     __slots__ = ()
+
+
+class Movement(StableHloOp, abstract=True):
+    """An op that does no arithmetic."""
+
+    __slots__ = ()
+
+    def flops(self) -> int | None:
+        return 0
 
 
 @STABLEHLO.directive

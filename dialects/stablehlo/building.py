@@ -1,25 +1,28 @@
 """Short ways to make common values. The ops are in no block until a `Builder` inserts a user.
 
-Where there is nothing to do, the operand itself comes back.
+Where there is nothing to do, the operand itself comes back. The ops' own files import this one,
+so op classes are looked up in `hlo` only once a function here runs.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 from meshir.dialects import stablehlo as hlo
 from meshir.dialects.stablehlo.base import is_complex
+from meshir.dialects.stablehlo.dims import inverse
 from meshir.ir.blocks import Block, Region
 from meshir.ir.builder import Builder
 from meshir.ir.dense import DenseElements, Scalar
-
-# The ops' own files import this one, so they are looked up only once a function here runs.
 from meshir.ir.derivatives import Derivatives, Derived, is_differentiable, shifted
 from meshir.ir.effects import ANNOTATES
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import SHARDING, SHARDING_RULE
 from meshir.ir.types import DYNAMIC, I32, TensorType, Type
 from meshir.ir.values import Value
+
+OpT = TypeVar("OpT", bound=Operation)
 
 
 def full(type: TensorType, scalar: Scalar) -> Value:
@@ -130,7 +133,7 @@ def transpose(x: Value, permutation: Iterable[int]) -> Value:
 
 def untranspose(x: Value, places: Sequence[int]) -> Value:
     """Dimension `i` of `x` goes to where `places[i]` stands once they are sorted."""
-    return transpose(x, sorted(range(x.rank), key=places.__getitem__))
+    return transpose(x, inverse(places))
 
 
 def move_dim(x: Value, source: int, target: int) -> Value:
@@ -161,6 +164,14 @@ def sum_over(x: Value, dims: Iterable[int] | None = None) -> Value:
     """By default over all dimensions."""
     dims = tuple(range(x.rank) if dims is None else dims)
     return hlo.Reduce.of(hlo.Add, x, scalar(x.element_type, 0), dims).result if dims else x
+
+
+def remade(op: OpT, operands: Iterable[Value], *types: Type, **changes: Any) -> OpT:
+    """Like `rebuild`, but without the sharding and the sharding rule, which fit the old shapes."""
+    copy = op.rebuild(operands, types or None, **changes)
+    if SHARDING in copy.attributes or SHARDING_RULE in copy.attributes:
+        copy.attributes = copy.attributes.without((SHARDING, SHARDING_RULE))
+    return copy
 
 
 def region_of(types: Iterable[Type], body: Callable[..., Sequence[Value]]) -> Region:
@@ -204,8 +215,7 @@ def applied(region: Region, arguments: Sequence[Value]) -> list[Value]:
             copies[op.result] = spread(op.operands[0])
         elif not op.is_terminator:
             types = [result.tensor_type.with_shape(shape) for result in op.results]
-            copy = op.rebuild(map(spread, op.operands), types)
-            copy.attributes = copy.attributes.without((SHARDING, SHARDING_RULE))
+            copy = remade(op, map(spread, op.operands), *types)
             copies.update(zip(op.results, copy.results))
     return list(map(spread, region.returned))
 
@@ -223,18 +233,6 @@ def _forwards_scalar(op: Operation) -> bool:
     if isinstance(op, hlo.BroadcastInDim | hlo.Reshape):
         return not op.x.rank and not op.result.rank
     return op.effects is ANNOTATES and op.is_elementwise
-
-
-def combined_by(region: Region) -> type[Operation] | None:
-    """The binary op that a combiner of one tensor applies to its two arguments."""
-    if len(region.returned) != 1:
-        return None
-    op = forwarded(region.returned[0]).op
-    if op is None or not isinstance(op, hlo.Binary):
-        return None
-    operands = list(map(forwarded, op.operands))
-    in_order = region.arguments in (operands, operands[::-1] if op.is_commutative else None)
-    return type(op) if in_order else None
 
 
 def forwarded(scalar: Value) -> Value:

@@ -12,6 +12,7 @@ from meshir.dialects.stablehlo.base import (
     ANY_VALUE,
     BUFFER,
     ELEMENTS,
+    FUNCTION_TYPE_SYNTAX,
     STABLEHLO,
     StableHloOp,
 )
@@ -111,7 +112,7 @@ class CustomCall(StableHloOp):
     operand_layouts: tuple[DenseElements, ...] | None = attribute(array_of(_LAYOUT), default=None)
     result_layouts: tuple[DenseElements, ...] | None = attribute(array_of(_LAYOUT), default=None)
     output_operand_aliases: tuple[OutputOperandAlias, ...] = attribute(_ALIASES, default=())
-    syntax = "$call_target_name `(` $inputs `)` attr-dict `:` functional-type(operands, results)"
+    syntax = "$call_target_name `(` $inputs `)`" + FUNCTION_TYPE_SYNTAX
     rule_depends_on_context = True  # for X64Combine
 
     @property
@@ -258,10 +259,7 @@ class Composite(StableHloOp):
     composite_attributes: Dictionary = attribute(DICTIONARY, default=NO_ATTRIBUTES)
     version: int = attribute(I32_ATTR, default=0)
     composite_regions: Sequence[Region] = regions(default=())
-    syntax = (
-        "$composite_name $inputs custom<CompositeRegions> attr-dict `:` "
-        "functional-type(operands, results)"
-    )
+    syntax = "$composite_name $inputs custom<CompositeRegions>" + FUNCTION_TYPE_SYNTAX
     single_block = False
 
     def verify(self) -> None:

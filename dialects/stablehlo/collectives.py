@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import reduce
-from itertools import chain
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 from meshir.dialects import stablehlo as hlo
 from meshir.dialects.stablehlo import building as build
@@ -18,8 +17,11 @@ from meshir.dialects.stablehlo.base import (
 )
 from meshir.dialects.stablehlo.combiner import (
     accumulator_elements,
+    combined_by,
     verify_combiner,
 )
+from meshir.dialects.stablehlo.dims import with_size
+from meshir.dialects.stablehlo.exchange import Collective, Parts
 from meshir.dialects.stablehlo.process_groups import (
     CHANNEL,
     ID_TABLE,
@@ -28,14 +30,11 @@ from meshir.dialects.stablehlo.process_groups import (
     GroupMode,
     Groups,
     MeshAxesGroups,
-    check_distinct,
     checked_pairs,
     everyone_in,
-    groups_by_device,
     id_table,
     rows_of,
     sources_by_target,
-    unpadded_rows_of,
 )
 from meshir.dialects.stablehlo.rules import communicating as rules
 from meshir.ir.arrays import Array, dtype_of, np
@@ -43,13 +42,13 @@ from meshir.ir.blocks import Region
 from meshir.ir.builder import Builder
 from meshir.ir.dense import DenseElements
 from meshir.ir.derivatives import Batch, Derivatives, Derived, shifted
-from meshir.ir.effects import COMMUNICATES, PURE
+from meshir.ir.effects import PURE
 from meshir.ir.fields import attribute, operand, operands, region, result_type, result_types
 from meshir.ir.kinds import FLAG, I64_ATTR
-from meshir.ir.sharding_rule import FactorKind, RuleBuilder, ShardingRule, pointwise_rule
+from meshir.ir.sharding_rule import ShardingRule, pointwise_rule
 from meshir.ir.spelling import counted
 from meshir.ir.symbols import SymbolTable
-from meshir.ir.types import DYNAMIC, UI32, TensorType, Type, shapes_compatible
+from meshir.ir.types import DYNAMIC, UI32, TensorType, Type
 from meshir.ir.values import Value
 
 if TYPE_CHECKING:
@@ -64,128 +63,12 @@ __all__ = [
     "CollectiveBroadcast",
     "CollectivePermute",
     "CrossReplicaSum",
+    "MeshAxesGroups",
     "PartitionId",
     "ReduceScatter",
     "ReplicaId",
     "id_table",
 ]
-
-Parts = Sequence[Array]  # one array per device of a group
-
-
-class Collective(StableHloOp, abstract=True):
-    """Each operand is exchanged, on its own, within the group of the device."""
-
-    __slots__ = ()
-    effects = COMMUNICATES
-    mode_with_channel: ClassVar[GroupMode] = GroupMode.CROSS_PARTITION
-
-    @property
-    def channel_id(self) -> int:
-        channel = self.attributes.get("channel_handle")
-        return channel.handle if isinstance(channel, ChannelHandle) else 0
-
-    @property
-    def mode(self) -> GroupMode:
-        if "use_global_device_ids" in self.attributes:
-            return GroupMode.FLATTENED_IDS
-        return self.mode_with_channel if self.channel_id > 0 else GroupMode.CROSS_REPLICA
-
-    def groups(self, symbols: SymbolTable) -> Groups:
-        """The ids that take part together, to be read in `mode`. Empty stands for everybody."""
-        written = self.attributes["replica_groups"]
-        if isinstance(written, MeshAxesGroups):
-            return written.resolve(symbols)
-        assert isinstance(written, DenseElements)
-        return unpadded_rows_of(written)
-
-    def verify_in_context(self, symbols: SymbolTable) -> None:
-        if isinstance(written := self.attributes.get("replica_groups"), MeshAxesGroups):
-            written.verify(symbols)
-
-    def check_groups(self, *, padded: bool = False, complete: bool = True) -> None:
-        """`padded` groups may differ in size; `complete` ones leave out no id."""
-        table = self.attributes["replica_groups"]
-        if not isinstance(table, DenseElements):
-            return
-        ids = list(chain(*(unpadded_rows_of(table) if padded else rows_of(table))))
-        check_distinct(ids, "replica_groups")
-        if complete and max(ids, default=-1) >= len(ids):
-            missing = min(set(range(len(ids))).difference(ids))
-            raise self.error(
-                f"replica_groups must hold every id up to {max(ids)}, but lack {missing}"
-            )
-        if not ids and self.mode is GroupMode.FLATTENED_IDS:
-            raise self.error("replica_groups cannot be empty with use_global_device_ids")
-
-    def check_channel(self, lowest: int) -> None:
-        if self.mode is GroupMode.FLATTENED_IDS and self.channel_id < lowest:
-            raise self.error(
-                f"use_global_device_ids needs a channel_handle above 0, not {self.channel_id}"
-            )
-
-    def check_resized(self, source: TensorType, result: TensorType, dim: int) -> None:
-        """Raise unless the two have the same shape apart from `dim`."""
-        if source.rank != result.rank or not shapes_compatible(
-            _resized(source.shape, dim, DYNAMIC), result.shape
-        ):
-            raise self.error(f"may change only dimension {dim}, but makes {result} of {source}")
-
-    def resizing_rule(self, *dims: int) -> ShardingRule:
-        """The rule of an op that changes the sizes of `dims`."""
-        source, result = self.operands[0].shape, self.results[0].shape
-        rule = RuleBuilder(self)
-        for dim, size in enumerate(source):
-            if dim not in dims:
-                rule.add(size, dim, dim)
-        for dim in dict.fromkeys(dims):
-            rule.add(source[dim], dim, None, FactorKind.NEED_REPLICATION)
-            rule.add(result[dim], None, dim, FactorKind.NEED_REPLICATION)
-        return rule.build()
-
-    def flops(self) -> int | None:
-        return 0
-
-    def combine(self, machine: Machine, group: Sequence[Device], parts: Parts) -> Parts:
-        """What each device of a group ends up with."""
-        raise NotImplementedError
-
-    def execute(self, machine: Machine, operands: Sequence[Any]) -> Sequence[Any]:
-        members = groups_by_device(self.groups(machine.symbols), self.mode, machine.grid)
-        if (group := members.get(machine.device)) is None:
-            return self.left_out(machine.device, operands)
-
-        def combine_each(contributions: list[Parts]) -> list[Parts]:
-            outcomes = [self._combined(machine, group, parts) for parts in zip(*contributions)]
-            return [[parts[rank] for parts in outcomes] for rank in range(len(group))]
-
-        results: Parts = machine.exchange(self, group, operands, combine_each)
-        for array, result in zip(results, self.results):
-            if not shapes_compatible(array.shape, result.shape):
-                found = result.tensor_type.with_shape(array.shape)
-                devices = counted(len(group), "device")
-                raise self.error(f"gives {found} in a group of {devices}, not {result.type}")
-        return results
-
-    def left_out(self, device: Device, operands: Parts) -> Parts:
-        """The results on a device that is in no group."""
-        raise self.error(f"runs on {device}, which is in none of its replica_groups")
-
-    def _combined(self, machine: Machine, group: Sequence[Device], parts: Parts) -> Parts:
-        for device, part in zip(group, parts):
-            if part.shape != parts[0].shape:
-                raise self.error(
-                    f"gets the shape {list(parts[0].shape)} from {group[0]}, "
-                    f"but {list(part.shape)} from {device}"
-                )
-        return self.combine(machine, group, parts)
-
-    def split(self, whole: Array, count: int, dim: int) -> Parts:
-        if whole.shape[dim] % count:
-            raise self.error(
-                f"cannot split dimension {dim} of size {whole.shape[dim]} among {count} devices"
-            )
-        return np.split(whole, count, dim)
 
 
 class AllGather(Collective):
@@ -273,7 +156,7 @@ class AllReduce(Collective):
         return [_reduced(machine, self.computation, parts)] * len(parts)
 
     def jvp(self, emit: Builder, tangents: Derivatives) -> Derived:
-        combine = build.combined_by(self.computation)
+        combine = combined_by(self.computation)
         if combine not in (hlo.Maximum, hlo.Minimum):
             return rules.each(self, tangents) if combine is hlo.Add else None
         return [
@@ -282,7 +165,7 @@ class AllReduce(Collective):
         ]
 
     def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
-        if build.combined_by(self.computation) is not hlo.Add:
+        if combined_by(self.computation) is not hlo.Add:
             return None
         totals = zip(rules.each(self, cotangents), self.inputs)
         return [total and build.convert(total, x.element_type) for total, x in totals]
@@ -331,11 +214,11 @@ class ReduceScatter(Collective):
         return self.split(whole, len(parts), self.scatter_dimension)
 
     def jvp(self, emit: Builder, tangents: Derivatives) -> Derived:
-        is_sum = build.combined_by(self.computation) is hlo.Add
+        is_sum = combined_by(self.computation) is hlo.Add
         return build.linear(self, emit, tangents) if is_sum else None
 
     def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
-        if build.combined_by(self.computation) is not hlo.Add:
+        if combined_by(self.computation) is not hlo.Add:
             return None
         cotangent = build.convert(build.sole(cotangents), self.x.element_type)
         return rules.among_group(
@@ -395,7 +278,7 @@ class AllToAll(Collective):
         # With the senders on a new leading axis, the number of NumPy calls is linear in the group.
         pieces = self.split(np.stack(parts), len(parts), self.split_dimension + 1)
         dim = self.concat_dimension
-        shape = _resized(pieces[0].shape[1:], dim, pieces[0].shape[dim + 1] * len(parts))
+        shape = with_size(pieces[0].shape[1:], dim, pieces[0].shape[dim + 1] * len(parts))
         return [np.moveaxis(piece, 0, dim).reshape(shape) for piece in pieces]
 
     def jvp(self, emit: Builder, tangents: Derivatives) -> Derived:
@@ -528,10 +411,6 @@ def _reduced(machine: Machine, combiner: Region, parts: Parts) -> Array:
     dtype = dtype_of(accumulator_elements(combiner)[0])
     widened = (part.astype(dtype, copy=False) for part in parts)
     return reduce(lambda total, part: machine.map_region(combiner, (total, part))[0], widened)
-
-
-def _resized(shape: Sequence[int], dim: int, size: int) -> tuple[int, ...]:
-    return (*shape[:dim], size, *shape[dim + 1 :])
 
 
 def _is_multiple(whole: int, part: int) -> bool:

@@ -7,7 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from meshir.dialects import stablehlo as hlo
 from meshir.dialects.stablehlo.base import is_quantized, same_elements
+from meshir.dialects.stablehlo.building import forwarded
 from meshir.dialects.stablehlo.constant import Return
 from meshir.ir.blocks import Block, Region
 from meshir.ir.locations import UNKNOWN_LOCATION, Location
@@ -23,6 +25,7 @@ from meshir.ir.types import (
     shapes_compatible,
     sizes_compatible,
 )
+from meshir.ir.values import Value
 
 
 def binary_combiner(
@@ -52,8 +55,23 @@ def combining_op(body: Region, index: int | None = None) -> Operation | None:
     if index is None and (len(returned) != 1 or op.prev or op.next is not body.block.last):
         return None
     pair = arguments[index or 0 :: len(returned)]
-    in_order = op.operands == pair or (op.is_commutative and op.operands == pair[::-1])
-    return op if in_order else None
+    return op if _is_applied_to(op, op.operands, pair) else None
+
+
+def combined_by(body: Region) -> type[Operation] | None:
+    """The class of the binary op that decides what a combiner of one tensor gives.
+
+    Unlike `combining_op` it allows other ops beside that one, and looks through copies of scalars.
+    """
+    op = forwarded(body.returned[0]).op if len(body.returned) == 1 else None
+    if op is None or not isinstance(op, hlo.Binary):
+        return None
+    operands = list(map(forwarded, op.operands))
+    return type(op) if _is_applied_to(op, operands, body.arguments) else None
+
+
+def _is_applied_to(op: Operation, operands: Sequence[Value], pair: Sequence[Value]) -> bool:
+    return operands == pair or (op.is_commutative and operands == pair[::-1])
 
 
 def accumulator_elements(body: Region) -> list[Type]:

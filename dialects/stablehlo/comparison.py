@@ -6,7 +6,13 @@ from collections.abc import Sequence
 
 from meshir.dialects.stablehlo import building as build
 from meshir.dialects.stablehlo import kernels
-from meshir.dialects.stablehlo.base import BOOLEANS, STABLEHLO, TENSOR, same_elements
+from meshir.dialects.stablehlo.base import (
+    BOOLEANS,
+    FUNCTION_TYPE_SYNTAX,
+    STABLEHLO,
+    TENSOR,
+    same_elements,
+)
 from meshir.dialects.stablehlo.elementwise import boolean
 from meshir.dialects.stablehlo.identities import greatest, least
 from meshir.dialects.stablehlo.pointwise import Elementwise, Folded, common_type, is_splat_of
@@ -30,17 +36,14 @@ COMPARISON_TYPE = STABLEHLO.enum("comparison_type", *COMPARISON_TYPES)
 
 
 class Compare(Elementwise, to=boolean):
-    """With `TOTALORDER`, floats go -NaN < -inf < -0 < +0 < +inf < +NaN."""
+    """Compares elements. With `TOTALORDER`, floats go -NaN < -inf < -0 < +0 < +inf < +NaN."""
 
     __slots__ = ()
     lhs: Value = operand(TENSOR)
     rhs: Value = operand(TENSOR)
     comparison_direction: str = attribute(COMPARISON_DIRECTION)
     compare_type: str | None = attribute(COMPARISON_TYPE, default=None)
-    syntax = (
-        "$comparison_direction `,` $lhs `,` $rhs (`,` $compare_type^)? attr-dict"
-        " `:` functional-type(operands, results)"
-    )
+    syntax = "$comparison_direction `,` $lhs `,` $rhs (`,` $compare_type^)?" + FUNCTION_TYPE_SYNTAX
 
     def evaluate(self, lhs: Array, rhs: Array) -> Array:
         return kernels.compare(lhs, rhs, self.comparison_direction, self.compare_type)
@@ -64,6 +67,8 @@ class _WithScalars(Elementwise, abstract=True):
 
 
 class Select(_WithScalars, kernel=lambda *operands: np.where(*operands)):
+    """`on_true` where `pred` holds, and `on_false` elsewhere."""
+
     __slots__ = ()
     pred: Value = operand(tensor_of(BOOLEANS))
     on_true: Value = operand(TENSOR)
@@ -78,8 +83,8 @@ class Select(_WithScalars, kernel=lambda *operands: np.where(*operands)):
 
     def fold(self) -> Folded:
         if self.on_true is self.on_false or is_splat_of(self.pred, True):
-            return self.forwarded(self.on_true)
-        return self.forwarded(self.on_false) if is_splat_of(self.pred, False) else None
+            return self.unchanged(self.on_true)
+        return self.unchanged(self.on_false) if is_splat_of(self.pred, False) else None
 
     def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
         cotangent = build.sole(cotangents)
@@ -112,7 +117,7 @@ class Clamp(
     def fold(self) -> Folded:
         element = self.x.element_type
         is_open = is_splat_of(self.min, least(element)) and is_splat_of(self.max, greatest(element))
-        return self.forwarded(self.x) if is_open else None
+        return self.unchanged(self.x) if is_open else None
 
     def jvp(self, emit: Builder, tangents: Derivatives) -> Derived:
         """As in JAX, it is zero where `x` is just at a limit."""

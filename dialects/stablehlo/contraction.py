@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from meshir.dialects.stablehlo import building as build
 from meshir.dialects.stablehlo.arithmetic import Arithmetic, rounded
 from meshir.dialects.stablehlo.base import (
+    FUNCTION_TYPE_SYNTAX,
     STABLEHLO,
     TENSOR,
     bounded_tensor,
     bounds_of,
-    is_quantized,
     types_agree,
 )
-from meshir.dialects.stablehlo.movement import FUNCTION_TYPE_SYNTAX, spell_shape
+from meshir.dialects.stablehlo.dims import DimPairs, spell_shape
 from meshir.dialects.stablehlo.precision import (
     ALGORITHM,
     PRECISIONS,
@@ -40,7 +40,6 @@ from meshir.ir.values import Value
 
 __all__ = [
     "Contraction",
-    "DimPairs",
     "Dot",
     "DotAlgorithm",
     "DotDimensionNumbers",
@@ -50,7 +49,6 @@ __all__ = [
 ]
 
 Dims = tuple[int, ...]
-DimPairs = Sequence[Sequence[int]]  # the dimensions of the lhs, and those of the rhs
 
 
 @STABLEHLO.struct("dot")
@@ -147,11 +145,8 @@ class Contraction(Product, abstract=True):
         return rounded(contract(lhs, rhs, len(batch[0]), len(summed[0])), element)
 
     def fold(self) -> DenseElements | None:
-        type = self.result.tensor_type
         is_empty_sum = any(self.lhs.shape[dim] == 0 for dim in self.numbers.contracting[0])
-        if is_empty_sum and type.is_static and not is_quantized(type.element_type):
-            return DenseElements.splat(type, 0)
-        return None
+        return self.filled(0) if is_empty_sum else None
 
     def static_flops(self) -> int:
         depth = math.prod(self.lhs.shape[dim] for dim in self.numbers.contracting[0])
@@ -313,6 +308,8 @@ class _Einsum(Arithmetic, abstract=True):
 
 
 class Einsum(_Einsum):
+    """The sum of products that an equation such as `ab,bc->ac` describes."""
+
     __slots__ = ()
     lhs: Value = operand(TENSOR)
     rhs: Value = operand(TENSOR)
@@ -322,6 +319,8 @@ class Einsum(_Einsum):
 
 
 class UnaryEinsum(_Einsum):
+    """The sum, diagonal or transpose that an equation such as `ab->b` describes."""
+
     __slots__ = ()
     x: Value = operand(TENSOR)
     einsum_config: str = attribute(STRING)

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from meshir.dialects.stablehlo.base import (
     BUFFER,
+    PREDICATE,
     STABLEHLO,
     TENSOR,
     TOKEN,
     StableHloOp,
     bounded_tensor,
-    bounds_of,
+    size_limits,
     types_agree,
 )
 from meshir.ir.blocks import Region
@@ -25,7 +26,7 @@ from meshir.ir.operation import DataFlowEdge, Operation
 from meshir.ir.sharding import TensorSharding
 from meshir.ir.spelling import comma_separated, counted
 from meshir.ir.syntax import Argument, Directive, Draft, OpPrinter, RegionHeader, ValueName
-from meshir.ir.types import DYNAMIC, I1, I32, TensorType, Type
+from meshir.ir.types import DYNAMIC, I32, TensorType, Type
 from meshir.ir.values import BlockArgument, Value
 
 if TYPE_CHECKING:
@@ -33,7 +34,6 @@ if TYPE_CHECKING:
 
 __all__ = ["Case", "Conditional", "If", "OptimizationBarrier", "While"]
 
-_PREDICATE = TensorType((), I1)
 _TENSOR_OR_TOKEN = Constraint("a ranked tensor or a token", (TENSOR | TOKEN).accepts)
 
 
@@ -56,7 +56,7 @@ class While(StableHloOp):
 
     def infer(self) -> Sequence[Type]:
         carried = self.operand_types
-        (tested, verdict), (taken, returned) = self.cond.signature, self.body.signature
+        tested, (taken, returned) = self.cond.signature[0], self.body.signature
         for what, types in (
             ("condition takes", tested),
             ("body takes", taken),
@@ -64,9 +64,7 @@ class While(StableHloOp):
         ):
             if difference := _difference(types, carried):
                 raise self.error(f"{what} {difference[0]}, but the loop carries {difference[1]}")
-        if verdict != (_PREDICATE,):
-            found = comma_separated(verdict) or "nothing"
-            raise self.error(f"condition must return one {_PREDICATE}, but returns {found}")
+        self.check_predicate("condition", self.cond)
         return carried
 
     @property
@@ -152,7 +150,7 @@ class If(Conditional):
     """Runs one of two branches. As in Shardy, it has no data-flow edges."""
 
     __slots__ = ()
-    pred: Value = operand(_exactly(_PREDICATE))
+    pred: Value = operand(_exactly(PREDICATE))
     true_branch: Region = region()
     false_branch: Region = region()
 
@@ -215,7 +213,7 @@ def _covering(types: Sequence[Type]) -> Type:
         return types[0]
     sizes = zip(*(type.shape for type in tensors))
     shape = [same[0] if len(set(same)) == 1 else DYNAMIC for same in sizes]
-    limits = zip(*(map(max, type.shape, bounds_of(type)) for type in tensors))
+    limits = zip(*map(size_limits, tensors))
     bounds = [DYNAMIC if DYNAMIC in found else max(found) for found in limits]
     return bounded_tensor(shape, tensors[0].element_type, bounds)
 

@@ -9,6 +9,7 @@ from meshir.dialects.stablehlo import building as build
 from meshir.dialects.stablehlo import kernels
 from meshir.dialects.stablehlo.base import (
     ELEMENTS,
+    FUNCTION_TYPE_SYNTAX,
     QUANTIZED,
     STABLEHLO,
     TENSOR,
@@ -51,7 +52,7 @@ class _Cast(Unary, abstract=True):
             )
 
     def fold(self) -> Folded:
-        return self.forwarded(self.x)
+        return self.unchanged(self.x)
 
 
 class Convert(_Cast, on=_UNQUANTIZED):
@@ -71,6 +72,8 @@ class Convert(_Cast, on=_UNQUANTIZED):
 
 
 class UniformQuantize(_Cast, on=REAL):
+    """Rounds to the nearest values of a quantized type."""
+
     __slots__ = ()
     type: TensorType = result_type(tensor_of(QUANTIZED))
 
@@ -88,6 +91,8 @@ class UniformQuantize(_Cast, on=REAL):
 
 
 class UniformDequantize(Unary, on=QUANTIZED, kernel=lambda x: x, to=expressed_type):
+    """The floats that quantized elements stand for."""
+
     __slots__ = ()
 
     def sharding_rule(self) -> None:
@@ -100,7 +105,7 @@ class BitcastConvert(StableHloOp):
     __slots__ = ()
     x: Value = operand(TENSOR)
     type: TensorType = result_type(TENSOR)
-    syntax = "$x attr-dict `:` functional-type(operands, results)"
+    syntax = "$x" + FUNCTION_TYPE_SYNTAX
 
     @property
     def is_elementwise(self) -> bool:
@@ -180,7 +185,7 @@ class ReducePrecision(Unary, on=REAL):
             and self.exponent_bits >= element.format.exponent_bits
             and self.mantissa_bits >= element.format.fraction_bits
         )
-        return self.forwarded(self.x) if keeps_all else None
+        return self.unchanged(self.x) if keeps_all else None
 
     def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
         return self.jvp(emit, cotangents)

@@ -8,10 +8,15 @@ from typing import Any
 
 from meshir.dialects.stablehlo import building as build
 from meshir.dialects.stablehlo.arithmetic import rounded
-from meshir.dialects.stablehlo.base import INTEGERS, STABLEHLO, TENSOR, is_quantized
+from meshir.dialects.stablehlo.base import (
+    FUNCTION_TYPE_SYNTAX,
+    INTEGERS,
+    STABLEHLO,
+    TENSOR,
+    is_quantized,
+)
 from meshir.dialects.stablehlo.contraction import Product
 from meshir.dialects.stablehlo.conv_dimensions import CONV_DIMENSIONS, ConvDimensionNumbers
-from meshir.dialects.stablehlo.movement import FUNCTION_TYPE_SYNTAX
 from meshir.dialects.stablehlo.precision import PRECISIONS, check_precisions
 from meshir.dialects.stablehlo.products import contract_patches, promoted
 from meshir.dialects.stablehlo.rules import convolving

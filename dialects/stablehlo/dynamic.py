@@ -7,19 +7,22 @@ from typing import Any
 
 from meshir.dialects.stablehlo import building as build
 from meshir.dialects.stablehlo.base import (
-    INTEGERS,
+    FUNCTION_TYPE_SYNTAX,
+    SIZES,
     TENSOR,
+    HloOp,
+    Movement,
     bounded_tensor,
     bounds_of,
+    size_limits,
     types_agree,
 )
-from meshir.dialects.stablehlo.movement import FUNCTION_TYPE_SYNTAX, Movement
+from meshir.dialects.stablehlo.dims import is_increasing
 from meshir.dialects.stablehlo.shape import (
     broadcast_in_dim,
     check_broadcast,
     check_element_count,
     iota,
-    is_increasing,
     unbroadcast,
 )
 from meshir.dialects.stablehlo.slicing import SCALAR, padded, padded_shape, sliced, sliced_shape
@@ -31,7 +34,7 @@ from meshir.ir.derivatives import Batch, Derivatives, Derived, shifted
 from meshir.ir.fields import attribute, operand, result_type
 from meshir.ir.kinds import I64_ARRAY, I64_ATTR
 from meshir.ir.symbols import SymbolTable
-from meshir.ir.types import DYNAMIC, I32, INDEX, Shape, TensorType
+from meshir.ir.types import DYNAMIC, I32, Shape, TensorType
 from meshir.ir.values import Value
 
 __all__ = [
@@ -44,8 +47,7 @@ __all__ = [
     "SetDimensionSize",
 ]
 
-_SIZES = INTEGERS | Constraint("index", lambda element: element is INDEX)
-SIZE_VECTOR = tensor_of(_SIZES, rank=1, static=True)
+SIZE_VECTOR = tensor_of(SIZES, rank=1, static=True)
 _SIZE_TYPE = TensorType((), I32)
 
 
@@ -271,7 +273,7 @@ class SetDimensionSize(Movement):
 
     @property
     def bound(self) -> int:
-        return max(self.x.shape[self.dimension], bounds_of(self.x.tensor_type)[self.dimension])
+        return size_limits(self.x.tensor_type)[self.dimension]
 
     def infer(self) -> TensorType:
         self.check_dim("dim", self.dimension, self.x.rank)
@@ -308,7 +310,7 @@ def constant_sizes(value: Value) -> Shape | None:
     return None if elements is None else tuple(elements.values())
 
 
-def _check_same_type(op: Movement, what: str, values: Sequence[Value]) -> None:
+def _check_same_type(op: HloOp, what: str, values: Sequence[Value]) -> None:
     for value in values:
         if value.type is not values[0].type:
             raise op.error(f"{what} must have one type, not {values[0].type} and {value.type}")

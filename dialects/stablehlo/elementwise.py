@@ -13,6 +13,7 @@ from meshir.dialects.stablehlo.base import (
     COMPLEXES,
     ELEMENTS,
     FLOATS,
+    FUNCTION_TYPE_SYNTAX,
     INTEGERS,
     QUANTIZED,
     STABLEHLO,
@@ -175,6 +176,8 @@ class Multiply(
     dx=lambda t, x, y, out: t * y,
     dy=lambda t, x, y, out: x * t,
 ):
+    """`lhs * rhs`, which for booleans is `and`."""
+
     __slots__ = ()
 
     @classmethod
@@ -190,6 +193,8 @@ class Subtract(
     dx=lambda t, x, y, out: t,
     dy=lambda t, x, y, out: -t,
 ):
+    """`lhs - rhs`."""
+
     __slots__ = ()
 
     def fold(self) -> Folded:
@@ -198,6 +203,8 @@ class Subtract(
 
 
 class Xor(Monoid, on=BITS, ufunc="bitwise_xor", neutral=ids.zero):
+    """The bits in which the operands differ."""
+
     __slots__ = ()
 
     def fold(self) -> Folded:
@@ -205,10 +212,12 @@ class Xor(Monoid, on=BITS, ufunc="bitwise_xor", neutral=ids.zero):
 
 
 class Abs(Unary, on=SIGNED, ufunc="absolute", to=part_of, dx=lambda t, x, out: t.where(x >= 0, -t)):
+    """The magnitude, which for a complex number is real."""
+
     __slots__ = ()
 
     def fold(self) -> Folded:
-        return self.forwarded(self.x) if isinstance(self.x.op, Abs) else None
+        return self.unchanged(self.x) if isinstance(self.x.op, Abs) else None
 
     def jvp(self, emit: Builder, tangents: Derivatives) -> Derived:
         if not is_complex(self.x.element_type):
@@ -218,8 +227,10 @@ class Abs(Unary, on=SIGNED, ufunc="absolute", to=part_of, dx=lambda t, x, out: t
 
 
 class IsFinite(Unary, on=REAL, ufunc="isfinite", to=boolean):
+    """Whether each element is neither infinite nor NaN."""
+
     __slots__ = ()
-    syntax = "$x attr-dict `:` functional-type(operands, results)"
+    syntax = "$x" + FUNCTION_TYPE_SYNTAX
 
 
 class Complex(Binary, on=PARTS, kernel=kernels.make_complex, to=ComplexType):
@@ -232,7 +243,7 @@ class Complex(Binary, on=PARTS, kernel=kernels.make_complex, to=ComplexType):
     def fold(self) -> Folded:
         match self.lhs.op, self.rhs.op:
             case Real(whole), Imag(other) if whole is other:
-                return self.forwarded(whole)
+                return self.unchanged(whole)
         return None
 
     def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
@@ -241,23 +252,27 @@ class Complex(Binary, on=PARTS, kernel=kernels.make_complex, to=ComplexType):
 
 
 class Real(Unary, on=FLOATS | COMPLEXES, ufunc="real", to=part_of):
+    """The real part. A float is its own."""
+
     __slots__ = ()
     jvp = build.linear
 
     def fold(self) -> Folded:
-        return self.forwarded(self.x.op.lhs if isinstance(self.x.op, Complex) else self.x)
+        return self.unchanged(self.x.op.lhs if isinstance(self.x.op, Complex) else self.x)
 
     def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
         return build.convert(build.sole(cotangents), self.x.element_type)
 
 
 class Imag(Unary, on=FLOATS | COMPLEXES, ufunc="imag", to=part_of):
+    """The imaginary part, which for a float is zero."""
+
     __slots__ = ()
     jvp = build.linear
 
     def fold(self) -> Folded:
         if isinstance(self.x.op, Complex):
-            return self.forwarded(self.x.op.rhs)
+            return self.unchanged(self.x.op.rhs)
         return None if is_complex(self.x.element_type) else self.filled(0)
 
     def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:

@@ -9,13 +9,15 @@ from meshir.dialects.stablehlo.base import (
     INTEGERS,
     STABLEHLO,
     TENSOR,
+    HloOp,
+    Movement,
     bounded_tensor,
     bounds_of,
     types_agree,
 )
+from meshir.dialects.stablehlo.dims import indexed, spell_shape
 from meshir.dialects.stablehlo.dynamic import constant_sizes
 from meshir.dialects.stablehlo.indexing import Indexing
-from meshir.dialects.stablehlo.movement import Movement, indexed, spell_shape
 from meshir.dialects.stablehlo.rules import indexed as rules
 from meshir.ir.arrays import Array, np
 from meshir.ir.attributes import StructAttr
@@ -29,7 +31,7 @@ from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import DYNAMIC, Shape, TensorType, shapes_compatible
 from meshir.ir.values import Value
 
-__all__ = ["DynamicGather", "Gather", "GatherDimensionNumbers", "Indexing", "TorchIndexSelect"]
+__all__ = ["DynamicGather", "Gather", "GatherDimensionNumbers", "TorchIndexSelect"]
 
 
 @STABLEHLO.struct("gather")
@@ -203,7 +205,7 @@ def _gathered_shape(indexing: Indexing, sizes: Shape, indices: Shape) -> Shape:
     return tuple(shape)
 
 
-def _gather(op: Movement, indexing: Indexing, x: Array, indices: Array, sizes: Shape) -> Array:
+def _gather(op: HloOp, indexing: Indexing, x: Array, indices: Array, sizes: Shape) -> Array:
     shape = _gathered_shape(indexing, sizes, indices.shape)
     if x.size == 0 or 0 in shape:
         return np.broadcast_to(np.zeros((), x.dtype), shape)

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from meshir.dialects.stablehlo.base import StableHloOp
-from meshir.dialects.stablehlo.shape import iota, is_increasing
+from meshir.dialects.stablehlo.dims import is_increasing
 from meshir.ir.arrays import Array, np
 from meshir.ir.spelling import counted
 from meshir.ir.types import Shape, sizes_compatible
@@ -62,9 +62,10 @@ class Indexing(NamedTuple):
             indices = indices[..., None]
         vectors = np.moveaxis(indices, self.index_vector_dim, 0)
         starts = {dim: _near(vectors[i, ...], shape[dim]) for i, dim in enumerate(self.index_map)}
+        positions = np.indices(vectors.shape[1:], np.int64, sparse=True)
         for dim, paired in zip(self.operand_batching_dims, self.indices_batching_dims):
             position = paired - (paired > self.index_vector_dim)
-            starts[dim] = iota(vectors.shape[1:], position, np.dtype(np.int64))
+            starts[dim] = np.broadcast_to(positions[position], vectors.shape[1:])
         return starts
 
     def verify(self, op: StableHloOp, names: Sequence[str], operand: Shape, indices: Shape) -> None:

@@ -10,13 +10,14 @@ from meshir.dialects.stablehlo.arithmetic import Arithmetic, rounded
 from meshir.dialects.stablehlo.base import (
     COMPLEXES,
     FLOATS,
+    FUNCTION_TYPE_SYNTAX,
     STABLEHLO,
     bounded_tensor,
     bounds_of,
     is_complex,
 )
+from meshir.dialects.stablehlo.dims import spell_shape
 from meshir.dialects.stablehlo.elementwise import INEXACT, part_of
-from meshir.dialects.stablehlo.movement import FUNCTION_TYPE_SYNTAX, spell_shape
 from meshir.dialects.stablehlo.numerics import widen
 from meshir.dialects.stablehlo.products import matmul
 from meshir.dialects.stablehlo.rules import matrices

@@ -10,6 +10,7 @@ from meshir.dialects.stablehlo import building as build
 from meshir.dialects.stablehlo.accuracy import RESULT_ACCURACY, ResultAccuracy
 from meshir.dialects.stablehlo.base import (
     TENSOR,
+    HloOp,
     StableHloOp,
     bounded_tensor,
     bounds_of,
@@ -79,8 +80,8 @@ def flat(*_: Term) -> None:
     """The partial derivative of a function that is constant between its steps."""
 
 
-class Pointwise(Operation, abstract=True):
-    """An op of any dialect that works on each position by itself.
+class Pointwise(HloOp, abstract=True):
+    """An op of StableHLO or CHLO that works on each position by itself.
 
     `on` is the element types that it takes. It is computed by the NumPy function named `ufunc`, or
     by a `kernel`. `to` gives the element type of the result, where that is not the operands'.
@@ -163,17 +164,6 @@ class Pointwise(Operation, abstract=True):
             products.append(product.value if product else None)
         return products
 
-    def forwarded(self, value: Value) -> Value | None:
-        """`value` as the outcome of a fold, if it has the very type of the result."""
-        return value if value.type is self.result.type else None
-
-    def filled(self, scalar: Scalar) -> DenseElements | None:
-        """A splat as the outcome of a fold, if the result's type can have one."""
-        type = self.result.type
-        if isinstance(type, TensorType) and type.is_static and not is_quantized(type.element_type):
-            return DenseElements.splat(type, scalar)
-        return None
-
 
 class Elementwise(Pointwise, StableHloOp, abstract=True):
     """StableHLO's pointwise ops. Shardings pass through them, unlike through CHLO's."""
@@ -201,7 +191,7 @@ class Involution(Unary, abstract=True):
     def fold(self) -> Folded:
         inner = self.x.op
         if isinstance(inner, type(self)) and not is_quantized(self.x.element_type):
-            return self.forwarded(inner.x)
+            return self.unchanged(inner.x)
         return None
 
 
@@ -212,7 +202,7 @@ class Rounding(Unary, dx=flat, abstract=True):
 
     def fold(self) -> Folded:
         is_whole = isinstance(self.x.op, Rounding) and not is_quantized(self.x.element_type)
-        return self.forwarded(self.x) if is_whole else None
+        return self.unchanged(self.x) if is_whole else None
 
 
 class Approximated(Unary, abstract=True):
@@ -266,9 +256,9 @@ class Binary(Elementwise, abstract=True):
     def fold_with_constant(self) -> Folded:
         neutral = self.neutral(self.lhs.element_type)
         if is_splat_of(self.rhs, neutral):
-            return self.forwarded(self.lhs)
+            return self.unchanged(self.lhs)
         if self.is_commutative and is_splat_of(self.lhs, neutral):
-            return self.forwarded(self.rhs)
+            return self.unchanged(self.rhs)
         return None
 
 
@@ -290,14 +280,14 @@ class Monoid(Binary, abstract=True):
 
     def fold(self) -> Folded:
         if self.is_idempotent and self.lhs is self.rhs:
-            return self.forwarded(self.lhs)
+            return self.unchanged(self.lhs)
         return super().fold()
 
     def fold_with_constant(self) -> Folded:
         absorbing = self.absorbing(self.lhs.element_type)
         for value in self.operands:
             if is_splat_of(value, absorbing):
-                return self.forwarded(value)
+                return self.unchanged(value)
         return super().fold_with_constant()
 
 

@@ -5,16 +5,23 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from meshir.dialects.stablehlo.base import BOOLEANS, FLOATS, INTEGERS, STABLEHLO, StableHloOp
+from meshir.dialects.stablehlo.base import (
+    BOOLEANS,
+    FLOATS,
+    FUNCTION_TYPE_SYNTAX,
+    INTEGERS,
+    SIZES,
+    STABLEHLO,
+    StableHloOp,
+)
 from meshir.dialects.stablehlo.numerics import convert, from_bits, widen
-from meshir.dialects.stablehlo.random_bits import philox, three_fry
 from meshir.ir.arrays import Array, dtype_of, np
-from meshir.ir.constraints import Constraint, tensor_of
+from meshir.ir.constraints import tensor_of
 from meshir.ir.effects import DRAWS_RANDOM
 from meshir.ir.fields import attribute, operand, result_type
 from meshir.ir.sharding_rule import FactorKind, RuleBuilder, ShardingRule
 from meshir.ir.symbols import SymbolTable
-from meshir.ir.types import INDEX, FloatType, TensorType, shapes_compatible
+from meshir.ir.types import FloatType, TensorType, shapes_compatible
 from meshir.ir.values import Value
 
 if TYPE_CHECKING:
@@ -25,7 +32,6 @@ __all__ = ["Rng", "RngBitGenerator"]
 DISTRIBUTION = STABLEHLO.enum("rng_distribution", "UNIFORM", "NORMAL")
 ALGORITHM = STABLEHLO.enum("rng_algorithm", "DEFAULT", "THREE_FRY", "PHILOX")
 _SAMPLES = BOOLEANS | INTEGERS | FLOATS
-_SIZES = Constraint("integers", lambda element: element is INDEX or INTEGERS.accepts(element))
 
 
 class Rng(StableHloOp):
@@ -34,13 +40,10 @@ class Rng(StableHloOp):
     __slots__ = ()
     a: Value = operand(tensor_of(_SAMPLES, rank=0))
     b: Value = operand(tensor_of(_SAMPLES, rank=0))
-    shape: Value = operand(tensor_of(_SIZES, rank=1, static=True))
+    shape: Value = operand(tensor_of(SIZES, rank=1, static=True))
     rng_distribution: str = attribute(DISTRIBUTION)
     type: TensorType = result_type(tensor_of(_SAMPLES))
-    syntax = (
-        "$a `,` $b `,` $shape `,` `distribution` `=` $rng_distribution attr-dict"
-        " `:` functional-type(operands, results)"
-    )
+    syntax = "$a `,` $b `,` $shape `,` `distribution` `=` $rng_distribution" + FUNCTION_TYPE_SYNTAX
     effects = DRAWS_RANDOM
 
     def verify(self) -> None:
@@ -90,10 +93,7 @@ class RngBitGenerator(StableHloOp):
     rng_algorithm: str = attribute(ALGORITHM)
     state_type: TensorType = result_type(tensor_of(INTEGERS | FLOATS))
     output_type: TensorType = result_type(tensor_of(INTEGERS | FLOATS, static=True))
-    syntax = (
-        "$initial_state `,` `algorithm` `=` $rng_algorithm attr-dict"
-        " `:` functional-type(operands, results)"
-    )
+    syntax = "$initial_state `,` `algorithm` `=` $rng_algorithm" + FUNCTION_TYPE_SYNTAX
 
     def verify(self) -> None:
         if not shapes_compatible(self.initial_state.shape, self.state_type.shape):
@@ -103,6 +103,8 @@ class RngBitGenerator(StableHloOp):
             )
 
     def evaluate(self, state: Array) -> tuple[Array, Array]:
+        from meshir.dialects.stablehlo.random_bits import philox, three_fry  # not at start-up
+
         if state.nbytes not in (16, 24) or state.dtype != dtype_of(self.state_type.element_type):
             raise self.error(
                 "runs only on a state of two or three 64-bit words that keeps its type, but turns "

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from meshir.dialects.stablehlo.arithmetic import rounded
 from meshir.dialects.stablehlo.combiner import accumulator_elements, combining_op
-from meshir.dialects.stablehlo.movement import indexed
+from meshir.dialects.stablehlo.dims import indexed
 from meshir.dialects.stablehlo.numerics import total_order_key, widen
 from meshir.dialects.stablehlo.pointwise import Monoid
 from meshir.dialects.stablehlo.sliding import WindowDim, windows_along

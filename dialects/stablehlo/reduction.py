@@ -14,11 +14,13 @@ from meshir.dialects.stablehlo.base import (
     TENSOR,
     bounded_tensor,
     bounds_of,
+    is_scalar,
     same_elements,
 )
 from meshir.dialects.stablehlo.combiner import (
     accumulator_elements,
     binary_combiner,
+    combined_by,
     combining_op,
     verify_combiner,
 )
@@ -148,21 +150,20 @@ class Reduce(Reduction):
         return rule.build()
 
     def jvp(self, emit: Builder, tangents: Derivatives) -> Derived:
-        combine = build.combined_by(self.body)
+        combine = combined_by(self.body)
         if combine in (hlo.Maximum, hlo.Minimum):
             return reducing.extreme_jvp(self, tangents)
         return build.linear(self, emit, tangents) if combine is hlo.Add else None
 
     def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
-        if build.combined_by(self.body) is not hlo.Add or self.init_values[0].rank:
+        if combined_by(self.body) is not hlo.Add or self.init_values[0].rank:
             return None
         cotangent, x = build.sole(cotangents), self.inputs[0]
         spread = build.broadcast_like(
             build.convert(cotangent, x.element_type), x, self.kept(range(x.rank))
         )
-        return spread if wanted[0] else None, reducing.initial_cotangent(self, cotangent) if wanted[
-            1
-        ] else None
+        initial = reducing.initial_cotangent(self, cotangent) if wanted[1] else None
+        return spread if wanted[0] else None, initial
 
     def batch(self, emit: Builder, batch: Batch) -> Derived:
         operands = self.batched_operands(batch)
@@ -263,11 +264,11 @@ class Map(Arithmetic):
             )
         for index, (x, argument) in enumerate(zip(self.inputs, arguments)):
             if not (
-                _is_scalar(argument) and same_elements(element_type_of(argument), x.element_type)
+                is_scalar(argument) and same_elements(element_type_of(argument), x.element_type)
             ):
                 scalar = x.tensor_type.with_shape(())
                 raise self.error(f"region argument {index} must be {scalar}, but is {argument}")
-        if len(returned) != 1 or not _is_scalar(returned[0]):
+        if len(returned) != 1 or not is_scalar(returned[0]):
             found = comma_separated(returned) or "nothing"
             raise self.error(f"region must return one tensor of rank 0, but returns {found}")
 
@@ -292,7 +293,3 @@ class Map(Arithmetic):
     def decompose(self, emit: Builder) -> Derived:
         region = self.computation
         return build.applied(region, self.inputs) if build.is_vectorizable(region) else None
-
-
-def _is_scalar(type: Type) -> bool:
-    return isinstance(type, TensorType) and not type.shape

@@ -7,8 +7,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from meshir.dialects.stablehlo import building as build
-from meshir.dialects.stablehlo.base import STABLEHLO, TENSOR, is_float
-from meshir.dialects.stablehlo.combiner import accumulator_elements, combining_op, verify_combiner
+from meshir.dialects.stablehlo.base import STABLEHLO, TENSOR, StableHloOp, is_float
+from meshir.dialects.stablehlo.combiner import (
+    accumulator_elements,
+    combined_by,
+    combining_op,
+    verify_combiner,
+)
 from meshir.dialects.stablehlo.elementwise import (
     Add,
     And,
@@ -20,7 +25,6 @@ from meshir.dialects.stablehlo.elementwise import (
     Subtract,
 )
 from meshir.dialects.stablehlo.indexing import Indexing
-from meshir.dialects.stablehlo.movement import Movement
 from meshir.dialects.stablehlo.pointwise import Binary
 from meshir.dialects.stablehlo.rules import indexed as rules
 from meshir.ir.arrays import Array, dtype_of, np
@@ -38,7 +42,6 @@ from meshir.ir.types import (
     IntegerType,
     Shape,
     TensorType,
-    shapes_compatible,
     sizes_compatible,
 )
 from meshir.ir.values import Value
@@ -61,7 +64,7 @@ class ScatterDimensionNumbers(StructAttr):
     index_vector_dim: int = 0
 
 
-class Scatter(Movement):
+class Scatter(StableHloOp):
     """Combines each element of `updates` into `inputs`. One that lands outside is dropped."""
 
     __slots__ = ()
@@ -92,20 +95,13 @@ class Scatter(Movement):
         if not self.inputs:
             raise self.error("needs at least one input and one update")
         for name, values in (("inputs", self.inputs), ("updates", self.updates)):
-            self._check_one_shape(name, values)
+            self.common_shape(name, values)
         names = ScatterDimensionNumbers.field_names()
         for source, update in zip(self.inputs, self.updates):
             self.indexing.verify(self, names, source.shape, self.scatter_indices.shape)
             self._check_update(source.shape, update.tensor_type)
         initial = [update.tensor_type.with_shape(()) for update in self.updates]
         verify_combiner(self, self.body, [value.tensor_type for value in self.inputs], initial)
-
-    def _check_one_shape(self, name: str, values: Sequence[Value]) -> None:
-        known = values[0].shape
-        for value in values:
-            if not shapes_compatible(known, value.shape):
-                raise self.error(f"{name} must have one shape, but {value.type} differs")
-            known = tuple(map(max, known, value.shape))
 
     def _check_update(self, shape: Shape, update: TensorType) -> None:
         indices = self.scatter_indices.shape
@@ -227,12 +223,12 @@ class Scatter(Movement):
     def jvp(self, emit: Builder, tangents: Derivatives) -> Derived:
         if len(self.inputs) > 1:
             return None
-        if self.overwrites or build.combined_by(self.body) in (Add, Subtract):
+        if self.overwrites or combined_by(self.body) in (Add, Subtract):
             return build.linear(self, emit, tangents)
         return rules.scatter_jvp(self, tangents)
 
     def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
-        combine = build.combined_by(self.body)
+        combine = combined_by(self.body)
         if len(self.inputs) > 1 or not (self.overwrites or combine in (Add, Subtract)):
             return None
         rest = build.sole(cotangents)

@@ -9,13 +9,17 @@ from meshir.dialects.stablehlo import building as build
 from meshir.dialects.stablehlo.base import (
     COMPLEXES,
     FLOATS,
+    FUNCTION_TYPE_SYNTAX,
     INTEGERS,
     QUANTIZED,
     TENSOR,
+    HloOp,
+    Movement,
     bounded_tensor,
     bounds_of,
+    size_limits,
 )
-from meshir.dialects.stablehlo.movement import FUNCTION_TYPE_SYNTAX, Movement, spell_shape
+from meshir.dialects.stablehlo.dims import inverse, is_increasing, spell_shape
 from meshir.dialects.stablehlo.slicing import Slice
 from meshir.ir.arrays import Array, DType, dtype_of, np
 from meshir.ir.builder import Builder
@@ -342,7 +346,7 @@ class Concatenate(Movement):
         shape, bounds = [], []
         for dim in range(types[0].rank):
             sizes = [type.shape[dim] for type in types]
-            limits = [max(type.shape[dim], bounds_of(type)[dim]) for type in types]
+            limits = [size_limits(type)[dim] for type in types]
             if dim == self.dimension:
                 shape.append(DYNAMIC if DYNAMIC in sizes else sum(sizes))
                 bounds.append(DYNAMIC if DYNAMIC in limits else sum(limits))
@@ -398,11 +402,7 @@ class Concatenate(Movement):
         return batch.rebuilt(dimension=self.dimension + 1)
 
 
-def is_increasing(dims: Sequence[int]) -> bool:
-    return list(dims) == sorted(dims)
-
-
-def check_broadcast(op: Movement, source: Shape, dims: Sequence[int], target: Shape) -> None:
+def check_broadcast(op: HloOp, source: Shape, dims: Sequence[int], target: Shape) -> None:
     op.check_one_per_dim("dims", len(dims), len(source))
     op.check_dims("dims", dims, len(target))
     for index, (size, dim) in enumerate(zip(source, dims)):
@@ -413,7 +413,7 @@ def check_broadcast(op: Movement, source: Shape, dims: Sequence[int], target: Sh
             )
 
 
-def check_element_count(op: Movement, source: Shape, target: Shape) -> None:
+def check_element_count(op: HloOp, source: Shape, target: Shape) -> None:
     if DYNAMIC not in source + target and math.prod(source) != math.prod(target):
         raise op.error(
             f"must keep the number of elements, but the operand's shape {spell_shape(source)} has "
@@ -433,7 +433,7 @@ def unbroadcast(cotangent: Value, x: Value, dims: Sequence[int]) -> Value:
 def broadcast_in_dim(x: Array, dims: Sequence[int], shape: Shape) -> Array:
     """A view of `x` in `shape`, with its dimensions at `dims`."""
     sizes = dict(zip(dims, x.shape))
-    in_order = x.transpose(sorted(range(x.ndim), key=dims.__getitem__))
+    in_order = x.transpose(inverse(dims))
     return np.broadcast_to(in_order.reshape([sizes.get(d, 1) for d in range(len(shape))]), shape)
 
 

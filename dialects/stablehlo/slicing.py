@@ -8,13 +8,17 @@ from meshir.dialects import stablehlo as hlo
 from meshir.dialects.stablehlo import building as build
 from meshir.dialects.stablehlo.base import (
     ELEMENTS,
+    FUNCTION_TYPE_SYNTAX,
     INTEGERS,
     STABLEHLO,
     TENSOR,
+    HloOp,
+    Movement,
     bounded_tensor,
     bounds_of,
+    size_limits,
 )
-from meshir.dialects.stablehlo.movement import FUNCTION_TYPE_SYNTAX, Movement, indexed
+from meshir.dialects.stablehlo.dims import indexed
 from meshir.dialects.stablehlo.rules import indexed as rules
 from meshir.ir.arrays import Array, np
 from meshir.ir.builder import Builder
@@ -69,9 +73,8 @@ class Slice(_Resize):
 
     def infer(self) -> TensorType:
         source = self.x.tensor_type
-        limits = tuple(map(max, source.shape, bounds_of(source)))
         ranges = self.start_indices, self.limit_indices, self.strides
-        return source.with_shape(sliced_shape(self, limits, *ranges))
+        return source.with_shape(sliced_shape(self, size_limits(source), *ranges))
 
     def evaluate(self, x: Array) -> Array:
         return sliced(x, self.start_indices, self.limit_indices, self.strides)
@@ -208,9 +211,8 @@ class DynamicSlice(Movement):
 
     def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
         zeros, starts = build.full_like(self.x, 0), self.start_indices
-        return DynamicUpdateSlice(zeros, build.sole(cotangents), starts).result, *[None] * len(
-            starts
-        )
+        placed = DynamicUpdateSlice(zeros, build.sole(cotangents), starts).result
+        return placed, *[None] * len(starts)
 
     def batch(self, emit: Builder, batch: Batch) -> Derived:
         return rules.batched_dynamic_slice(self, batch)
@@ -288,7 +290,7 @@ def _block_at(starts: Sequence[Array], sizes: Shape, shape: Shape) -> tuple[slic
 
 
 def sliced_shape(
-    op: Movement, shape: Shape, starts: Amounts, limits: Amounts, strides: Amounts
+    op: HloOp, shape: Shape, starts: Amounts, limits: Amounts, strides: Amounts
 ) -> Shape:
     """The shape of a slice, once it is checked to lie within `shape`."""
     for name, entries in zip(SliceRanges.attributes, (starts, limits, strides)):
@@ -313,7 +315,7 @@ def sliced(x: Array, starts: Amounts, limits: Amounts, strides: Amounts) -> Arra
 
 
 def padded_shape(
-    op: Movement, shape: Shape, lows: Amounts, highs: Amounts, interiors: Amounts
+    op: HloOp, shape: Shape, lows: Amounts, highs: Amounts, interiors: Amounts
 ) -> Shape:
     for name, entries in (("low", lows), ("high", highs), ("interior", interiors)):
         op.check_one_per_dim(f"{name} padding", len(entries), len(shape))
@@ -328,7 +330,7 @@ def padded_shape(
 
 
 def padded(
-    op: Movement, x: Array, value: Array, lows: Amounts, highs: Amounts, interiors: Amounts
+    op: HloOp, x: Array, value: Array, lows: Amounts, highs: Amounts, interiors: Amounts
 ) -> Array:
     shape = padded_shape(op, x.shape, lows, highs, interiors)
     kept, places = [], []

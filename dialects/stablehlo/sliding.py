@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from meshir.dialects.stablehlo.movement import Movement
+from meshir.dialects.stablehlo.base import HloOp
+from meshir.dialects.stablehlo.dims import in_pairs
 from meshir.dialects.stablehlo.slicing import padded
 from meshir.ir.arrays import Array, np
 from meshir.ir.attributes import Attribute
@@ -31,8 +32,7 @@ def _padding_attribute(pairs: Padding) -> DenseElements:
 
 
 def _padding_pairs(stored: DenseElements) -> Padding:
-    amounts = stored.values()
-    return tuple(zip(amounts[::2], amounts[1::2]))
+    return in_pairs(stored.values())
 
 
 PADDING: Kind[Padding] = Kind(
@@ -107,7 +107,7 @@ def check_positive(op: Operation, name: str, entries: Sequence[int]) -> None:
         raise op.error(f"{name} {list(entries)} must all be positive")
 
 
-def padded_for(op: Movement, x: Array, value: Array, window: Sequence[WindowDim]) -> Array:
+def padded_for(op: HloOp, x: Array, value: Array, window: Sequence[WindowDim]) -> Array:
     """`x` with the window's base dilation and padding filled with `value`."""
     lows, highs = [dim.low for dim in window], [dim.high for dim in window]
     return padded(op, x, value, lows, highs, [dim.base_dilation - 1 for dim in window])

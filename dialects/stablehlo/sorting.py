@@ -12,7 +12,6 @@ from meshir.dialects.stablehlo.base import TENSOR, is_float
 from meshir.dialects.stablehlo.comparison import Compare
 from meshir.dialects.stablehlo.constant import Return
 from meshir.dialects.stablehlo.rules import indexed
-from meshir.dialects.stablehlo.sort_keys import sort_keys
 from meshir.ir.arrays import Array, np
 from meshir.ir.blocks import Block, Region
 from meshir.ir.builder import Builder
@@ -73,6 +72,8 @@ class Sort(Arithmetic):
         return self.operand_types
 
     def execute(self, machine: Machine, operands: Sequence[Array]) -> list[Array]:
+        from meshir.dialects.stablehlo.sort_keys import sort_keys  # not at start-up
+
         if not operands[0].size:
             return list(operands)
         rows = [np.moveaxis(x, self.axis, -1) for x in operands]

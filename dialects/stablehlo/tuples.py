@@ -5,7 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from meshir.dialects.stablehlo.base import ANY_VALUE, BUFFER, STABLEHLO, TUPLE, StableHloOp
+from meshir.dialects.stablehlo.base import (
+    ANY_VALUE,
+    BUFFER,
+    FUNCTION_TYPE_SYNTAX,
+    STABLEHLO,
+    TUPLE,
+    StableHloOp,
+)
 from meshir.ir.builder import Builder
 from meshir.ir.derivatives import Batch, Derived
 from meshir.ir.diagnostics import Error
@@ -56,7 +63,7 @@ class GetTupleElement(_TupleOp):
     __slots__ = ()
     source: Value = operand(TUPLE)
     index: int = attribute(I32_ATTR)
-    syntax = "$source `[` $index `]` attr-dict `:` functional-type(operands, results)"
+    syntax = "$source `[` $index `]`" + FUNCTION_TYPE_SYNTAX
 
     def infer(self) -> Type:
         type = self.source.type

@@ -13,6 +13,7 @@ from meshir.dialects.stablehlo.base import TENSOR, bounded_tensor, bounds_of
 from meshir.dialects.stablehlo.combiner import (
     accumulator_elements,
     binary_combiner,
+    combined_by,
     same_but_for_precision,
     verify_combiner,
 )
@@ -42,7 +43,7 @@ from meshir.ir.values import Value
 if TYPE_CHECKING:
     from meshir.ir.machine import Machine
 
-__all__ = ["ReduceWindow", "SelectAndScatter"]
+__all__ = ["Pooling", "ReduceWindow", "SelectAndScatter"]
 
 
 class Pooling(Arithmetic, abstract=True):
@@ -151,13 +152,13 @@ class ReduceWindow(Reduction, Pooling):
         return rule.build()
 
     def jvp(self, emit: Builder, tangents: Derivatives) -> Derived:
-        combine = build.combined_by(self.body)
+        combine = combined_by(self.body)
         if combine in (hlo.Maximum, hlo.Minimum):
             return reducing.window_extreme_jvp(self, tangents)
         return build.linear(self, emit, tangents) if combine is hlo.Add else None
 
     def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
-        combine = build.combined_by(self.body)
+        combine = combined_by(self.body)
         if combine is hlo.Add:
             cotangent = build.sole(cotangents)
             return (
@@ -255,14 +256,14 @@ class SelectAndScatter(Pooling):
         return rule.build()
 
     def jvp(self, emit: Builder, tangents: Derivatives) -> Derived:
-        if build.combined_by(self.scatter) is not hlo.Add:
+        if combined_by(self.scatter) is not hlo.Add:
             return None
         if not any(tangents[1:]):
             return [None]
         return self.rebuild([self.x, *build.all_or_zeros(tangents[1:], self.operands[1:])]).result
 
     def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
-        if build.combined_by(self.scatter) is not hlo.Add or not build.is_vectorizable(self.select):
+        if combined_by(self.scatter) is not hlo.Add or not build.is_vectorizable(self.select):
             return None
         cotangent = build.sole(cotangents)
         terms = None, reducing.selected(self, cotangent), build.sum_over(cotangent)
@@ -275,7 +276,7 @@ class SelectAndScatter(Pooling):
         x, source, initial = batch.mapped(0), batch.mapped(1), batch.operands[2]
         if not batch.is_mapped[2]:
             return batch.rebuilt([x, source, initial], **self.batched_window())
-        if build.combined_by(self.scatter) is not hlo.Add:
+        if combined_by(self.scatter) is not hlo.Add:
             return None
         zero = build.scalar(initial.element_type, 0)
         (sums,) = batch.rebuilt([x, source, zero], **self.batched_window())

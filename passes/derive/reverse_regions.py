@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from meshir.dialects import sdy
 from meshir.dialects import stablehlo as hlo
 from meshir.dialects.stablehlo import building, looping
-from meshir.dialects.stablehlo.combiner import binary_combiner
+from meshir.dialects.stablehlo.combiner import binary_combiner, combined_by
 from meshir.dialects.stablehlo.process_groups import groups_along
 from meshir.ir.blocks import Block, Region
 from meshir.ir.builder import Builder
@@ -169,7 +169,7 @@ class _ManualAxes:
         return result, self._divided(cotangent, self.mesh.size_of(copies))
 
     def _sums_along(self, op: hlo.AllReduce, axes: tuple[AxisRef, ...]) -> bool:
-        if not op.use_global_device_ids or building.combined_by(op.computation) is not hlo.Add:
+        if not op.use_global_device_ids or combined_by(op.computation) is not hlo.Add:
             return False
         found, wanted = op.groups(self.symbols), groups_along(self.mesh, axes)
         return set(map(frozenset, found)) == set(map(frozenset, wanted))

@@ -7,6 +7,7 @@ from typing import Any
 
 from meshir.dialects.func import Func
 from meshir.dialects.stablehlo import Convolution, Transpose
+from meshir.dialects.stablehlo.dims import inverse
 from meshir.dialects.stablehlo.window import Pooling
 from meshir.ir.builder import Builder
 from meshir.ir.operation import Operation
@@ -20,7 +21,7 @@ from meshir.passes.greedy import apply_patterns
 from meshir.passes.optimize import relayout
 from meshir.passes.optimize.inline import Inline
 from meshir.passes.optimize.relayout import Order, is_reorderable
-from meshir.passes.optimize.rules.views import VIEWS, inverse, merge_views
+from meshir.passes.optimize.rules.views import VIEWS, merge_views
 
 _LAYOUTS = ("nhwc", "nchw")
 

@@ -6,6 +6,7 @@ from meshir.dialects.chlo.top_k import TopK
 from meshir.dialects.func import Func
 from meshir.dialects.stablehlo import CustomCall, ReduceWindow, Return, RngBitGenerator
 from meshir.dialects.stablehlo.base import is_integer
+from meshir.dialects.stablehlo.dims import in_pairs
 from meshir.dialects.stablehlo.dynamic import constant_sizes
 from meshir.ir.arrays import to_array
 from meshir.ir.dense import DenseElements
@@ -58,7 +59,7 @@ def _reduce_window(op: CustomCall, reducer: Func | None) -> Operation | None:
     body.block.append(Return.create(end.operands, location=end.location))
     end.erase()
     inputs, initial = op.operands[:count], op.operands[count : 2 * count]
-    padding = tuple(zip(amounts[::2], amounts[1::2]))
+    padding = in_pairs(amounts)
     return ReduceWindow(
         inputs=inputs,
         init_values=initial,

@@ -24,14 +24,13 @@ from meshir.dialects.stablehlo import (
     Transpose,
 )
 from meshir.dialects.stablehlo.base import bounded_tensor, bounds_of, is_quantized
-from meshir.dialects.stablehlo.shape import is_increasing
+from meshir.dialects.stablehlo.dims import inverse, is_increasing
 from meshir.ir.arrays import from_array, to_array
 from meshir.ir.dense import DenseElements
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import SHARDING_RULE
 from meshir.ir.types import TensorType
 from meshir.ir.values import Value
-from meshir.passes.optimize.rules.views import inverse
 
 T = TypeVar("T")
 Order = tuple[int, ...]  # as for a transpose: new dimension `i` is old dimension `order[i]`

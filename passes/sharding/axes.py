@@ -109,3 +109,8 @@ def after_prefix(axes: Axes, prefix: Axes, mesh: Mesh) -> Axes:
     if prefix and (cut := axes[len(prefix) - 1]) is not prefix[-1]:
         return (mesh.piece(cut.name, prefix[-1].span(mesh)[1], cut.span(mesh)[1]), *rest)
     return rest
+
+
+def whole_axes(axes: Axes) -> Axes:
+    """`axes` up to its first sub-axis."""
+    return trim(axes, (None if axis.sub else axis for axis in axes))

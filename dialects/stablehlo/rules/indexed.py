@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 from meshir.dialects import stablehlo as hlo
 from meshir.dialects.stablehlo import building as build
-from meshir.dialects.stablehlo.combiner import binary_combiner
+from meshir.dialects.stablehlo.combiner import binary_combiner, combined_by
 from meshir.dialects.stablehlo.identities import greatest
+from meshir.dialects.stablehlo.indexing import Indexing
 from meshir.dialects.stablehlo.terms import Term
 from meshir.ir.derivatives import Batch, Derivatives, Derived, shifted
 from meshir.ir.operation import Operation
@@ -16,7 +17,7 @@ from meshir.ir.types import I1, I32, I64, Shape, Type
 from meshir.ir.values import Value
 
 
-def gather(x: Value, indices: Value, indexing: hlo.Indexing, sizes: Sequence[int]) -> Value:
+def gather(x: Value, indices: Value, indexing: Indexing, sizes: Sequence[int]) -> Value:
     return hlo.Gather(x, indices, hlo.GatherDimensionNumbers(*indexing), tuple(sizes)).result
 
 
@@ -25,7 +26,7 @@ def scatter(
     x: Value,
     indices: Value,
     updates: Value,
-    indexing: hlo.Indexing,
+    indexing: Indexing,
 ) -> Value:
     """Without an op to `combine` them, the updates overwrite."""
     if combine:
@@ -38,11 +39,11 @@ def scatter(
 def take_along(x: Value, indices: Value, axis: int) -> Value:
     """As NumPy's `take_along_axis`."""
     others = tuple(dim for dim in range(x.rank) if dim != axis)
-    indexing = hlo.Indexing((), (axis,), others, others, (axis,), x.rank)
+    indexing = Indexing((), (axis,), others, others, (axis,), x.rank)
     return gather(x, indices, indexing, [min(size, 1) for size in x.shape])
 
 
-def _per_component(indices: Value, indexing: hlo.Indexing, numbers: Sequence[int]) -> Value:
+def _per_component(indices: Value, indexing: Indexing, numbers: Sequence[int]) -> Value:
     """A constant like `indices`, in which each index vector is `numbers`."""
     if len(set(numbers)) <= 1:
         return build.full_like(indices, numbers[0] if numbers else 0)
@@ -50,7 +51,7 @@ def _per_component(indices: Value, indexing: hlo.Indexing, numbers: Sequence[int
     return build.broadcast(vector, indices.shape, [indexing.index_vector_dim])
 
 
-def clamped(indices: Value, indexing: hlo.Indexing, shape: Shape, sizes: Sequence[int]) -> Value:
+def clamped(indices: Value, indexing: Indexing, shape: Shape, sizes: Sequence[int]) -> Value:
     """Where a gather really reads: it moves windows to fit, but a scatter would drop them."""
     most = greatest(indices.element_type)
     assert isinstance(most, int)
@@ -100,7 +101,7 @@ def _scattered(op: hlo.Scatter, combine: type[Operation] | None, x: Term, update
 
 def scatter_jvp(op: hlo.Scatter, tangents: Derivatives) -> Derived:
     """For the combiners that are not linear."""
-    combine, element = build.combined_by(op.body), op.results[0].element_type
+    combine, element = combined_by(op.body), op.results[0].element_type
     if combine not in (hlo.Maximum, hlo.Minimum, hlo.Multiply):
         return None
     x, updates = op.operands[::2]
@@ -143,9 +144,7 @@ def overwrite_cotangents(op: hlo.Scatter, cotangent: Value) -> tuple[Value, Valu
     return rest.value, found.value
 
 
-def batched_indexing(
-    indexing: hlo.Indexing, maps_operand: bool, maps_indices: bool
-) -> hlo.Indexing:
+def batched_indexing(indexing: Indexing, maps_operand: bool, maps_indices: bool) -> Indexing:
     """The slices get the batch as dimension 0, from the operand, the indices, or both."""
     window, collapsed, batching, paired, index_map, vector_dim = indexing
     window = shifted(window)
@@ -157,11 +156,11 @@ def batched_indexing(
         batching, paired = (0, *batching), (0, *paired)
     elif maps_operand:
         window = (0, *window)
-    return hlo.Indexing(window, collapsed, batching, paired, index_map, vector_dim)
+    return Indexing(window, collapsed, batching, paired, index_map, vector_dim)
 
 
 def batched_gather(
-    x: Value, indices: Value, indexing: hlo.Indexing, sizes: Shape, batch: Batch
+    x: Value, indices: Value, indexing: Indexing, sizes: Shape, batch: Batch
 ) -> Value:
     maps_operand, maps_indices = batch.is_mapped[0], any(batch.is_mapped[1:])
     if maps_operand:
@@ -169,9 +168,9 @@ def batched_gather(
     return gather(x, indices, batched_indexing(indexing, maps_operand, maps_indices), sizes)
 
 
-def _block_indexing(rank: int) -> hlo.Indexing:
+def _block_indexing(rank: int) -> Indexing:
     """One block, at a vector with a start for each dimension."""
-    return hlo.Indexing(tuple(range(rank)), (), (), (), tuple(range(rank)), 0)
+    return Indexing(tuple(range(rank)), (), (), (), tuple(range(rank)), 0)
 
 
 def _start_vectors(batch: Batch, first: int) -> Value:

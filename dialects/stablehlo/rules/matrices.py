@@ -9,13 +9,14 @@ from collections.abc import Sequence
 from meshir.dialects import stablehlo as hlo
 from meshir.dialects.stablehlo import building as build
 from meshir.dialects.stablehlo.base import is_complex
+from meshir.dialects.stablehlo.dims import DimPairs
 from meshir.dialects.stablehlo.terms import Term
 from meshir.ir.derivatives import Batch, Derivatives, shifted
 from meshir.ir.types import ComplexType, Type
 from meshir.ir.values import Value
 
 
-def _dot(op: hlo.Contraction, lhs: Value, rhs: Value, *pairs: hlo.DimPairs) -> Value:
+def _dot(op: hlo.Contraction, lhs: Value, rhs: Value, *pairs: DimPairs) -> Value:
     """A dot with the precision and the result elements of `op`."""
     new = hlo.DotGeneral.of(lhs, rhs, pairs[0], pairs[1], op.result.element_type)
     new.set_attribute("precision_config", op.attributes.get("precision_config"))

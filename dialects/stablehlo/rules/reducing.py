@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from meshir.dialects import stablehlo as hlo
 from meshir.dialects.stablehlo import building as build
+from meshir.dialects.stablehlo.combiner import combined_by
 from meshir.dialects.stablehlo.pointwise import is_splat_of
 from meshir.dialects.stablehlo.sliding import WindowDim
 from meshir.dialects.stablehlo.terms import Term
@@ -134,7 +135,7 @@ def transposed_padding(dim: WindowDim, length: int, positions: int) -> tuple[int
 
 
 def _keeps_first(op: hlo.ReduceWindow, first: Value, second: Value) -> Value:
-    direction = "GE" if build.combined_by(op.body) is hlo.Maximum else "LE"
+    direction = "GE" if combined_by(op.body) is hlo.Maximum else "LE"
     return hlo.Compare(first, second, direction).result
 
 
@@ -156,7 +157,7 @@ def window_extreme_cotangent(op: hlo.ReduceWindow, cotangent: Value) -> Value | 
     (x, initial), element = op.operands, op.result.element_type
     if x.element_type is not element or any(d.base_dilation * d.dilation > 1 for d in op.window):
         return None
-    neutral = (hlo.Maximum if build.combined_by(op.body) is hlo.Maximum else hlo.Minimum).identity
+    neutral = (hlo.Maximum if combined_by(op.body) is hlo.Maximum else hlo.Minimum).identity
     if not is_splat_of(build.forwarded(initial), neutral(element)):
         loses = ~Term(op.result).equals(Term(build.broadcast(initial, op.result.shape)))
         cotangent = build.masked(loses.value, cotangent)

@@ -20,14 +20,15 @@ from meshir.dialects.stablehlo import (
     Transpose,
 )
 from meshir.dialects.stablehlo.base import is_float, is_integer
-from meshir.dialects.stablehlo.pointwise import Lattice, is_splat_of
+from meshir.dialects.stablehlo.building import remade
+from meshir.dialects.stablehlo.pointwise import is_splat_of
 from meshir.ir.dense import Scalar
 from meshir.ir.operation import Operation
 from meshir.ir.patterns import canonicalization
-from meshir.ir.types import FloatType, IntegerType
+from meshir.ir.types import FloatType
 from meshir.ir.values import Value
 from meshir.passes.optimize.evaluation import is_plain, known, known_splat
-from meshir.passes.optimize.rules.sets import has_one_user, remade
+from meshir.passes.optimize.rules.sets import has_one_user, regroups_exactly
 
 _LOOK_BACK = 4  # ops
 
@@ -145,6 +146,5 @@ def with_constants_gathered(op: Monoid) -> Operation | None:
 
 @canonicalization(Monoid, fed_by=Constant)
 def gather_exact_constants(op: Monoid) -> Operation | None:
-    element = op.results[0].element_type
-    is_exact = isinstance(element, IntegerType) or (isinstance(op, Lattice) and is_float(element))
+    is_exact = regroups_exactly(op, op.results[0].element_type)
     return with_constants_gathered(op) if is_exact else None

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from meshir.dialects.stablehlo import Compare, While
 from meshir.dialects.stablehlo.base import is_integer
+from meshir.dialects.stablehlo.building import OpT
 from meshir.dialects.stablehlo.control_flow import Conditional
 from meshir.ir.blocks import ValueMap
 from meshir.ir.builder import Builder
@@ -15,7 +16,7 @@ from meshir.ir.patterns import canonicalization
 from meshir.ir.values import Value
 from meshir.passes.kept_shardings import is_sharded
 from meshir.passes.optimize.evaluation import constant_array, known
-from meshir.passes.optimize.rules.sets import OpT, constant_rules
+from meshir.passes.optimize.rules.sets import constant_rules
 from meshir.passes.optimize.signatures import drop_branch_results, drop_carried_values
 
 _CONDITION_DEPTH = 8  # ops

@@ -18,6 +18,7 @@ from meshir.dialects.stablehlo import (
     Reshape,
     Slice,
 )
+from meshir.dialects.stablehlo.dims import in_pairs
 from meshir.dialects.stablehlo.dynamic import constant_sizes
 from meshir.ir.diagnostics import Error
 from meshir.ir.limits import MAX_RANK
@@ -59,7 +60,7 @@ def static_form(op: Operation) -> Operation | None:
             return Gather(x, indices, numbers, shape, gather.indices_are_sorted)
         case DynamicConv(x, kernel), [tuple(amounts), *_]:
             static = Convolution.create((x, kernel), op.result_types, op.attributes)
-            static.update(padding=tuple(zip(amounts[::2], amounts[1::2])))
+            static.update(padding=in_pairs(amounts))
             static.infer_results()
             return static
     return None

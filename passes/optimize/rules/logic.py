@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from meshir.dialects.stablehlo import And, Compare, Constant, Convert, Not, Or, Select, Xor
 from meshir.dialects.stablehlo.base import is_integer
+from meshir.dialects.stablehlo.building import remade
 from meshir.dialects.stablehlo.identities import all_bits, greatest, least
 from meshir.dialects.stablehlo.pointwise import is_splat_of
 from meshir.ir.operation import Operation
@@ -11,7 +12,7 @@ from meshir.ir.patterns import canonicalization
 from meshir.ir.types import I1, IntegerType
 from meshir.ir.values import Value
 from meshir.passes.optimize.evaluation import is_plain
-from meshir.passes.optimize.rules.sets import has_one_user, remade
+from meshir.passes.optimize.rules.sets import has_one_user
 
 _OPPOSITE = {"EQ": "NE", "NE": "EQ", "LT": "GE", "GE": "LT", "GT": "LE", "LE": "GT"}
 

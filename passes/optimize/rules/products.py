@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from meshir.dialects.stablehlo import DotDimensionNumbers, DotGeneral, Transpose
-from meshir.dialects.stablehlo.shape import is_increasing
+from meshir.dialects.stablehlo.building import remade
+from meshir.dialects.stablehlo.dims import is_increasing
 from meshir.ir.operation import Operation
 from meshir.ir.patterns import canonicalization
 from meshir.passes.optimize.evaluation import is_plain
-from meshir.passes.optimize.rules.sets import has_one_user, remade
+from meshir.passes.optimize.rules.sets import has_one_user
 
 
 @canonicalization(DotGeneral, fed_by=Transpose)

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from meshir.dialects.stablehlo import BroadcastInDim, Reduce, Reshape
-from meshir.dialects.stablehlo.base import is_float
-from meshir.dialects.stablehlo.pointwise import Lattice
-from meshir.dialects.stablehlo.shape import is_increasing
+from meshir.dialects.stablehlo.building import remade
+from meshir.dialects.stablehlo.dims import is_increasing
 from meshir.ir.operation import Operation
 from meshir.ir.patterns import canonicalization
-from meshir.ir.types import IntegerType
 from meshir.ir.values import Value
 from meshir.passes.optimize.evaluation import is_plain, known
-from meshir.passes.optimize.rules.sets import has_one_user, remade
+from meshir.passes.optimize.rules.sets import has_one_user, regroups_exactly
 from meshir.passes.optimize.rules.views import (
     VIEWS,
     is_complete,
@@ -88,8 +86,5 @@ def merged_reduces(op: Reduce) -> Operation | None:
 
 @canonicalization(Reduce, fed_by=Reduce)
 def merge_exact_reduces(op: Reduce) -> Operation | None:
-    element = op.results[0].element_type
-    is_exact = isinstance(element, IntegerType) or (
-        is_float(element) and isinstance(op.monoid, Lattice)
-    )
+    is_exact = regroups_exactly(op.monoid, op.results[0].element_type)
     return merged_reduces(op) if is_exact else None

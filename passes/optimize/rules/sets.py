@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any, TypeVar
-
+from meshir.dialects.stablehlo.base import is_float
 from meshir.dialects.stablehlo.constant import Constant
+from meshir.dialects.stablehlo.pointwise import Lattice, Monoid
 from meshir.ir.dense import DenseElements
-from meshir.ir.operation import Operation
 from meshir.ir.patterns import PatternSet
-from meshir.ir.sharding import SHARDING, SHARDING_RULE
-from meshir.ir.types import TensorType, Type
+from meshir.ir.types import IntegerType, TensorType, Type
 from meshir.ir.values import Value
-
-OpT = TypeVar("OpT", bound=Operation)
 
 # These decide what constants decide, without computing: splats, branches, loops that never run.
 constant_rules = PatternSet()
@@ -26,12 +21,9 @@ def has_one_user(value: Value) -> bool:
     return len(value.uses) == 1 or (len(value.uses) == 2 and len(value.users) == 1)
 
 
-def remade(op: OpT, operands: Iterable[Value], *types: Type, **changes: Any) -> OpT:
-    """Like `rebuild`, but without the sharding and the sharding rule, which fit the old shapes."""
-    copy = op.rebuild(operands, types or None, **changes)
-    if SHARDING in copy.attributes or SHARDING_RULE in copy.attributes:
-        copy.attributes = copy.attributes.without((SHARDING, SHARDING_RULE))
-    return copy
+def regroups_exactly(op: Monoid | None, element: Type) -> bool:
+    """Whether the order in which `op` combines such elements changes no bit of the result."""
+    return isinstance(element, IntegerType) or (isinstance(op, Lattice) and is_float(element))
 
 
 def spread(splat: DenseElements, type: TensorType) -> Constant:

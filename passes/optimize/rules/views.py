@@ -7,22 +7,19 @@ from itertools import accumulate
 from operator import mul
 
 from meshir.dialects.stablehlo import Broadcast, BroadcastInDim, Iota, Reshape, Reverse, Transpose
+from meshir.dialects.stablehlo.building import remade
+from meshir.dialects.stablehlo.dims import inverse, is_increasing
 from meshir.dialects.stablehlo.pointwise import Pointwise
-from meshir.dialects.stablehlo.shape import is_increasing
 from meshir.ir.operation import Operation
 from meshir.ir.patterns import canonicalization
 from meshir.ir.types import Shape, TensorType
 from meshir.ir.values import Value
 from meshir.passes.optimize.evaluation import is_plain, known_splat
-from meshir.passes.optimize.rules.sets import has_one_user, remade, spread
+from meshir.passes.optimize.rules.sets import has_one_user, spread
 
 VIEWS = (BroadcastInDim, Reshape, Transpose)
 View = BroadcastInDim | Reshape | Transpose
 Places = dict[int, int]  # the result dimension that an operand dimension becomes
-
-
-def inverse(permutation: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(sorted(range(len(permutation)), key=permutation.__getitem__))
 
 
 def places_of(op: View) -> Places:
@@ -76,7 +73,7 @@ def view_with(x: Value, places: Places, type: TensorType) -> Value | None:
             dims.append(next((d for d in free if d > max(dims, default=-1)), free[0]))
             free.remove(dims[-1])
     if not repeats and x.rank == type.rank:
-        return Transpose(x, inverse(tuple(dims))).result
+        return Transpose(x, inverse(dims)).result
     return BroadcastInDim(x, tuple(dims), type).result
 
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from meshir.dialects import sdy
 from meshir.dialects import stablehlo as hlo
+from meshir.dialects.stablehlo.base import Movement
 from meshir.dialects.stablehlo.contraction import Contraction, Product
-from meshir.dialects.stablehlo.movement import Movement
 from meshir.ir.effects import ANNOTATES, COMMUNICATES
 from meshir.ir.operation import Operation
 from meshir.ir.sharding_rule import ShardingRule

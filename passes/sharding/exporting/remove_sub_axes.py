@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from itertools import takewhile
 
 from meshir.dialects.builtin import Module
 from meshir.dialects.func import entry_function
@@ -11,6 +10,7 @@ from meshir.ir.rewriter import Rewriter
 from meshir.ir.sharding import TensorSharding
 from meshir.ir.symbols import SymbolTable
 from meshir.passes.base import Pass
+from meshir.passes.sharding import axes
 
 
 class RemoveSubAxes(
@@ -27,7 +27,6 @@ class RemoveSubAxes(
 @lru_cache(maxsize=1024)
 def whole_axes(sharding: TensorSharding) -> TensorSharding:
     dims = [
-        dim if dim.is_closed else dim.with_axes(tuple(takewhile(lambda a: not a.sub, dim.axes)))
-        for dim in sharding.dims
+        dim if dim.is_closed else dim.with_axes(axes.whole_axes(dim.axes)) for dim in sharding.dims
     ]
     return sharding.replace(dims=tuple(dims))

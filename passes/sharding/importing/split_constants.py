@@ -8,11 +8,11 @@ from meshir.dialects import sdy
 from meshir.dialects.builtin import Module
 from meshir.dialects.func import Call, Func
 from meshir.dialects.stablehlo import BroadcastInDim, Constant, Iota, Reshape, Slice
+from meshir.dialects.stablehlo.base import is_scalar
 from meshir.ir.blocks import ValueMap
 from meshir.ir.limits import MAX_EXPANDED_OPS
 from meshir.ir.operation import Operation
 from meshir.ir.rewriter import Rewriter
-from meshir.ir.types import TensorType
 from meshir.ir.values import Value
 from meshir.passes.base import Pass, requires
 from meshir.passes.call_graph import CallGraph
@@ -56,7 +56,7 @@ class _Splitter:
                 _convert_constant(op)
             if constants.issuperset(op.operands) and self._keeps_constant(op):
                 constants.update(op.results)
-            elif type(op) is not BroadcastInDim or not _is_scalar(op.operands[0]):
+            elif type(op) is not BroadcastInDim or not is_scalar(op.operands[0].type):
                 if not splittable.isdisjoint(op.operands) and type(op) is not sdy.ShardingGroup:
                     self._split_operands(op)
                 continue
@@ -78,7 +78,7 @@ class _Splitter:
 
     def _split_operands(self, user: Operation) -> None:
         for index, value in enumerate(user.operands):
-            if value in self._splittable and not _is_scalar(value) and _is_shared(value):
+            if value in self._splittable and not is_scalar(value.type) and _is_shared(value):
                 user.set_operand(index, self._copy_expression(value, user))
 
     def _copy_expression(self, root: Value, user: Operation) -> Value:
@@ -87,7 +87,7 @@ class _Splitter:
         while pending:
             op = pending[-1].op
             assert op is not None
-            missing = [v for v in op.operands if v not in copies and not _is_scalar(v)]
+            missing = [v for v in op.operands if v not in copies and not is_scalar(v.type)]
             if missing:
                 pending += reversed(missing)
             elif pending.pop() not in copies:
@@ -119,10 +119,6 @@ def _convert_constant(op: Operation) -> None:
     op.__class__ = sdy.Constant
 
 
-def _is_scalar(value: Value) -> bool:
-    return isinstance(value.type, TensorType) and not value.type.shape
-
-
 def _is_shared(root: Value) -> bool:
     """Whether the expression needs a copy: if nothing else uses any part of it, it can stay."""
     pending = [root]
@@ -132,7 +128,7 @@ def _is_shared(root: Value) -> bool:
         assert op is not None
         if len(value.uses) > 1 or len(op.results) > 1 or isinstance(op, Call):
             return True
-        pending += [operand for operand in op.operands if not _is_scalar(operand)]
+        pending += [operand for operand in op.operands if not is_scalar(operand.type)]
     return False
 
 

@@ -74,8 +74,3 @@ def _accepted_piece(axis: AxisRef, part: FactorSharding, room: int, mesh: Mesh) 
         if room and (shared := gcd(room, size)) > 1:
             return split(axis, shared, mesh)[0]
     return part.axes[-1] if part.axes and is_axis_prefix(part.axes[-1], axis) else None
-
-
-def whole_axes(axes: Axes) -> Axes:
-    """`axes` up to its first sub-axis."""
-    return trim(axes, (None if axis.sub else axis for axis in axes))
