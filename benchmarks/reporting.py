@@ -11,7 +11,7 @@ def rows(bench: Bench, inputs: Inputs) -> Iterator[Row]:
     propagate = meshir_opt(model, "--sdy-propagation-pipeline")
     for title, flags in (
         ("", []),
-        (" --mesh data=16,model=8", ["--mesh", "data=16,model=8"]),
+        (" --mesh data=4,model=4", ["--mesh", "data=4,model=4"]),
         (" --html", ["--html", str(page)]),
     ):
         report = [BIN / "meshir", "report", model, *flags]

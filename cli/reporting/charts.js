@@ -158,7 +158,8 @@ function memoryPlot({ curve, steps, peakStep, resident, capacity }) {
   function mark(chart, bytes, name) {
     if (!bytes || bytes > peak || bytes < peak / 50) return [];
     const place = { x: MARGIN + 6, y: y(bytes) + (y(bytes) > height - 16 ? -4 : 12) };
-    return [chart.level(y(bytes), "", "level")[0], svg("text", place, `${name}, ${spellBytes(bytes)}`)];
+    const [line] = chart.level(y(bytes), "", "level");
+    return [line, svg("text", place, `${name}, ${spellBytes(bytes)}`)];
   }
 
   return {

@@ -24,7 +24,9 @@ function svg(tag, attributes = {}, ...children) {
 }
 
 const link = (text, click) => html("button", { type: "button", class: "link", click }, text);
-const unbroken = (text) => text.replace(/(?<=\d) (?=(?:[KMGTP]i)?B\b|[num]?s\b)|(?<=\bline) /g, "\u00a0");
+/** Keeps a number with its unit. */
+const unbroken = (text) =>
+  text.replace(/(?<=\d) (?=(?:[KMGTP]i)?B\b|[num]?s\b)|(?<=\bline) /g, "\u00a0");
 const note = (text) => html("p", { class: "note" }, unbroken(text));
 const clamp = (number, least, most) => Math.max(least, Math.min(most, number));
 const range = (count) => Array.from({ length: count }, (_, index) => index);
@@ -32,7 +34,8 @@ const range = (count) => Array.from({ length: count }, (_, index) => index);
 /** Keys that `actions` names run their action in place of the browser's. */
 function onKeys(node, actions) {
   node.addEventListener("keydown", (event) => {
-    if (event.ctrlKey || event.metaKey || event.altKey || !Object.hasOwn(actions, event.key)) return;
+    const isShortcut = event.ctrlKey || event.metaKey || event.altKey;
+    if (isShortcut || !Object.hasOwn(actions, event.key)) return;
     event.preventDefault();
     actions[event.key](event);
   });
@@ -47,7 +50,7 @@ function scaled(number, base, units, round) {
 const spellBytes = (count) =>
   scaled(count, 1024, ["B", "KiB", "MiB", "GiB", "TiB", "PiB"], (number) => number.toFixed(1));
 const spellSeconds = (time) =>
-  time ? scaled(time * 1e9, 1000, ["ns", "us", "ms", "s"], (number) => number.toPrecision(3)) : "0 s";
+  time ? scaled(time * 1e9, 1000, ["ns", "us", "ms", "s"], (n) => n.toPrecision(3)) : "0 s";
 
 const values = data.values.map(([label, row, origin, instances]) => ({
   label,

@@ -42,7 +42,7 @@ function drawCollectives(row) {
   return lines && html("div", { class: "caused" }, heading, lines);
 }
 
-/** One panel shows two dimensions. With more that are split, there is one for each of their parts. */
+/** One panel shows two dimensions. If more are split, each of their parts has a panel. */
 function drawBlocks({ shape, blockShape }, { shown, parts, devices, copies }) {
   const split = range(shape.length).filter((dim) => parts[dim] > 1);
   const across = split.at(-1) > 0 || shape.length === 1 ? split.pop() : undefined;
@@ -53,9 +53,10 @@ function drawBlocks({ shape, blockShape }, { shown, parts, devices, copies }) {
   const label = (dim, part) => html("div", { class: "span" }, dim !== undefined && span(dim, part));
   const block = (number) => {
     const holders = devices[number].slice(0, width > 2 ? 2 : 8);
-    const text = holders.join(", ") + (copies > holders.length ? ` +${copies - holders.length}` : "");
+    const more = copies > holders.length && ` +${copies - holders.length}`;
+    const title = `devices ${devices[number].join(", ")}`;
     const style = `--hue: ${(220 + number * 137.5) % 360}`;
-    return html("div", { class: "block", style, title: `devices ${devices[number].join(", ")}` }, text);
+    return html("div", { class: "block", style, title }, holders.join(", "), more);
   };
   return range(devices.length / (height * width)).map((panel) => {
     let rest = panel;

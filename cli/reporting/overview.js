@@ -4,9 +4,10 @@ const FIRST_ROWS = 10;
 const MORE_ROWS = 200;
 
 function drawTotals({ rows, notes }) {
-  const cards = rows.map(({ cells: [name, figure, remark] }) =>
-    html("section", { class: "card" }, html("h2", {}, name), html("strong", {}, figure), note(remark)),
-  );
+  const cards = rows.map(({ cells: [name, figure, remark] }) => {
+    const parts = [html("h2", {}, name), html("strong", {}, figure), note(remark)];
+    return html("section", { class: "card" }, parts);
+  });
   return [html("div", { class: "totals" }, cards), notes.map(note)];
 }
 

@@ -40,7 +40,8 @@ function valuesAt(row) {
 }
 
 function axesOf({ grid }) {
-  return grid === undefined ? "" : `[${data.grids[grid].axes.map((axes) => axes || "-").join(" ")}]`;
+  if (grid === undefined) return "";
+  return `[${data.grids[grid].axes.map((axes) => axes || "-").join(" ")}]`;
 }
 
 class SourceView {
@@ -129,7 +130,9 @@ class SourceView {
         event.stopPropagation();
         this.select(row, value);
       };
-      return html("span", { class: value === this.value ? "value chosen" : "value", click }, text);
+      // A loop's condition and body each have an argument under the one name.
+      const isChosen = value.label === this.value?.label && value.row === this.value.row;
+      return html("span", { class: isChosen ? "value chosen" : "value", click }, text);
     });
     const attributes = {
       id: `row-${row}`,

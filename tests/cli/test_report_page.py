@@ -97,6 +97,13 @@ def test_a_long_program_has_few_rows_at_a_time(show):
     assert selected(page) == ["%w_up"]
 
 
+def test_the_end_of_a_file_taller_than_any_element_is_in_view(show):
+    page = show("\n" * 450_000 + MLP)
+    page.click(".value", "%w_down")
+    assert selected(page) == ["%w_down"]
+    assert "450016" in page.texts(".line-number")
+
+
 def test_a_large_mesh_shows_a_corner(show):
     page = show(MLP, "--mesh", "data=16,model=64")
     page.click(".value", "%hidden")
