@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from meshir.dialects.stablehlo.movement import indexed
+from meshir.dialects.stablehlo.dims import indexed
 from meshir.dialects.stablehlo.process_groups import groups_along
 from meshir.ir.arrays import Array
 from meshir.ir.blocks import OpT, ValueMap
