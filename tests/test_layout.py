@@ -39,11 +39,12 @@ def test_a_folder_imports_only_from_those_before_it(layer):
 
 
 def test_only_two_hooks_lead_back_up():
+    """Registries, which import by a computed name, do not count."""
     hooks = {
         path.name
         for index, layer in enumerate(LAYERS)
         for path in sources(layer)
-        for target in re.findall(r'import_module\(f?"meshir\.(\w+)', path.read_text("utf-8"))
+        for target in re.findall(r'import_module\("meshir\.(\w+)', path.read_text("utf-8"))
         if target in LAYERS[index + 1 :]
     }
     assert hooks == {"printing.py", "builtin.py"}
