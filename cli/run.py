@@ -16,6 +16,8 @@ from meshir.ir.arrays import Array, type_of
 from meshir.ir.diagnostics import Error
 from meshir.ir.operation import Operation
 from meshir.ir.spelling import counted
+from meshir.passes.analysis import Analyses
+from meshir.passes.call_graph import CallGraph
 from meshir.runtime.array_files import write_array, write_arrays
 from meshir.runtime.interpreter import Interpreter, find_entry
 from meshir.runtime.values import leaves
@@ -74,6 +76,7 @@ def main(arguments: Sequence[str]) -> int:
     if options.compare and (options.jobs or options.arena or options.partition is False):
         parser.error("--compare cannot be combined with --jobs, --arena or --no-partition")
     module = read_module(options.input, options.allow_unregistered_dialect)
+    Analyses(module).get(CallGraph).check_expansion()  # such a run would never end
     inputs = gather_inputs(find_entry(module, options.entry), options)
     if options.compare:
         _compare(module, inputs, options)

@@ -124,3 +124,12 @@ def test_faults_give_a_message_and_no_file(folder, flags, status, message):
     assert (outcome.status, outcome.stdout) == (status, "")
     assert message in outcome.stderr
     assert set(folder.iterdir()) == before
+
+
+def test_calls_that_double_at_every_level_are_refused(tmp_path):
+    calls = "call @f{0}() : () -> ()\n" * 2
+    levels = [f"func.func @f{i}() {{\n{calls.format(i + 1)}return\n}}" for i in range(40)]
+    (path := tmp_path / "calls.mlir").write_text(
+        "\n".join([*levels, "func.func @f40() { return }"])
+    )
+    assert "expand beyond the limit" in command("run", path, "--entry", "f0").stderr
