@@ -17,9 +17,8 @@ from meshir.ir.values import Value
 from meshir.passes.derive.custom import STOP_GRADIENT, custom_kind
 from meshir.passes.derive.editing import captures_of, discard
 from meshir.passes.derive.program import Program
+from meshir.passes.derive.transfers import Flow, Transfers
 from meshir.passes.optimize.inline import inline_call
-
-Flow = tuple[Sequence[Value], Sequence[Value]]  # each of the first may change each of the second
 
 
 def active_values(
@@ -33,17 +32,31 @@ def active_values(
     inputs, end = list(inputs), block.terminator
     positions = range(len(end.operands)) if outputs is None else list(outputs)
 
-    def analyse() -> set[Value]:
-        flows = list(_flows(block))
+    def analyse() -> tuple[set[Value], list[Operation]]:
+        transfers = Transfers(program, block)
+        flows = [*_flows(block), *transfers.flows()]
         returned = [end.operands[position] for position in positions]
-        return _reached(inputs, flows) & _reached(returned, [flow[::-1] for flow in flows])
+        active = _reached(inputs, flows) & _reached(returned, [flow[::-1] for flow in flows])
+        return active, transfers.senders(active)
 
-    active = analyse()
+    active, senders = analyse()
     calls = [op for op in block.walk() if _is_call(op) and not active.isdisjoint(op.results)]
     if calls:
         program.graph.check_expansion()
         _inline(program, calls)
-    return analyse() if _unpack_tuples(block) or calls else active
+    if _unpack_tuples(block) or calls:
+        active, senders = analyse()
+    while senders:  # only the body of a call shows which of its arguments it sends
+        for op in senders:
+            if not _is_call(op):
+                raise op.error(
+                    "cannot be differentiated: no derivative travels from a send to its recv; "
+                    "use collective_permute, or stop the gradient before it"
+                )
+        program.graph.check_expansion()
+        _inline(program, senders)
+        active, senders = analyse()
+    return active
 
 
 def _flows(block: Block) -> Iterator[Flow]:

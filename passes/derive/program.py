@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 from meshir.dialects.func import Func
+from meshir.dialects.stablehlo import Send
 from meshir.ir.blocks import Block
 from meshir.ir.effects import ANNOTATES, COMMUNICATES
 from meshir.ir.operation import Operation
@@ -17,9 +20,14 @@ HARMLESS_EFFECTS = ANNOTATES | COMMUNICATES
 
 class Program:
     def __init__(self, module: Operation) -> None:
+        self._module = module
         self.symbols = SymbolTable(module)
         self.graph = CallGraph(module, self.symbols)
         self.effects = EffectAnalysis(module, self.symbols, self.graph)
+
+    @cached_property
+    def has_sends(self) -> bool:
+        return any(isinstance(op, Send) for op in self._module.walk())
 
     def callee(self, call: Operation, name: str, purpose: str) -> Func:
         """The function `name`, which `call` refers to, if it can be transformed."""

@@ -266,3 +266,44 @@ def test_errors_leave_the_module_as_it_was(passes, case, message):
     with pytest.raises(meshir.Error, match=message):
         meshir.run_passes(module, passes)
     assert str(module) == before
+
+
+TOKEN = "!hlo.token"
+LINK = (
+    "channel_handle = #hlo.channel_handle<handle = 1, type = 1>, "
+    "source_target_pairs = dense<[[0, 0]]> : tensor<1x2xi64>"
+)
+SEND = f'%s = "hlo.send"(%x, %t) {{{LINK}}} : (T, {TOKEN}) -> {TOKEN}'
+RECV = f'%r:2 = "hlo.recv"(%t) {{{LINK}}} : ({TOKEN}) -> (T, {TOKEN})'
+TRANSFERS = f"""
+func.func private @put(%x: T, %y: T, %t: {TOKEN}) {{
+  {SEND}
+  return
+}}
+func.func private @get(%t: {TOKEN}) -> T {{
+  {RECV}
+  return %r#0 : T
+}}"""
+
+
+def transfer(is_called):
+    """`x * y`, where `x` goes through a channel."""
+    calls = f"call @put(%x, %y, %t) : (T, T, {TOKEN}) -> ()\n%r = call @get(%t) : ({TOKEN}) -> T"
+    passing = calls if is_called else f"{SEND}\n{RECV}"
+    body = f"%t = hlo.create_token : {TOKEN}\n{passing}\n%0 = hlo.multiply %r#0, %y : T"
+    return program("%x: T, %y: T", body, TRANSFERS)[0]
+
+
+@pytest.mark.parametrize("is_called", [False, True])
+@pytest.mark.parametrize("passes", ["grad", "jvp"])
+def test_a_derivative_through_a_channel_is_an_error_at_the_send(passes, is_called):
+    with pytest.raises(meshir.Error, match="send' op cannot be differentiated") as caught:
+        meshir.run_passes(transfer(is_called), passes)
+    assert caught.value.line == (3 if is_called else 12)
+
+
+@pytest.mark.parametrize("is_called", [False, True])
+def test_a_channel_beside_the_path_of_a_derivative_is_no_obstacle(is_called):
+    module = transfer(is_called)
+    meshir.run_passes(module, "grad{argnums=1}")
+    assert meshir.evaluate(module, np.float64(3), np.float64(5))[-1] == 3
