@@ -61,7 +61,13 @@ class Reducer:
         shape = [arrays[0].shape[axis] for axis in kept]
         length = math.prod(arrays[0].shape[axis] for axis in axes)
         rows = [x.transpose((*kept, *sorted(axes))).reshape((*shape, length)) for x in arrays]
-        return fold_last_axis(self.combine, rows, [np.broadcast_to(x, shape) for x in initial])
+        initial = [np.broadcast_to(x, shape) for x in initial]
+        if len(rows) == 2:
+            from meshir.dialects.stablehlo.arg_extreme import arg_extreme  # not at start-up
+
+            if found := arg_extreme(self._body, *rows):
+                return self.combine(initial, found)
+        return fold_last_axis(self.combine, rows, initial)
 
     def scatter(self, result: Array, targets: Array, values: Array) -> None:
         """Combine `values`, in order, into the places `targets` of the vector `result`."""
