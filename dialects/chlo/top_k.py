@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from meshir.dialects.chlo.base import ANY_RANK, ChloOp
@@ -54,6 +55,12 @@ class TopK(ChloOp):
         descending = -key if key.dtype.kind == "c" else ~key
         indices = np.argsort(descending, kind="stable")[..., : self.k]
         return np.take_along_axis(x, indices, -1), indices.astype(np.int32)
+
+    def flops(self) -> int | None:
+        """The comparisons of each element on its way through a heap of `k`."""
+        type = self.x.type
+        is_static = isinstance(type, TensorType) and type.is_static
+        return math.prod(self.x.shape) * self.k.bit_length() if is_static else None
 
     def suggested_result_names(self) -> Sequence[str]:
         return ("values", "indices")

@@ -31,6 +31,7 @@ __all__ = ["Rng", "RngBitGenerator"]
 
 DISTRIBUTION = STABLEHLO.enum("rng_distribution", "UNIFORM", "NORMAL")
 ALGORITHM = STABLEHLO.enum("rng_algorithm", "DEFAULT", "THREE_FRY", "PHILOX")
+_FLOPS_PER_SAMPLE = 25  # Philox: ten rounds of ten integer ops give four words
 _SAMPLES = BOOLEANS | INTEGERS | FLOATS
 
 
@@ -67,6 +68,9 @@ class Rng(StableHloOp):
     def _check_sizes(self, sizes: list[int]) -> None:
         if any(size < 0 for size in sizes) or not shapes_compatible(sizes, self.type.shape):
             raise self.error(f"is given the shape {sizes}, which does not fit {self.type}")
+
+    def flops(self) -> int | None:
+        return _FLOPS_PER_SAMPLE * self.type.element_count if self.type.is_static else None
 
     def execute(self, machine: Machine, operands: Sequence[Any]) -> Sequence[Array]:
         a, b, sizes = map(widen, operands)
@@ -116,6 +120,9 @@ class RngBitGenerator(StableHloOp):
         words, bits = generate(words, self.output_type.shape, wide=dtype.itemsize == 8)
         following = np.array(words, np.uint64).view(state.dtype).reshape(state.shape)
         return following, from_bits(bits, dtype)
+
+    def flops(self) -> int:
+        return _FLOPS_PER_SAMPLE * self.output_type.element_count
 
     def sharding_rule(self) -> ShardingRule:
         rule = RuleBuilder(self)
