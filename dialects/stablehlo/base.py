@@ -32,6 +32,7 @@ from meshir.ir.types import (
     TensorType,
     TupleType,
     Type,
+    UnrankedTensorType,
     compatible,
     shapes_compatible,
     spell_function_type,
@@ -280,6 +281,10 @@ class HloOp(Operation, abstract=True):
 
 class StableHloOp(HloOp, dialect=STABLEHLO, abstract=True):
     __slots__ = ()
+
+    def accepts_result(self, inferred: Type, written: Type) -> bool:
+        """Only CHLO has tensors of unknown rank."""
+        return not isinstance(written, UnrankedTensorType) and types_agree(inferred, written)
 
 
 class Movement(StableHloOp, abstract=True):

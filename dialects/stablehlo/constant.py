@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from meshir.dialects.stablehlo.base import ANY_VALUE, BUFFER, TENSOR, StableHloOp
+from meshir.dialects.stablehlo.base import BUFFER, TENSOR, TOKEN, StableHloOp
 from meshir.ir.arrays import Array, to_array
 from meshir.ir.dense import DenseElements, DenseResource, Scalar
 from meshir.ir.effects import PURE
@@ -65,6 +65,6 @@ class Return(StableHloOp):
     """Ends a region with its results."""
 
     __slots__ = ()
-    values: Sequence[Value] = operands(ANY_VALUE | BUFFER)
+    values: Sequence[Value] = operands(TENSOR | TOKEN | BUFFER)
     syntax = "$values attr-dict (`:` type($values)^)?"
     is_terminator = True

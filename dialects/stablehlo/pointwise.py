@@ -170,9 +170,6 @@ class Elementwise(Pointwise, StableHloOp, abstract=True):
 
     __slots__ = ()
 
-    def accepts_result(self, inferred: Type, written: Type) -> bool:
-        return isinstance(written, TensorType) and types_agree(inferred, written)
-
     def sharding_rule(self) -> ShardingRule | None:
         return pointwise_rule(self)
 
