@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum, auto
@@ -148,7 +149,8 @@ def id_table(rows: Iterable[Iterable[int]], width: int = 0) -> DenseElements:
     table = [tuple(row) for row in rows]
     width = max(map(len, table), default=width)
     padded = (row + (PADDING,) * (width - len(row)) for row in table)
-    return DenseElements.of(TensorType((len(table), width), I64), chain.from_iterable(padded))
+    data = struct.pack(f"<{len(table) * width}q", *chain.from_iterable(padded))
+    return DenseElements.from_bytes(TensorType((len(table), width), I64), data)
 
 
 def _is_id_table(found: Attribute) -> bool:
@@ -169,7 +171,8 @@ def rows_of(table: DenseElements, what: str = "replica_groups") -> Groups:
         raise Error.at(None, f"{what} must have rank 2, but is a {table.type}")
     if table.type.element_count > _MOST_IDS:
         raise Error.at(None, f"{what} may hold at most {_MOST_IDS} ids, but is a {table.type}")
-    ids, width = table.values(), table.type.shape[1]
+    count, width = table.type.element_count, table.type.shape[1]
+    ids = table.values() if table.is_splat else struct.unpack(f"<{count}q", table.data)
     return _Hashed(tuple(ids[start : start + width]) for start in range(0, len(ids), width or 1))
 
 

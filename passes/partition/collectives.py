@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import chain
 
 from meshir.dialects import sdy
 from meshir.dialects import stablehlo as hlo
@@ -24,7 +25,6 @@ from meshir.passes.sharding.exporting.resharding import without
 
 # Any positive handle makes ids name the devices of the mesh. JAX uses this one throughout.
 CHANNEL = hlo.ChannelHandle(1, 1)
-Pairs = Sequence[tuple[int, int]]
 
 
 def reshard(
@@ -176,28 +176,33 @@ def _all_to_all(device: Device, x: Value, lost: Sequence[Axes], gained: Sequence
     return device.reshaped(device(hlo.Transpose(x, tuple(order))), shape)
 
 
-def permute(device: Device, x: Value, pairs: Pairs) -> Value:
-    """`pairs` are the ids of each sender and its receiver."""
-    if all(source == target for source, target in pairs):
-        return x
-    return device(hlo.CollectivePermute(x, hlo.id_table(sorted(pairs)), CHANNEL))
+def permute(device: Device, x: Value, table: DenseElements | None) -> Value:
+    return x if table is None else device(hlo.CollectivePermute(x, table, CHANNEL))
 
 
-def shift(device: Device, x: Value, axes: Axes, parts: Pairs) -> Value:
-    """Send between the given parts along `axes`, in every group alike."""
-    groups = groups_along(device.mesh, axes)
-    return permute(device, x, [(group[a], group[b]) for group in groups for a, b in parts])
+def pair_table(pairs: Iterable[tuple[int, int]]) -> DenseElements | None:
+    """From the ids of each sender and its receiver; None if all send to themselves."""
+    pairs = sorted(pairs)
+    return hlo.id_table(pairs) if any(source != target for source, target in pairs) else None
 
 
-def _relabelling(before: Layout, after: Layout) -> Pairs:
-    """Who has the block that each device is to hold. Along other axes nothing moves."""
+@lru_cache(maxsize=256)
+def shifting(mesh: Mesh, axes: Axes, parts: tuple[tuple[int, int], ...]) -> DenseElements | None:
+    """Sends between the given parts along `axes`, in every group alike."""
+    return pair_table((group[a], group[b]) for group in groups_along(mesh, axes) for a, b in parts)
+
+
+def _relabelling(before: Layout, after: Layout) -> DenseElements | None:
+    """Sends each device the block that it is to hold. Along other axes nothing moves."""
     mesh = before.scope.mesh
     involved = tuple(map(AxisRef, dict.fromkeys(a.name for a in before.axes + after.axes)))
-    old, new = (
-        groups_along(mesh, x.axes + without(involved, x.axes + x.unreduced, mesh))
-        for x in (before, after)
-    )
-    return [pair for groups in zip(old, new) for pair in zip(*groups)]
+    old, new = (x.axes + without(involved, x.axes + x.unreduced, mesh) for x in (before, after))
+    return _renumbering(mesh, mesh.merged(old), mesh.merged(new))
+
+
+@lru_cache(maxsize=256)
+def _renumbering(mesh: Mesh, old: Axes, new: Axes) -> DenseElements | None:
+    return pair_table(zip(chain(*groups_along(mesh, old)), chain(*groups_along(mesh, new))))
 
 
 @lru_cache(maxsize=256)

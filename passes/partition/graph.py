@@ -14,7 +14,7 @@ from meshir.ir.sharding_rule import ShardingRule
 from meshir.ir.types import TensorType, Type
 from meshir.ir.values import Use, Value
 from meshir.passes.partition.costs import LOOP_WEIGHT, Node, Tensor, first_choice
-from meshir.passes.partition.forms import Form, Strategy
+from meshir.passes.partition.forms import Form, Strategy, is_absorbed
 from meshir.passes.partition.layout import Layout, Scope
 from meshir.passes.partition.program import Program, edges_of
 from meshir.passes.partition.strategies import Catalog, Strategies
@@ -48,13 +48,15 @@ class Graph:
     """The nodes of one function in program order, each with the strategy nearest its shardings.
 
     A reshard or constraint is no node of its own: its result is the same tensor as its operand,
-    which is thereby also wanted in that layout. `aliases` lists those ops.
+    which is thereby also wanted in that layout. `aliases` lists those ops. An `absorbed` slice is
+    part of its user's node.
     """
 
     def __init__(self, program: Program, catalog: Catalog, function: Func, scope: Scope) -> None:
         self._program, self._catalog = program, catalog
         self.nodes: list[Node] = []
         self.aliases: list[Operation] = []
+        self.absorbed: set[Operation] = set()
         self.tensors: dict[Value, Tensor] = {}
         self._hints: dict[Value, Layout] = {}  # the stated layouts, of the values that have one
         self._ties: dict[object, _Tie] = {}
@@ -89,13 +91,22 @@ class Graph:
                 self._define(self._fixed(op, _uses_of(op), taken, given), op.results, scope, weight)
             elif self._program.passes_shards(op):
                 self._add_control_flow(op, scope, weight)
+            elif is_absorbed(op):
+                self.absorbed.add(op)
             else:
                 self._add_op(op, scope, weight)
 
     def _add_op(self, op: Operation, scope: Scope, weight: float) -> None:
         strategies = self._catalog.of(op, scope)
-        node = self._choosing(op, strategies, op.operands, op.results, scope, weight)
-        self._connect(node, _uses_of(op))
+        uses, operands = _uses_of(op), op.operands
+        if self.absorbed:
+            uses = [
+                (x.op, 0) if x.op and x.op in self.absorbed else use
+                for x, use in zip(operands, uses)
+            ]
+            operands = list(map(_value, uses))
+        node = self._choosing(op, strategies, operands, op.results, scope, weight)
+        self._connect(node, uses)
         self._define(node, op.results, scope, weight)
         if strategies.is_free:
             node.results[0].is_free = True

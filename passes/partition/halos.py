@@ -6,6 +6,7 @@ device `i` wants `length` elements of it from `i * step` on.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from typing import NamedTuple
 from meshir.dialects import stablehlo as hlo
 from meshir.ir.sharding import Axes
 from meshir.ir.values import Value
-from meshir.passes.partition.collectives import shift
+from meshir.passes.partition.collectives import permute, shifting
 from meshir.passes.partition.device import Device, with_size
 from meshir.passes.partition.layout import block_size
 
@@ -23,13 +24,14 @@ _MOST_ROUNDS = 16  # beyond this, moving the axes to another dimension or gather
 class Span(NamedTuple):
     """A dimension of `size` elements whose first lies at `start` on the line.
 
-    `block` is what each device holds, if that is more than an even share. If `is_reversed`, each
-    device has already reversed its own block.
+    `block` is what each device holds, if that is not an even share, and `skipped` is how many held
+    elements come before the span. If `is_reversed`, each device has already reversed its block.
     """
 
     size: int
     start: int
     block: int = 0
+    skipped: int = 0
     is_reversed: bool = False
 
 
@@ -60,10 +62,15 @@ class _Round(NamedTuple):
     received: dict[int, _Piece]
 
 
-def elements_sent(exchange: Exchange) -> int | None:
-    """By each device, for each position in the other dimensions; None if it takes too long."""
-    rounds = _schedule(exchange)
-    return None if rounds is None else sum(found.size for found in rounds if not found.is_local)
+def elements_sent(exchange: Exchange) -> int:
+    """By each device, for each position in the other dimensions.
+
+    One that takes many rounds is not worked out, but counted as more than a gather would send.
+    """
+    rounds = _schedule(exchange, _MOST_ROUNDS)
+    if rounds is None:
+        return 2 * (exchange.limit + sum(span.size + span.skipped for span in exchange.spans))
+    return sum(found.size for found in rounds if not found.is_local)
 
 
 def run_exchange(
@@ -75,7 +82,7 @@ def run_exchange(
     fill: Value | None = None,
 ) -> Value:
     """This device's stretch. Where the line is empty it holds `fill`, or else anything."""
-    rounds = _schedule(exchange)
+    rounds = _schedule(exchange, math.inf)
     assert rounds is not None
     held = blocks[0] if len(blocks) == 1 else device(hlo.Concatenate(blocks, dim))
     shape = with_size(held.shape, dim, exchange.length)
@@ -107,8 +114,8 @@ def _send(
     piece = device.sliced(
         held, {dim: device.lookup(axes, starts)}, with_size(held.shape, dim, size)
     )
-    pairs = [(each.sender, each.receiver) for each in found.sent.values()]
-    return piece if found.is_local else shift(device, piece, axes, pairs)
+    pairs = tuple((each.sender, each.receiver) for each in found.sent.values())
+    return piece if found.is_local else permute(device, piece, shifting(device.mesh, axes, pairs))
 
 
 def _is_in_place(found: _Round, exchange: Exchange, fill: Value | None) -> bool:
@@ -127,10 +134,13 @@ def _ends(piece: _Piece, exchange: Exchange) -> bool:
 
 
 @lru_cache(maxsize=1 << 10)
-def _schedule(exchange: Exchange) -> list[_Round] | None:
+def _schedule(exchange: Exchange, most: float) -> list[_Round] | None:
     """Largest pieces first, each into the first round in which both its devices are idle."""
     for span in exchange.spans:
-        if min(exchange.length, span.size) // block_size(span.size, exchange.parts) > _MOST_ROUNDS:
+        if (
+            min(exchange.length, span.size) // (span.block or block_size(span.size, exchange.parts))
+            > most
+        ):
             return None
     rounds: list[_Round] = []
     for piece in sorted(_pieces(exchange), key=lambda piece: (-piece.size, piece)):
@@ -140,7 +150,7 @@ def _schedule(exchange: Exchange) -> list[_Round] | None:
             if is_idle and found.is_local == is_local:
                 break
         else:
-            if len(rounds) > _MOST_ROUNDS:
+            if len(rounds) > most:
                 return None
             rounds.append(found := _Round(piece.size, is_local, {}, {}))
         found.sent[piece.sender] = found.received[piece.receiver] = piece
@@ -152,7 +162,7 @@ def _pieces(exchange: Exchange) -> Iterator[_Piece]:
     for span in exchange.spans:
         block = span.block or block_size(span.size, count)
         # Reversed, the padding of the last block comes first.
-        origin = span.start - (block * count - span.size) * span.is_reversed
+        origin = span.start - (block * count - span.size if span.is_reversed else span.skipped)
         for receiver in range(count):
             first = receiver * exchange.step
             at = max(first, span.start)

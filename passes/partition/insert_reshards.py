@@ -49,6 +49,8 @@ class InsertCheapestReshards(
             self._store_layouts(tensors)
             for tensor in tensors:
                 self._deliver(tensor)
+            for op in graph.absorbed:
+                op.set_result_shardings([op.operands[0].sharding])
             for op in graph.aliases:
                 op.erase()
 

@@ -9,10 +9,12 @@ from meshir.dialects.func import Call, Func
 from meshir.dialects.sdy.base import IdentityOp
 from meshir.ir.blocks import Block, Region, ValueMap
 from meshir.ir.operation import Operation
-from meshir.ir.sharding import SHARDING, Mesh
+from meshir.ir.sharding import Mesh
 from meshir.ir.values import Value
-from meshir.passes.partition.collectives import can_fuse, follow, permute, reshard
+from meshir.passes.partition.collectives import can_fuse, follow, pair_table, permute, reshard
 from meshir.passes.partition.device import Device, Preamble
+from meshir.passes.partition.forms import is_absorbed
+from meshir.passes.partition.forms.base import without_annotations
 from meshir.passes.partition.layout import Layout, Scope
 from meshir.passes.partition.local_ops import LocalOp, Template
 from meshir.passes.partition.program import Program, edges_of
@@ -32,7 +34,11 @@ class Lowering:
 
     def shards(self) -> dict[Value, tuple[Value, Layout]]:
         """For each global value, the local one and its layout."""
-        return {value: (local, self._layouts[value]) for value, local in self._local.items()}
+        return {
+            value: (local, self._layouts[value])
+            for value, local in self._local.items()
+            if not (value.op and is_absorbed(value.op))
+        }
 
     def body_of(self, function: Func, scope: Scope) -> Block:
         block, old = Block(), function.body.block
@@ -93,6 +99,12 @@ class Lowering:
                 self._lower_call(device, op, scope)
             elif self._program.passes_shards(op):
                 self._lower_control_flow(device, op, scope)
+            elif is_absorbed(op):
+                source = op.operands[0]
+                self._local[op.result], self._layouts[op.result] = (
+                    self._local[source],
+                    self._layouts[source],
+                )
             elif not isinstance(op, sdy.ShardingGroup):
                 self._lower_op(device, op, scope)
 
@@ -225,7 +237,7 @@ def _copy(
     regions: Sequence[Region],
 ) -> Sequence[Value]:
     types = list(map(Layout.local_type, layouts, op.result_types))
-    copy = op.create(operands, types, op.attributes.without((SHARDING,)), regions, op.location)
+    copy = op.create(operands, types, without_annotations(op.attributes), regions, op.location)
     return device.block.append(copy).results
 
 
@@ -234,4 +246,4 @@ def _reordered(device: Device, x: Value, layout: Layout, mesh: Mesh) -> Value:
     if layout.is_replicated or mesh is device.mesh:
         return x
     old, new = (found.device_ids or range(found.device_count) for found in (device.mesh, mesh))
-    return permute(device, x, list(zip(old, new)))
+    return permute(device, x, pair_table(zip(old, new)))

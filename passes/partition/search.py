@@ -8,7 +8,7 @@ kept, as in the method of Kernighan and Lin; this finds where in a run of ops a 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 
 from meshir.passes.partition.costs import Node, Tensor, running_cost
 from meshir.passes.partition.forms import Strategy
@@ -16,24 +16,33 @@ from meshir.passes.partition.forms import Strategy
 Move = tuple[Node, Strategy]
 _LONGEST_CHAIN = 12
 _MOST_USERS = 6  # of one tensor, that are asked to follow
-_LEAST_GAIN = 1e-3
+_MOST_TRIALS = 10_000  # of moves in new kinds of places, besides one for each tensor
+_LEAST_GAIN = 0.005  # as a share of the cost of the tensor that the search starts from
 _WORTH_A_SEARCH = 0.5  # bytes; less is only the price that breaks ties
 
 
-def improve(tensors: Iterable[Tensor]) -> None:
-    pending = deque(tensor for tensor in tensors if tensor.cost() > _WORTH_A_SEARCH)
-    # Models repeat themselves: where a search found nothing, it is not tried in a like place again.
-    barren: set[object] = set()
+def improve(tensors: Sequence[Tensor]) -> None:
+    """Models repeat themselves, so what a search found is reused wherever things look alike."""
+    costly = (tensor for tensor in tensors if tensor.cost() > _WORTH_A_SEARCH)
+    pending = deque(sorted(costly, key=Tensor.cost, reverse=True))
+    promising: dict[object, Sequence[int]] = {}  # for each kind of place, the moves worth trying
+    budget = _MOST_TRIALS + len(tensors)
     while pending:
         tensor = pending.popleft()
-        if tensor.cost() <= _WORTH_A_SEARCH or (place := _surroundings(tensor)) in barren:
+        if (cost := tensor.cost()) <= _WORTH_A_SEARCH:
             continue
-        for move in list(_moves(tensor)):
-            if changed := _Chain().follow(move):
-                pending.extend(changed)
+        known = promising.get(place := _surroundings(tensor))
+        if known == () or (known is None and budget <= 0):
+            continue
+        moves, promising[place] = list(_moves(tensor)), ()
+        for index in known or range(len(moves)):
+            chain = _Chain()
+            changed = chain.follow(moves[index], _LEAST_GAIN * cost) if index < len(moves) else []
+            budget -= 0 if known else chain.trials
+            if changed:
+                promising[place] = (index,)
+                pending.extendleft(changed)
                 break
-        else:
-            barren.add(place)
 
 
 def _surroundings(tensor: Tensor) -> object:
@@ -83,10 +92,11 @@ class _Chain:
     def __init__(self) -> None:
         self._before: dict[Node, Strategy] = {}  # in the order of their moves
         self._first_costs: dict[Tensor, float] = {}
+        self.trials = 1
 
-    def follow(self, move: Move | None) -> list[Tensor]:
+    def follow(self, move: Move | None, least_gain: float) -> list[Tensor]:
         """Keep the best start of the chain that begins with `move`; give the tensors it touches."""
-        change, best, kept = 0.0, -_LEAST_GAIN, 0
+        change, best, kept = 0.0, -least_gain, 0
         while move is not None and len(self._before) < _LONGEST_CHAIN:
             node, strategy = move
             for tensor in (*node.operands, *node.results):
@@ -111,6 +121,7 @@ class _Chain:
             return None
         for _, tensor in sorted(losses, key=lambda pair: -pair[0]):
             if moves := [move for move in _moves(tensor) if move[0] not in self._before]:
+                self.trials += len(moves)
                 return min(moves, key=_change)
         return None
 

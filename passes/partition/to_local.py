@@ -12,7 +12,7 @@ from meshir.ir.blocks import Block, Region
 from meshir.ir.operation import Operation
 from meshir.ir.rewriter import Rewriter
 from meshir.ir.symbols import SymbolTable
-from meshir.ir.types import I1, TensorType
+from meshir.ir.types import I1, TensorType, TupleType
 from meshir.passes.base import Pass, requires
 from meshir.passes.partition.layout import Layout, Scope
 from meshir.passes.partition.lowering import Lowering
@@ -35,6 +35,8 @@ def convert_to_local(module: Operation, symbols: SymbolTable) -> list[Lowering]:
     """The module changes only once all of it has been lowered."""
     program, catalog = Program(module, symbols), Catalog()
     lowered = []
+    for function in program.entries:
+        _check_signature(function)
     for function, scope in program.functions():
         lowering = Lowering(program, catalog)
         lowered.append((function, scope, lowering.body_of(function, scope), lowering))
@@ -48,6 +50,13 @@ def convert_to_local(module: Operation, symbols: SymbolTable) -> list[Lowering]:
         function.body.append(body)
         function.update_type()
     return [lowering for *_, lowering in lowered]
+
+
+def _check_signature(function: Func) -> None:
+    for type in function.function_type.inputs + function.function_type.results:
+        if isinstance(type, TupleType) or (isinstance(type, TensorType) and type.encoding):
+            problem = "a manual computation takes and gives neither tuples nor bounded tensors"
+            raise function.error(f"cannot be partitioned with a {type} in its signature: {problem}")
 
 
 def _wrapped(

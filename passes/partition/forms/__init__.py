@@ -8,5 +8,6 @@ from meshir.passes.partition.forms import (  # noqa: F401
     windows,
 )
 from meshir.passes.partition.forms.base import Form, Forms, Site, Strategy
+from meshir.passes.partition.forms.slicing import is_absorbed
 
-__all__ = ["Form", "Forms", "Site", "Strategy"]
+__all__ = ["Form", "Forms", "Site", "Strategy", "is_absorbed"]

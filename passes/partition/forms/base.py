@@ -24,7 +24,6 @@ from meshir.passes.partition.layout import Layout
 OpT = TypeVar("OpT", bound=Operation)
 Combiners = Sequence[type[Monoid]]
 _FORMS: dict[type, type[Form[Any]]] = {}
-_ANNOTATIONS = (SHARDING, SHARDING_RULE, "mhlo.sharding")
 
 
 class Strategy:
@@ -147,7 +146,7 @@ class Form(Generic[OpT]):
 
     @cached_property
     def _attributes(self) -> Dictionary:
-        return self.op.attributes.without(_ANNOTATIONS)
+        return without_annotations(self.op.attributes)
 
     @cached_property
     def types(self) -> tuple[Type, ...]:
@@ -240,6 +239,12 @@ class Forms:
             form = self._forms.get(bare_key) or cls(op)
             self._forms[key] = self._forms[bare_key] = form
         return form
+
+
+def without_annotations(attributes: Dictionary) -> Dictionary:
+    """Shardings, rules and the records of propagation speak of global tensors."""
+    names = attributes.entries
+    return attributes.without([n for n in names if n.startswith("sdy.") or n == "mhlo.sharding"])
 
 
 def _shape_of(type: Type) -> Shape:

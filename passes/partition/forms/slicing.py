@@ -131,12 +131,40 @@ class ReverseForm(Exchanging[hlo.Reverse]):
         return self.exchanged(site._replace(operands=super().lower(site)))
 
 
+def is_absorbed(op: Operation) -> bool:
+    """Whether `op` only cuts a stretch out for a concatenation along the same dimension.
+
+    The concatenation then reads the stretch where it lies, so a rotation moves each element once.
+    """
+    if type(op) is not hlo.Slice or len(op.result.uses) != 1:
+        return False
+    (user,) = op.result.users
+    if not isinstance(user, hlo.Concatenate) or user.block is not op.block:
+        return False
+    dim, whole = user.dimension, op.x.shape
+    is_stretch = op.strides[dim] == 1 and op.result.shape == with_size(
+        whole, dim, op.result.shape[dim]
+    )
+    return is_stretch and op.x.tensor_type.is_static
+
+
 class ConcatenateForm(Exchanging[hlo.Concatenate]):
     is_linear = True
 
+    def __init__(self, op: hlo.Concatenate) -> None:
+        super().__init__(op)
+        self._sources = self.variant(op)
+
     @staticmethod
-    def variant(op: hlo.Concatenate) -> None:
-        return None
+    def variant(op: hlo.Concatenate) -> tuple[tuple[int, int], ...]:
+        """For each operand, the size of the tensor that it is read from, and where it starts."""
+        dim = op.dimension
+        return tuple(
+            (x.op.x.shape[dim], x.op.start_indices[dim])
+            if isinstance(x.op, hlo.Slice) and is_absorbed(x.op)
+            else (x.shape[dim], 0)
+            for x in op.inputs
+        )
 
     def make_rule(self) -> ShardingRule:
         op = self.op
@@ -145,20 +173,27 @@ class ConcatenateForm(Exchanging[hlo.Concatenate]):
     def _exchange(self, strategy: Strategy) -> Exchange | None:
         dim = self.op.dimension
         count, sizes = strategy.results[0].counts[dim], [x.shape[dim] for x in self.op.inputs]
-        spans = list(map(Span, sizes, accumulate(sizes, initial=0)))
+        spans = [
+            Span(size, start, block_size(whole, count), skipped)
+            for size, start, (whole, skipped) in zip(
+                sizes, accumulate(sizes, initial=0), self._sources
+            )
+        ]
         return _blocks_of(spans, sum(sizes), count) if count > 1 else None
 
     def exchange_bytes(self, strategy: Strategy) -> float | None:
         exchange, type = self._exchange(strategy), self.op.result.tensor_type
         sent = elements_sent(exchange) if exchange else 0
-        if sent is None:
-            return None
         shape = with_size(strategy.results[0].local_shape(type.shape), self.op.dimension, sent)
         return math.prod(shape) * element_bytes(type)
 
     def lower(self, site: Site) -> Sequence[Value]:
         dim, exchange = self.op.dimension, self._exchange(site.strategy)
         if exchange is None:
-            return super().lower(site)
+            parts = [
+                site.device.sliced(x, {dim: skipped}, with_size(x.shape, dim, whole.shape[dim]))
+                for x, whole, (_, skipped) in zip(site.operands, self.op.inputs, self._sources)
+            ]
+            return self.emit(site, parts)
         axes = site.strategy.results[0].dims[dim]
         return [run_exchange(site.device, exchange, site.operands, dim, axes)]

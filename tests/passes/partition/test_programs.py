@@ -154,7 +154,8 @@ for name, other in OTHER_MESHES.items():
       return %d : {T} }}"""
 # XLA takes no captures in a combiner, and from Python no unreduced or empty signature.
 ON_XLA = [name for name in PROGRAMS if not name.endswith(("combiner", "signature"))]
-PROGRAMS |= {path.stem: path.read_text() for path in sorted((ROOT / "samples").glob("*.mlir"))}
+for name in ("collective_matmul", "constraints", "groups", "nested_manual", "sub_axes"):
+    PROGRAMS[name] = (ROOT / "samples" / f"{name}.mlir").read_text()
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
@@ -293,3 +294,19 @@ def test_what_cannot_be_partitioned_is_a_located_error(passes, arguments, op, pr
     with pytest.raises(meshir.Error, match=problem) as caught:
         transformed(main(arguments, "", f"{op}\nreturn"), passes)
     assert caught.value.line == (3 if op else 2)
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "cut"), [(16, 4, 1), (16, 3, 6), (14, 5, 13), (7, 4, 3)]
+)
+def test_a_roll_is_one_exchange(rows, columns, cut):
+    whole, head, tail = (f"tensor<{size}x{columns}xf32>" for size in (rows, cut, rows - cut))
+    placed = on('[{"x"}, {"y"}]') if cut == 1 else on('[{"y"}, {}]') if rows % 2 == 0 else ""
+    module = partitioned(main(f"%a: {whole} {placed}", whole, f"""
+      %0 = sdy.sharding_constraint %a <@m, [{{"x"}}, {{"y"}}]> : {whole}
+      %1 = stablehlo.slice %0 [{cut}:{rows}, 0:{columns}] : ({whole}) -> {tail}
+      %2 = stablehlo.slice %0 [0:{cut}, 0:{columns}] : ({whole}) -> {head}
+      %3 = stablehlo.concatenate %1, %2, dim = 0 : ({tail}, {head}) -> {whole}
+      return %3 : {whole}"""))  # fmt: skip
+    if cut == 1:
+        assert [op.result.shape for op in collectives(module)] == [(1, 2)]
