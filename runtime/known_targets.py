@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from meshir.dialects.chlo import Erf
+from meshir.dialects.chlo.top_k import ranking
 from meshir.dialects.stablehlo import CustomCall
 from meshir.dialects.stablehlo.calls import PLACEMENT_TARGETS
-from meshir.dialects.stablehlo.numerics import total_order_key
 from meshir.ir.arrays import Array, dtype_of
 from meshir.ir.attributes import FALSE, Dictionary, plain_value
 from meshir.ir.diagnostics import Error
@@ -41,16 +41,10 @@ def _erf(x: Array, *, op: CustomCall) -> Any:
     return Erf.create(op.operands, op.result_types).evaluate(x)
 
 
-def _ranking(x: Array, count: int, dim: int, largest: bool) -> Array:
-    """The positions of the `count` most extreme elements; of equal ones, the earlier first."""
-    key = total_order_key(x)
-    return np.argsort(~key if largest else key, dim, kind="stable").take(np.arange(count), dim)
-
-
 def _top_k(x: Array, *, op: CustomCall) -> tuple[Array, Array]:
     options = op.attributes.get("mhlo.attributes")
     largest = not isinstance(options, Dictionary) or options.get("largest") is not FALSE
-    indices = _ranking(x, op.results[0].shape[-1], -1, largest)
+    indices = ranking(x, op.results[0].shape[-1], -1, largest)
     return np.take_along_axis(x, indices, -1), indices.astype(np.int32)
 
 
@@ -62,7 +56,7 @@ def _approximate_top_k(
     pairs = [np.ones((), x.dtype), np.zeros((), x.dtype)]
     pairs += [np.zeros((), other.dtype) for other in others for _ in range(2)]
     (largest,) = machine.call(op.called_computations[0], pairs)
-    indices = _ranking(x, op.results[0].shape[reduction_dim], reduction_dim, largest)
+    indices = ranking(x, op.results[0].shape[reduction_dim], reduction_dim, largest)
     return [np.take_along_axis(array, indices, reduction_dim) for array in inputs]
 
 

@@ -9,13 +9,14 @@ import numpy as np
 
 from meshir.dialects.func import Call, Func
 from meshir.dialects.stablehlo import Composite
+from meshir.dialects.stablehlo.base import is_scalar
 from meshir.ir.arrays import Array
 from meshir.ir.blocks import Region
 from meshir.ir.limits import MAX_CALL_DEPTH
 from meshir.ir.machine import Machine
 from meshir.ir.operation import Operation
 from meshir.ir.symbols import SymbolTable
-from meshir.ir.types import Shape, TensorType
+from meshir.ir.types import Shape
 from meshir.ir.values import Value
 
 _Kernel = Callable[[Machine, Shape, list[Array]], Sequence[Any]]
@@ -59,8 +60,7 @@ class Vectorizer:
         *ops, _ = region.block
         steps = []
         for op in ops:
-            types = op.operand_types + op.result_types
-            on_scalars = all(isinstance(type, TensorType) and not type.shape for type in types)
+            on_scalars = all(map(is_scalar, op.operand_types + op.result_types))
             if not on_scalars or (kernel := self._kernel(op, depth)) is None:
                 return None
             steps.append((op, kernel))

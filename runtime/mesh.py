@@ -108,9 +108,8 @@ def run_manual(process: Process, op: ManualComputation, operands: Sequence[Any])
 
 def _gather(process: Process, op: ManualComputation, layout: Layout, shard: Any) -> Any:
     """The whole of a nested computation's result, for a device that goes on running."""
-    group = groups_by_device(layout.groups(), GroupMode.CROSS_PARTITION, process.grid)[
-        process.device
-    ]
+    groups = groups_by_device(layout.groups(), GroupMode.CROSS_PARTITION, process.grid)
+    group = groups[process.device]
     return process.exchange(op, group, shard, lambda shards: [layout.assemble(shards)] * len(group))
 
 

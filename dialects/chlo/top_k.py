@@ -51,9 +51,7 @@ class TopK(ChloOp):
 
     def evaluate(self, x: Array) -> tuple[Array, Array]:
         self._check_rows(x.shape)
-        key = total_order_key(x)
-        descending = -key if key.dtype.kind == "c" else ~key
-        indices = np.argsort(descending, kind="stable")[..., : self.k]
+        indices = ranking(x, self.k, -1, largest=True)
         return np.take_along_axis(x, indices, -1), indices.astype(np.int32)
 
     def flops(self) -> int | None:
@@ -70,3 +68,11 @@ class TopK(ChloOp):
 
     def batch(self, emit: Builder, batch: Batch) -> Derived:
         return batch.rebuilt()
+
+
+def ranking(x: Array, count: int, dim: int, largest: bool) -> Array:
+    """The positions of the `count` most extreme elements; of equal ones, the earlier first."""
+    key = total_order_key(x)
+    if largest:
+        key = -key if key.dtype.kind == "c" else ~key
+    return np.argsort(key, dim, kind="stable").take(np.arange(count), dim)

@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from meshir.dialects.func import Func
 from meshir.dialects.sdy import DataFlowEdgeOp
 from meshir.ir.attributes import ArrayAttr
-from meshir.ir.operation import Operation
 from meshir.ir.rewriter import Rewriter
 from meshir.ir.sharding import TensorSharding, fill_open
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.values import Value
 from meshir.passes.base import Pass, option
+from meshir.passes.sharding.data_flow import definer
 from meshir.passes.sharding.editing import set_shardings
 
 
@@ -37,7 +37,7 @@ class SinkDataFlowEdges(Pass[Func], name="sdy-sink-data-flow-edges", preserves=(
             if edge.sharding is not None:
                 found[edge.input] = edge.sharding
             rewriter.replace(edge, edge.input)
-        for op in dict.fromkeys(map(_holder, found)):
+        for op in dict.fromkeys(map(definer, found)):
             owners = [edge.targets[0] for edge in op.data_flow_edges()]
             _store([owner for owner in owners if owner.op is None], found)
             _store([owner for owner in owners if owner.op is not None], found)
@@ -50,12 +50,6 @@ def _keep_records(root: Func, edges: Sequence[DataFlowEdgeOp], name: str) -> Non
         for side, maker in (("block_arg", None), ("result", op)) if owners else ():
             kept = [records[owner] for owner in owners if owner.op is maker and owner in records]
             op.set_attribute(f"sdy.{side}_{name}", ArrayAttr(tuple(kept)))
-
-
-def _holder(value: Value) -> Operation:
-    holder = value.op or (value.block.parent_op if value.block else None)
-    assert holder is not None
-    return holder
 
 
 def _store(owners: Sequence[Value], found: Mapping[Value, TensorSharding]) -> None:
