@@ -131,12 +131,11 @@ class TermReader(Engine):
         self.aliases.deferred.append(place)
 
     def _read_term(self, island: int) -> Any:
-        token, _ = self.peek()
-        if token[0] == ("!" if island == TYPE else "#"):
+        is_type = island == TYPE
+        if self.text[self.offset] == ("!" if is_type else "#"):
             return self._read_extended(self.take())
-        if token in (_OPAQUE_TYPES if island == TYPE else _OPAQUE_ATTRIBUTES):
-            self.take()
-            return self._read_opaque(token, is_type=island == TYPE)
+        if self.text.startswith(_OPAQUE_TYPES if is_type else _OPAQUE_ATTRIBUTES, self.offset):
+            return self._read_opaque(self.take(), is_type)
         return self.read(self.core, _RULES[island])
 
     def _read_extended(self, token: str) -> Any:
