@@ -18,7 +18,7 @@ lint: $(VENV)/.installed-dev typed-tree
 	cd build/typed && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml --strict ../../benchmarks/*.py ../../docs/*.py
 
 docs: $(VENV)/.installed
-	cd docs && $(abspath $(BIN))/python generate.py
+	$(BIN)/python docs/generate.py docs
 
 bench: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/run.py

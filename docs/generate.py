@@ -1,5 +1,6 @@
-"""Writes docs/passes.md and docs/ops.md from the definitions. Run it with `make docs`."""
+"""`generate.py FOLDER` writes passes.md and ops.md from the definitions. `make docs` runs it."""
 
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -87,4 +88,4 @@ def _row(*cells: str) -> str:
 
 if __name__ == "__main__":
     for page, lines in (("passes.md", passes_page()), ("ops.md", ops_page())):
-        Path(page).write_text("\n".join(lines) + "\n", encoding="utf-8")
+        Path(sys.argv[1], page).write_text("\n".join(lines) + "\n", encoding="utf-8")

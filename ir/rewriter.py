@@ -29,7 +29,7 @@ class Rewriter:
         """Erase `op` in favour of other values. New ops among them take its place and names."""
         values = replacement_values(replacement)
         makers = [replacement] if isinstance(replacement, Operation) else [v.op for v in values]
-        new = [maker for maker in makers if maker is not None and maker.block is None]
+        new = dict.fromkeys(maker for maker in makers if maker is not None and maker.block is None)
         for maker in new:
             self.before(op).insert(maker)
         for old, value in zip(op.results, values, strict=True):

@@ -90,7 +90,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_generated_pages_are_current(tmp_path):
-    assert run([sys.executable, ROOT / "docs/generate.py"], tmp_path) == (0, "")
+    assert run([sys.executable, ROOT / "docs/generate.py", "."], tmp_path) == (0, "")
     for name in ("passes.md", "ops.md"):
         written = (tmp_path / name).read_text("utf-8")
         assert written == (ROOT / "docs" / name).read_text("utf-8"), "run `make docs`"
