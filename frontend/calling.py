@@ -27,7 +27,8 @@ from meshir.runtime.interpreter import evaluate, find_entry
 
 def call_module(module: Module, arguments: Sequence[Any]) -> Any:
     """Results nest as those of the traced function did; else several of them are a tuple."""
-    entry, inputs = find_entry(module), [*leaves_of(tuple(arguments)), *module.hoisted]
+    entry, interface = find_entry(module), getattr(module, "python_interface", None)
+    inputs = [*(interface.prepare if interface else leaves_of)(tuple(arguments)), *module.hoisted]
     if is_tracing():
         results = _call_in_trace(module, entry, inputs)
     else:
@@ -36,7 +37,6 @@ def call_module(module: Module, arguments: Sequence[Any]) -> Any:
         except Error as error:
             raise error.locate(here()) from error.__cause__
         results = [result for result, type in returned if type is not TOKEN_TYPE]
-    interface = getattr(module, "python_interface", None)
     if interface and interface.results.count == len(results):
         return interface.results.build(results)
     return results[0] if len(results) == 1 else tuple(results)

@@ -135,10 +135,16 @@ class _Loop:
         return self.structure.build(final), final[len(self.initial) :]
 
 
+def _copied(tree: Any) -> Any:
+    """A body may change its arguments in place, and in a trace its caller would not see that."""
+    return map_leaves(lambda x: x.copy() if isinstance(x, np.ndarray) else x, tree)
+
+
 def while_loop(condition: Function, body: Function, initial: Any) -> Any:
-    """`carry = body(carry)` for as long as `condition(carry)`. It has no reverse derivative."""
+    """`carry = body(carry)` while `condition(carry)`. Only a counted loop has a gradient."""
     if is_tracing():
         return _Loop("while_loop", initial, body).close(condition)[0]
+    initial = _copied(initial)
     while condition(initial):
         initial = body(initial)
     return initial
@@ -155,7 +161,7 @@ def scan(
         return staged(scan, step)(step, initial, xs, count, reverse)
     ys = []
     for index in range(count)[:: -1 if reverse else 1]:
-        initial, y = _pair(step(initial, map_leaves(itemgetter(index), xs)))
+        initial, y = _pair(step(*_copied((initial, map_leaves(itemgetter(index), xs)))))
         ys.append(y)
     columns = zip(*map(leaves_of, ys[:: -1 if reverse else 1]))
     return initial, Structure(ys[0]).build(map(np.stack, columns))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any
 
 from meshir.dialects.builtin import Module
@@ -12,7 +13,8 @@ from meshir.frontend.sharding import Sharding
 from meshir.frontend.signature import value_name
 from meshir.frontend.specs import Spec
 from meshir.frontend.symbolic import is_static
-from meshir.frontend.tracing import PythonInterface
+from meshir.frontend.tracer import is_weak
+from meshir.frontend.tracing import PythonInterface, require_examples
 from meshir.frontend.trees import Structure
 from meshir.ir.locations import NameLocation
 from meshir.parser import parse
@@ -44,8 +46,38 @@ def from_jax(source: Any, *examples: Any) -> Module:
     _name_arguments(module)
     tree = source.out_tree
     results = Structure(tree.unflatten([0] * tree.num_leaves))
-    PythonInterface(results).attach_to(module)
+    dtypes = [x.dtype for x in jax.tree.leaves(source.in_avals)]
+    prepare = partial(_inputs, dtypes, _kept_arguments(source))
+    PythonInterface(results, prepare=prepare).attach_to(module)
     return module
+
+
+def _kept_arguments(source: Any) -> Collection[int] | None:
+    """`jax.jit` drops unused arguments. Only an exported function says which in public."""
+    lowering = getattr(source, "_lowering", None)
+    kept = getattr(lowering, "compile_args", {}).get("kept_var_idx")
+    return getattr(source, "module_kept_var_idx", kept)
+
+
+def _inputs(
+    dtypes: Sequence[Any], kept: Collection[int] | None, arguments: Sequence[Any]
+) -> list[Any]:
+    """The inputs of `@main` for a call with these arguments, converted as JAX converts them."""
+    import jax
+
+    def converted(x: Any, dtype: Any) -> Any:
+        if not hasattr(x, "dtype") or is_weak(x):
+            return x
+        if jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key):
+            return jax.random.key_data(x)
+        is_wide = x.dtype != dtype and jax.dtypes.canonicalize_dtype(x.dtype) == dtype
+        return x.astype(dtype) if is_wide else x
+
+    leaves: list[Any] = jax.tree.leaves(arguments)
+    if len(leaves) != len(dtypes):
+        return leaves
+    pairs = enumerate(zip(leaves, dtypes))
+    return [converted(*pair) for at, pair in pairs if kept is None or at in kept]
 
 
 def _as_function(jaxpr: Any, examples: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
@@ -71,8 +103,9 @@ def _lowered(jax: Any, function: Any, examples: Sequence[Any]) -> Any:
             "from_jax takes a function, a traced, lowered or exported one, or a jaxpr, "
             f"not a value of type {name_of(type(function))}"
         )
+    require_examples(function.__wrapped__ if _is_jitted(function) else function, examples, {})
     # Unused arguments stay, so that the module takes what the function does.
-    jitted = function if hasattr(function, "lower") else jax.jit(function, keep_unused=True)
+    jitted = function if _is_jitted(function) else jax.jit(function, keep_unused=True)
     scope = jax.export.SymbolicScope()
     arguments = jax.tree.map(
         lambda x: _struct(jax, x, scope) if isinstance(x, Spec) else x, examples
@@ -82,6 +115,10 @@ def _lowered(jax: Any, function: Any, examples: Sequence[Any]) -> Any:
         return jax.export.export(jitted)(*arguments)
     traced = jitted.trace(*arguments)
     return traced.lower(lowering_platforms=(jax.default_backend(),))
+
+
+def _is_jitted(function: Any) -> bool:
+    return hasattr(function, "lower") and hasattr(function, "__wrapped__")
 
 
 def _struct(jax: Any, spec: Spec, scope: Any) -> Any:

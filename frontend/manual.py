@@ -16,10 +16,12 @@ from meshir.frontend.specs import Spec
 from meshir.frontend.symbolic import Shape, Size
 from meshir.frontend.tracer import Tracer, tensor_type
 from meshir.frontend.tracing import add_inputs, lifted_results, partially_applied, staged
-from meshir.frontend.trees import Structure, flatten, leaves_of
-from meshir.frontend.variance import varying_axes
+from meshir.frontend.trees import Structure, flatten, leaves_of, per_argument
+from meshir.ir.limits import MAX_CHECKED_DEVICES
 from meshir.ir.sharding import sharded_rank
 from meshir.ir.spelling import comma_separated
+from meshir.passes.inspect.spreads import Spreads
+from meshir.passes.inspect.variance import Variance
 
 Function = Callable[..., Any]
 
@@ -77,8 +79,7 @@ def manual(
                 raise fault(f"the axis '{min(taken)}' is already manual here")
             wanted = set(mesh.shape if chosen is None else chosen) - body.outer_axes
             body.axes = tuple(axis for axis in mesh.shape if axis in wanted)
-            is_bare = len(arguments) == 1 and not isinstance(in_shardings, tuple)
-            ins = (in_shardings,) if is_bare else in_shardings
+            ins = per_argument(in_shardings, arguments)
             of_arrays = partially_applied(function, arguments, options, range(len(arguments)))
             return _computation(body, of_arrays, arguments, ins, out_shardings, check)
 
@@ -104,8 +105,6 @@ def _computation(
     for value, sharding in _implicit_operands(body):
         operands.append(value)
         in_shardings.append(body.sharding(sharding, (1,) * sharded_rank(value.type), "a capture"))
-    if check:
-        _check_replication(body, in_shardings, out_shardings)
     shapes = [
         tuple(size * count for size, count in zip(x.shape, body.parts(sharding)))
         for x, sharding in zip(outputs, out_shardings)
@@ -113,6 +112,8 @@ def _computation(
     types = [tensor_type(shape, x.dtype) for shape, x in zip(shapes, outputs)]
     fields = tuple(in_shardings), tuple(out_shardings), body.axes, ir.Region(body.block), types
     op = emit.build(sdy.ManualComputation, operands, *fields)
+    if check:
+        _check_replication(body, op)
     return structure.build(Tracer(current_scope(), *pair) for pair in zip(op.results, shapes))
 
 
@@ -150,19 +151,18 @@ def _implicit_operands(body: ManualScope) -> list[tuple[ir.Value, Sharding | Non
     return [found[index] for index in sorted(found)]
 
 
-def _check_replication(
-    body: ManualScope, ins: Sequence[ir.TensorSharding], outs: Sequence[ir.TensorSharding]
-) -> None:
-    def names(sharding: ir.TensorSharding) -> frozenset[str]:
-        return frozenset(axis.name for axis in sharding.splitting_axes)
-
+def _check_replication(body: ManualScope, op: Any) -> None:
+    """By the analysis of `meshir check`, and like it not on the very largest meshes."""
     mesh, symbols = body.mesh.attribute, body.program.symbols
-    found = varying_axes(body.block, list(map(names, ins)), mesh, symbols)
-    for index, (varying, sharding) in enumerate(zip(found, outs)):
-        for axis in body.axes:
-            if axis in varying - names(sharding) and mesh.sizes[axis] > 1:
-                raise fault(
-                    f"result {index} of {body.what} may differ along '{axis}', but its sharding "
-                    f"says that it does not; split it along '{axis}', combine it with psum or "
-                    "all_gather, or pass check=False"
-                ).note(body.block.terminator.operands[index].location, "it is computed here")
+    if mesh.device_count > MAX_CHECKED_DEVICES:
+        return
+    variance = Variance(Spreads(mesh, 1, symbols), symbols)
+    variance.analyse(op)
+    for breach in variance.breaches.values():
+        if breach.op is op:
+            index, axis = breach.result.index, breach.axes[0].name
+            raise fault(
+                f"result {index} of {body.what} may differ along '{axis}', but its sharding "
+                f"says that it does not; split it along '{axis}', combine it with psum or "
+                "all_gather, or pass check=False"
+            ).note(body.block.terminator.operands[index].location, "it is computed here")

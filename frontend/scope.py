@@ -82,9 +82,11 @@ class Scope:
         self.is_open, self._reset = True, _current.set(self)
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, problem: BaseException | None, trace: object) -> None:
         self.is_open = False
         _current.reset(self._reset)
+        if isinstance(problem, ValueError) and isinstance(problem.__cause__, Error):
+            raise problem.__cause__ from None  # NumPy wraps what a tracer says to `array[i] = x`
 
     def chain(self) -> Iterator[Scope]:
         """This scope and those around it, innermost first."""
@@ -103,6 +105,8 @@ class Scope:
 
     def use(self, tracer: Tracer) -> Value:
         """The value that stands for `tracer` in this block."""
+        if tracer.alias is not None:
+            tracer.alias.check(tracer)
         if tracer.scope is self:
             return tracer.value
         if self.parent is None or self.root is self:

@@ -21,18 +21,27 @@ from meshir.ir.spelling import bracketed, comma_separated
 class Mesh:
     """Devices along named axes, major first: `Mesh(data=2, model=4)`.
 
-    The axes can also be given as a dict. Without `device_ids`, devices count in row-major order.
+    The axes can also be given as a dict, or as sizes and then names, as to `jax.make_mesh`.
+    Without `device_ids`, devices count in row-major order.
     """
 
     def __init__(
         self,
-        axes: Mapping[str, int] | None = None,
+        axes: Mapping[str, int] | Iterable[Any] = (),
+        names: Iterable[str] | None = None,
         /,
         *,
         device_ids: Iterable[int] = (),
         **named_axes: int,
     ) -> None:
-        sizes = {**dict(axes or {}), **named_axes}
+        try:
+            pairs: Any = axes if names is None else zip(names, axes, strict=True)
+            given = [*(pairs.items() if isinstance(pairs, Mapping) else pairs), *named_axes.items()]
+            sizes = dict(given)
+        except (TypeError, ValueError):
+            raise fault("a mesh takes a size for each axis, as in Mesh(data=2, model=4)") from None
+        if len(sizes) < len(given):
+            raise fault(f"the axes of a mesh need different names, but are {given}")
         for name, size in sizes.items():
             if not isinstance(name, str) or not hasattr(size, "__index__") or size < 1:
                 raise fault(f"an axis needs a name and a size of at least 1, not {name!r}={size!r}")
@@ -42,6 +51,7 @@ class Mesh:
             raise fault(f"device_ids must hold each of 0 to {in_order[-1]} once, but are {ids}")
         self.attribute = attribute.replace(device_ids=() if ids == in_order else tuple(ids))
         self.shape = MappingProxyType(self.attribute.sizes)
+        self.axis_names, self.size = tuple(sizes), len(in_order)
 
     def sharding(self, *dims: Any) -> Sharding:
         """For each dimension an axis, a tuple of axes, or None. Missing dimensions are not split.
@@ -87,11 +97,20 @@ class Sharding:
 
     def attribute(self, shape: Shape, what: str) -> ir.TensorSharding:
         """The sharding of `what`, which has this shape, in the module that is being traced."""
-        if len(self.dims) > len(shape):
-            raise fault(f"{what} has the shape {shape}, with too few dimensions for {self}")
+        self.check_rank(shape, what)
         name = declare_mesh(current_scope().program, self.mesh.attribute)
         rest = (CLOSED_DIM,) * (len(shape) - len(self.dims))
         return ir.TensorSharding(ir.SymbolRef(name), self.dims + rest)
+
+    def check_rank(self, shape: Shape, what: str) -> None:
+        if len(self.dims) > len(shape):
+            raise fault(f"{what} has the shape {shape}, with too few dimensions for {self}")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sharding) and (self.mesh, self.dims) == (other.mesh, other.dims)
+
+    def __hash__(self) -> int:
+        return hash((self.mesh, self.dims))
 
     def __repr__(self) -> str:
         return f"Sharding({self.mesh}, {bracketed(self.dims)})"
@@ -109,10 +128,23 @@ def declare_mesh(program: Program, mesh: ir.Mesh) -> str:
     return program.symbols.insert(declaration, op)
 
 
+def from_named(entry: Any) -> Sharding | None:
+    """What a `jax.sharding.NamedSharding` says, or None for anything else."""
+    if not hasattr(entry, "mesh") or not hasattr(entry, "spec") or not entry.mesh.shape:
+        return None
+    is_open = type(entry.spec).UNCONSTRAINED
+    return Mesh(entry.mesh.shape).sharding(*(... if dim is is_open else dim for dim in entry.spec))
+
+
 def checked_sharding(entry: Any, what: str) -> Sharding | None:
     if entry is None or isinstance(entry, Sharding):
         return entry
-    raise fault(f"{what} must be made with mesh.sharding(...), but holds {entry!r}")
+    if converted := from_named(entry):
+        return converted
+    raise fault(
+        f"{what} must be made with mesh.sharding(...), as in "
+        f"meshir.Mesh(data=2).sharding('data', None), but holds {entry!r}"
+    )
 
 
 def constrain(x: Any, sharding: Any) -> Any:

@@ -8,9 +8,16 @@ import numpy as np
 
 from meshir.frontend import emit
 from meshir.frontend.places import fault
-from meshir.frontend.sharding import Sharding, checked_sharding
+from meshir.frontend.sharding import Sharding, checked_sharding, from_named
 from meshir.frontend.symbolic import Dim, Shape, Size, as_size, is_size, parse_size, same
 from meshir.frontend.tracer import describe, element_type, is_weak
+from meshir.ir.arrays import DType
+from meshir.ir.diagnostics import did_you_mean
+
+_KINDS = {"f": "float", "i": "int", "ui": "uint"}
+_MLIR_NAMES = {f"{k}{bits}": f"{_KINDS[k]}{bits}" for k in _KINDS for bits in (16, 32, 64)}
+_MLIR_NAMES |= {"bf16": "bfloat16", "ui8": "uint8"}
+_AMBIGUOUS = {"i1": "bool to MLIR but int8 to NumPy", "i8": "int8 to MLIR but int64 to NumPy"}
 
 
 class Spec:
@@ -21,12 +28,11 @@ class Spec:
     ) -> None:
         sizes = shape if isinstance(shape, tuple | list) else [shape]
         self.shape: Shape = tuple(map(_read_size, sizes))
-        try:
-            self.dtype = np.dtype(_ml_dtype(dtype) or dtype).newbyteorder("=")
-        except TypeError:
-            raise fault(f"{dtype!r} is not a dtype") from None
+        self.dtype = _read_dtype(dtype)
         element_type(self.dtype)
         self.sharding = checked_sharding(sharding, "the sharding of a Spec")
+        if self.sharding:
+            self.sharding.check_rank(self.shape, "a Spec")
         self.weak = False
 
     @staticmethod
@@ -38,7 +44,7 @@ class Spec:
             example = 0
         is_array = hasattr(example, "shape") and hasattr(example, "dtype")
         array = example if is_array else np.asarray(emit.operand(example))
-        spec = Spec(tuple(array.shape), array.dtype)
+        spec = Spec(tuple(array.shape), array.dtype, from_named(getattr(array, "sharding", None)))
         spec.weak = is_weak(example)
         return spec
 
@@ -52,6 +58,15 @@ class Spec:
     def describe(self) -> str:
         return describe(self.shape, self.dtype)
 
+    def _key(self) -> tuple[Any, ...]:
+        return tuple(map(str, self.shape)), self.dtype, self.sharding
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Spec) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
     def __repr__(self) -> str:
         return f"Spec({self.describe()}{f', {self.sharding}' if self.sharding else ''})"
 
@@ -63,10 +78,19 @@ def _read_size(entry: Any) -> Size:
     return as_size(size)
 
 
-def _ml_dtype(name: Any) -> Any:
-    """NumPy knows a name such as "bfloat16" only once ml_dtypes is loaded."""
-    if not isinstance(name, str) or name in np.sctypeDict:
-        return None
-    import ml_dtypes
+def _read_dtype(name: Any) -> DType:
+    """A NumPy dtype, one of ml_dtypes, or an element type of MLIR such as "f32"."""
+    if isinstance(name, str):
+        if name in _AMBIGUOUS:
+            raise fault(f"{name!r} is {_AMBIGUOUS[name]}; write one of those names")
+        name = _MLIR_NAMES.get(name, name)
+        if name not in np.sctypeDict:  # NumPy knows "bfloat16" only once ml_dtypes is loaded
+            import ml_dtypes
 
-    return getattr(ml_dtypes, name, None)
+            name = getattr(ml_dtypes, name, name)
+    try:
+        dtype: DType = np.dtype(name)
+    except TypeError:
+        hint = did_you_mean(str(name), [*_MLIR_NAMES, *_MLIR_NAMES.values()])
+        raise fault(f"{name!r} is not a dtype{hint}") from None
+    return dtype.newbyteorder("=")

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import dis
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from functools import lru_cache
+from types import FrameType
 from typing import Any, NoReturn
 
 import numpy as np
 
-from meshir.frontend.dispatch import FUNCTIONS, call_function, call_ufunc, in_place
+from meshir.frontend.aliasing import Alias
+from meshir.frontend.dispatch import FUNCTIONS, call_function, call_ufunc, fitted, stored
 from meshir.frontend.places import fault
 from meshir.frontend.scope import Scope, current_scope
 from meshir.frontend.symbolic import Dim, Shape, Size, is_size, product
@@ -55,16 +59,36 @@ def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Any]:
     return apply
 
 
-def _operators(ufunc: np.ufunc, sign: str) -> tuple[Callable[..., Any], ...]:
+def _operators(ufunc: np.ufunc) -> tuple[Callable[..., Any], ...]:
     """`x + y`, its reflection, and `x += y`, which NumPy too does without mutation on scalars."""
     forward = _operator(ufunc)
 
     def augmented(x: Tracer, y: Any) -> Any:
-        if x.shape:
-            raise in_place(f"x {sign}= y", f"write x = x {sign} y")
-        return forward(x, y)
+        return stored(forward(x, y), x) if x.shape else forward(x, y)
 
     return forward, _operator(ufunc, reflected=True), augmented
+
+
+class _Probe:
+    """Counts the references that `array += x` holds to an array that has only that one name."""
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> int:
+        return sys.getrefcount(inputs[0])
+
+    def count(self) -> int:
+        array: Any = np.zeros(1)
+        array += self
+        return int(array)
+
+
+_SOLE_REFERENCES = _Probe().count()
+
+
+def _is_rebinding(array: Any, references: int, frame: FrameType) -> bool:
+    """Whether `frame` runs `array += x`, and no other name or view could see the array change."""
+    is_operator = dis.opname[frame.f_code.co_code[frame.f_lasti]] == "BINARY_OP"
+    is_whole = isinstance(array, np.ndarray) and array.base is None
+    return is_operator and is_whole and references <= _SOLE_REFERENCES
 
 
 def _method(function: Any) -> Callable[..., Any]:
@@ -81,7 +105,7 @@ def _needs_value(use: str, advice: str) -> Callable[..., NoReturn]:
 class Tracer:
     """It has the shape and dtype of an array. Computing with it adds ops to the current scope."""
 
-    __slots__ = ("scope", "value", "shape", "dtype", "weak")
+    __slots__ = ("scope", "value", "shape", "dtype", "weak", "alias")
 
     def __init__(
         self, scope: Scope, value: Value, shape: Shape | None = None, weak: bool = False
@@ -91,9 +115,17 @@ class Tracer:
         self.shape: Shape = value.shape if shape is None else shape
         self.dtype = dtype_of(value.element_type)
         self.weak = weak
+        self.alias: Alias | None = None
 
     def weakened(self, weak: bool = True) -> Tracer:
+        if self.alias is not None:
+            self.alias.check(self)
         return Tracer(self.scope, self.value, self.shape, weak)
+
+    def detached(self) -> Tracer:
+        """A copy that belongs to the current scope, and can be changed on its own."""
+        scope = current_scope(self)
+        return Tracer(scope, scope.use(self), self.shape, self.weak)
 
     def describe(self) -> str:
         return describe(self.shape, self.dtype)
@@ -117,31 +149,40 @@ class Tracer:
         return call_function(function, arguments, options)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        if "out" in options:
+            references = sys.getrefcount(inputs[0])
+            if _is_rebinding(inputs[0], references, sys._getframe(1)):
+                return fitted(call_ufunc(ufunc, method, inputs, {}), inputs[0])
         return call_ufunc(ufunc, method, inputs, options)
 
     __bool__ = _needs_value("decide a branch", "use meshir.cond, meshir.while_loop or np.where")
-    __index__ = __int__ = __float__ = __complex__ = item = tolist = _needs_value(
-        "become a Python number", "use NumPy functions on it, and meshir.scan for a loop"
+    __index__ = __int__ = item = tolist = _needs_value(
+        "become a Python number",
+        "use NumPy functions on it and meshir.scan for a loop, or close over a fixed number",
+    )
+    __float__ = __complex__ = _needs_value(
+        "become a Python number",
+        "use np in place of math, and store it in an array made with like=x",
     )
     __array__ = _needs_value(
         "become a NumPy array",
-        "join traced values with np.stack, convert one with x.astype, and index a constant "
-        "with np.asarray(table, like=x)[x]",
+        "join traced values with np.stack, convert one with x.astype, and make an array that it "
+        "indexes or is stored in with like=x, as in np.asarray(table, like=x)[x]",
     )
 
-    __add__, __radd__, __iadd__ = _operators(np.add, "+")
-    __sub__, __rsub__, __isub__ = _operators(np.subtract, "-")
-    __mul__, __rmul__, __imul__ = _operators(np.multiply, "*")
-    __truediv__, __rtruediv__, __itruediv__ = _operators(np.true_divide, "/")
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(np.floor_divide, "//")
-    __mod__, __rmod__, __imod__ = _operators(np.remainder, "%")
-    __pow__, __rpow__, __ipow__ = _operators(np.power, "**")
-    __matmul__, __rmatmul__, __imatmul__ = _operators(np.matmul, "@")
-    __and__, __rand__, __iand__ = _operators(np.bitwise_and, "&")
-    __or__, __ror__, __ior__ = _operators(np.bitwise_or, "|")
-    __xor__, __rxor__, __ixor__ = _operators(np.bitwise_xor, "^")
-    __lshift__, __rlshift__, __ilshift__ = _operators(np.left_shift, "<<")
-    __rshift__, __rrshift__, __irshift__ = _operators(np.right_shift, ">>")
+    __add__, __radd__, __iadd__ = _operators(np.add)
+    __sub__, __rsub__, __isub__ = _operators(np.subtract)
+    __mul__, __rmul__, __imul__ = _operators(np.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _operators(np.true_divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(np.floor_divide)
+    __mod__, __rmod__, __imod__ = _operators(np.remainder)
+    __pow__, __rpow__, __ipow__ = _operators(np.power)
+    __matmul__, __rmatmul__, __imatmul__ = _operators(np.matmul)
+    __and__, __rand__, __iand__ = _operators(np.bitwise_and)
+    __or__, __ror__, __ior__ = _operators(np.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _operators(np.bitwise_xor)
+    __lshift__, __rlshift__, __ilshift__ = _operators(np.left_shift)
+    __rshift__, __rrshift__, __irshift__ = _operators(np.right_shift)
     __divmod__, __rdivmod__ = _operator(np.divmod), _operator(np.divmod, reflected=True)
     __neg__, __pos__ = _operator(np.negative), _operator(np.positive)
     __abs__, __invert__ = _operator(np.absolute), _operator(np.invert)
@@ -154,11 +195,12 @@ class Tracer:
     sum, prod, max, min, mean = map(_method, (np.sum, np.prod, np.max, np.min, np.mean))
     var, std, cumsum, cumprod = map(_method, (np.var, np.std, np.cumsum, np.cumprod))
     argsort, clip, round, dot = map(_method, (np.argsort, np.clip, np.round, np.dot))
-    ravel, flatten, squeeze, take = map(_method, (np.ravel, np.ravel, np.squeeze, np.take))
+    ravel, squeeze, take = map(_method, (np.ravel, np.squeeze, np.take))
     swapaxes, repeat, copy, astype = map(_method, (np.swapaxes, np.repeat, np.copy, np.astype))
     diagonal, trace, nonzero = map(_method, (np.diagonal, np.trace, np.nonzero))
     searchsorted, view = _method(np.searchsorted), _method(np.ndarray.view)
     __getitem__, __round__ = _method(operator.getitem), _method(np.round)
+    __setitem__ = _method(operator.setitem)
     conj = conjugate = _operator(np.conjugate)
     T, mT = property(_method(np.transpose)), property(_method(np.matrix_transpose))
     real, imag = property(_method(np.real)), property(_method(np.imag))
@@ -183,7 +225,7 @@ class Tracer:
     @property
     def at(self) -> Any:
         """`x.at[index].set(y)` is a copy of `x` with those elements replaced."""
-        return FUNCTIONS[operator.setitem](self)
+        return FUNCTIONS["at"](self)
 
     def reshape(self, *shape: Any, **options: Any) -> Any:
         return _method(np.reshape)(self, _packed(shape), **options)
@@ -194,20 +236,20 @@ class Tracer:
     def __format__(self, format: str) -> str:
         return self.item() if format else repr(self)
 
-    def __setitem__(self, index: Any, value: Any) -> NoReturn:
-        raise in_place("x[index] = y", "write x = meshir.at(x)[index].set(y)")
+    def flatten(self, order: str = "C") -> Any:
+        return self.ravel(order).copy()
 
-    def sort(self, *_: Any, **__: Any) -> NoReturn:
-        raise in_place("x.sort()", "write x = np.sort(x)")
+    def sort(self, axis: int = -1, **options: Any) -> None:
+        stored(_method(np.sort)(self, axis, **options), self)
 
-    def fill(self, value: Any) -> NoReturn:
-        raise in_place("x.fill(y)", "write x = np.full_like(x, y)")
+    def fill(self, value: Any) -> None:
+        self[...] = value
 
-    def __copy__(self) -> Tracer:
-        return self
+    def __copy__(self) -> Any:
+        return self.copy()
 
-    def __deepcopy__(self, memo: object) -> Tracer:
-        return self
+    def __deepcopy__(self, memo: object) -> Any:
+        return self.copy()
 
     def __len__(self) -> int:
         if not self.shape:

@@ -7,6 +7,8 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from meshir.dialects.builtin import Module
 from meshir.dialects.func import Func, Return
 from meshir.dialects.stablehlo.base import TOKEN_TYPE
@@ -18,7 +20,7 @@ from meshir.frontend.sharding import checked_sharding
 from meshir.frontend.signature import argument_paths, bind_sizes, parameter_names, value_name
 from meshir.frontend.specs import Spec
 from meshir.frontend.tracer import Tracer
-from meshir.frontend.trees import Structure, flatten, spell_path
+from meshir.frontend.trees import Structure, flatten, leaves_of, per_argument, spell_path
 from meshir.ir import Array, Effect, StringAttr, TensorSharding, Value
 from meshir.ir.arrays import to_array
 from meshir.ir.limits import bulk_work
@@ -34,6 +36,7 @@ class PythonInterface(NamedTuple):
 
     results: Structure
     hoisted: Sequence[Array] = ()
+    prepare: Callable[[Sequence[Any]], list[Any]] = leaves_of  # from arguments to inputs
 
     def attach_to(self, module: Module) -> None:
         setattr(module, "python_interface", self)  # noqa: B010 - a slot, not a field of the op
@@ -104,32 +107,31 @@ def trace_function(
 
 def trace(
     function: Callable[..., Any],
+    /,
     *examples: Any,
     in_shardings: Any = None,
     out_shardings: Any = None,
     hoist_above: int | None = None,
+    **options: Any,
 ) -> Module:
     """The verified module whose `@main` computes what `function` does on such arguments.
 
     Examples are arrays, numbers or `Spec`s, in any nesting of tuples, lists and dicts. Shardings
     nest in the same way, and one may stand for a whole subtree. Constants of more than
     `hoist_above` bytes become further arguments, whose values are in `module.hoisted`.
+    Other keywords go to `function`: arrays and `Spec`s as further examples, the rest untraced.
     """
-    if not callable(function):
-        raise fault(f"trace takes a function first, not a value of type {type(function).__name__}")
-    if problem := mismatch(function, examples, {}):
-        raise fault(
-            f"{name_of(function)} cannot take {counted(len(examples), 'example')}: {problem}"
-        )
+    require_function(function, "trace")
+    require_examples(function, examples, options)
+    if options:
+        function, examples = _without_keywords(function, examples, options)
     program = Program()
     with bulk_work(), Scope(name_of(function), program) as scope:
         scope.hoist_above = hoist_above
         inputs, arguments = add_inputs(function, examples)
         leaves, structure = flatten(examples)
-        if len(examples) == 1 and not isinstance(in_shardings, tuple):
-            in_shardings = (in_shardings,)
-        given = structure.spread(in_shardings, "in_shardings")
-        given = [s or (x.sharding if isinstance(x, Spec) else None) for s, x in zip(given, leaves)]
+        given = structure.spread(per_argument(in_shardings, examples), "in_shardings")
+        given = [s or Spec.of(x).sharding for s, x in zip(given, leaves)]
         ins = [_attribute(*pair, "in_shardings") for pair in zip(given, inputs)]
         program.input_shardings.update(zip(scope.block.arguments, ins))
         bind_sizes(inputs, check=True)
@@ -145,6 +147,39 @@ def trace(
         run_passes(module, "symbol-dce")
     verify(module)
     return module
+
+
+def require_function(function: Any, user: str) -> None:
+    if not callable(function):
+        raise fault(f"{user} takes a function first, not a value of type {type(function).__name__}")
+
+
+def require_examples(function: Any, examples: Sequence[Any], options: Mapping[str, Any]) -> None:
+    if problem := mismatch(function, examples, options):
+        given = counted(len(examples) + len(options), "example")
+        raise fault(f"{name_of(function)} cannot take {given}: {problem}")
+
+
+def holds_arrays(tree: Any) -> bool:
+    """Whether a keyword argument is data, and not a setting such as a number or a string."""
+    return any(
+        isinstance(getattr(leaf, "shape", None), tuple)
+        and not isinstance(leaf, np.generic | np.dtype)
+        for leaf in leaves_of(tree)
+    )
+
+
+def _without_keywords(
+    function: Callable[..., Any], examples: tuple[Any, ...], options: Mapping[str, Any]
+) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+    """The function that takes the arrays among `options` by position, and its examples."""
+    traced, count = [name for name, x in options.items() if holds_arrays(x)], len(examples)
+
+    def by_position(*given: Any) -> Any:
+        return function(*given[:count], **{**options, **dict(zip(traced, given[count:]))})
+
+    names = [*parameter_names(function, count), *traced]
+    return named_like(by_position, function, names), (*examples, *map(options.get, traced))
 
 
 def _attribute(entry: Any, x: Tracer, what: str) -> TensorSharding | None:
@@ -166,9 +201,15 @@ def _publish(
     main.set_argument_attributes(attributes)
 
 
-def named_like(function: Callable[..., Any], model: Callable[..., Any]) -> Callable[..., Any]:
-    """`function`, under the name and the place of `model`, but with its own parameters."""
-    signature = inspect.signature(function)
+def named_like(
+    function: Callable[..., Any], model: Callable[..., Any], names: Sequence[str] | None = None
+) -> Callable[..., Any]:
+    """`function`, under the name and the place of `model`, with these parameters or its own."""
+    if names is None:
+        signature = inspect.signature(function)
+    else:
+        kind = inspect.Parameter.POSITIONAL_ONLY
+        signature = inspect.Signature([inspect.Parameter(name, kind) for name in names])
     wrapper: Any = functools.update_wrapper(function, model, updated=())
     wrapper.__signature__ = signature
     return function
@@ -186,13 +227,8 @@ def partially_applied(
         given = dict(zip(positions, chosen))
         return function(*(given.get(at, x) for at, x in enumerate(arguments)), **options)
 
-    wrapper: Any = named_like(of_chosen, function)
     names = parameter_names(function, len(arguments))
-    kind = inspect.Parameter.POSITIONAL_ONLY
-    wrapper.__signature__ = inspect.Signature(
-        [inspect.Parameter(names[at], kind) for at in positions]
-    )
-    return of_chosen
+    return named_like(of_chosen, function, [names[at] for at in positions])
 
 
 def staged(function: Callable[..., Any], like: Callable[..., Any]) -> Callable[..., Any]:

@@ -13,11 +13,20 @@ from meshir.frontend.emit import lift, replaced
 from meshir.frontend.manual import ManualScope
 from meshir.frontend.places import fault, name_of
 from meshir.frontend.scope import current_scope, is_tracing
+from meshir.frontend.signature import argument_paths
 from meshir.frontend.specs import Spec
 from meshir.frontend.symbolic import same
 from meshir.frontend.tracer import Tracer, is_weak
-from meshir.frontend.tracing import Traced, named_like, partially_applied, staged, trace_function
-from meshir.frontend.trees import Structure, flatten, map_leaves
+from meshir.frontend.tracing import (
+    Traced,
+    holds_arrays,
+    named_like,
+    partially_applied,
+    require_function,
+    staged,
+    trace_function,
+)
+from meshir.frontend.trees import Structure, flatten, map_leaves, per_argument, spell_path
 from meshir.ir import SymbolTable, Value
 from meshir.ir.derivatives import is_differentiable
 from meshir.passes.derive import custom
@@ -67,19 +76,20 @@ def value_and_grad(function: Function, argnums: Any = 0, has_aux: bool = False) 
     `argnums` is the position of the argument to differentiate by, or several positions. With
     `has_aux`, `function` returns a pair whose second part is passed through with the value.
     """
+    require_function(function, "grad")
 
     def emit_gradient(*arguments: Any, **options: Any) -> Any:
         positions = _checked_argnums(argnums, len(arguments), name_of(function))
         chosen = tuple(arguments[position] for position in positions)
         leaves, structure = flatten(chosen)
         inputs = [lift(leaf) for leaf in leaves]
-        for x in inputs:
+        of_chosen = partially_applied(function, arguments, options, positions)
+        for x, (name, *keys) in zip(inputs, argument_paths(of_chosen, chosen)):
             if not has_derivative(x):
                 raise fault(
                     f"only floats and complex numbers have gradients, but argnums={argnums} "
-                    f"chooses a {x.describe()}"
+                    f"chooses {spell_path(name, tuple(keys))}, of type {x.describe()}"
                 )
-        of_chosen = partially_applied(function, arguments, options, positions)
         traced = trace_function(of_chosen, structure.build(inputs))
         _check_loss(traced, has_aux, name_of(function))
         module, wanted = current_scope().program.module, range(len(inputs))
@@ -155,6 +165,7 @@ def jvp(function: Function, primals: Any, tangents: Any, has_aux: bool = False) 
 
     The tangents of integers are ignored, and those of integer results are zeros.
     """
+    require_function(function, "jvp")
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise fault("jvp takes the primals and the tangents as tuples, with one entry per argument")
     return staged(_emit_jvp, function)(function, tuple(primals), tuple(tangents), has_aux)
@@ -180,12 +191,15 @@ def vmap(function: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
     """The function that applies `function` to each entry along an axis of its arguments.
 
     The axes nest like the arguments and the results. None is for a value that all entries share.
-    Keyword arguments are mapped along axis 0.
+    Keyword arguments that hold arrays are mapped along axis 0.
     """
+    require_function(function, "vmap")
 
     def emit_batch(*arguments: Any, **options: Any) -> Any:
         leaves, structure = flatten((arguments, options))
-        axes = Structure(arguments).spread(in_axes, "in_axes") + [0] * Structure(options).count
+        named_axes = {name: 0 if holds_arrays(x) else None for name, x in options.items()}
+        axes = Structure(arguments).spread(per_argument(in_axes, arguments), "in_axes")
+        axes += Structure(options).spread(named_axes, "in_axes")
         mapped = {at: lift(leaves[at]) for at, axis in enumerate(axes) if axis is not None}
         dims = [_mapped_axis(axes[at], x.ndim, "in_axes") for at, x in mapped.items()]
         size = _batch_size([x.shape[dim] for x, dim in zip(mapped.values(), dims)])

@@ -1,8 +1,9 @@
-"""Trees: arrays nested in tuples, named tuples, lists and dicts. None is a tree with no leaves."""
+"""Trees: arrays nested in tuples, named tuples, lists, dicts and dataclasses. None is empty."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from meshir.frontend.places import fault
@@ -31,6 +32,8 @@ class Structure:
             return {key: built[key] for key in self._written_order}
         if kind is type(None):
             return None
+        if dataclasses.is_dataclass(kind):
+            return _instance(kind, built)
         return kind(**built) if hasattr(kind, "_fields") else kind(built.values())
 
     def paths(self) -> list[Path]:
@@ -61,6 +64,14 @@ class Structure:
         return repr(self.build([_Star()] * self.count))
 
 
+def _instance(kind: Any, fields: dict[str, Any]) -> Any:
+    """Made without `__init__`, whose checks may not expect tracers."""
+    instance = object.__new__(kind)
+    for name, value in fields.items():
+        object.__setattr__(instance, name, value)
+    return instance
+
+
 class _Star:
     def __repr__(self) -> str:
         return "*"
@@ -78,6 +89,8 @@ def _entries(tree: Any) -> tuple[Any, Iterable[tuple[Any, Any]]]:
         return type(tree), zip(tree._fields, tree)
     if isinstance(tree, tuple | list):
         return tuple if isinstance(tree, tuple) else list, enumerate(tree)
+    if hasattr(type(tree), "__dataclass_fields__"):
+        return type(tree), [(f.name, getattr(tree, f.name)) for f in dataclasses.fields(tree)]
     return type(None) if tree is None else None, ()
 
 
@@ -92,6 +105,13 @@ def flatten(tree: Any) -> tuple[list[Any], Structure]:
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     return Structure(tree).build([function(leaf) for leaf in leaves_of(tree)])
+
+
+def per_argument(prefix: Any, arguments: Sequence[Any]) -> Any:
+    """A tree over the arguments. That of a single argument may come without a tuple around it."""
+    if len(arguments) != 1 or isinstance(prefix, tuple):
+        return prefix
+    return prefix if isinstance(prefix, list) and len(prefix) == 1 else (prefix,)
 
 
 def spell_path(root: str, path: Path) -> str:

@@ -23,6 +23,11 @@ def verify(root: Operation) -> None:
 
 
 def find_faults(root: Operation) -> list[Diagnostic]:
+    if not isinstance(root, Operation):
+        found = type(root).__name__
+        raise Error.at(
+            None, f"expected a module, as meshir.parse gives, not a value of type {found}"
+        )
     verifier = _Verifier(root)
     with bulk_work():
         verifier.check_op(root, set())

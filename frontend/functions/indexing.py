@@ -1,4 +1,4 @@
-"""Reading elements by NumPy's basic and advanced indexing, and replacing them in a copy.
+"""Reading elements by NumPy's basic and advanced indexing, and replacing them.
 
 A traced index that is out of range reads the nearest element, and updates nothing.
 """
@@ -13,7 +13,8 @@ import numpy as np
 
 from meshir.dialects import stablehlo as hlo
 from meshir.frontend import emit
-from meshir.frontend.dispatch import FUNCTIONS, REFUSALS, implements
+from meshir.frontend.aliasing import Slice, overwrite, view
+from meshir.frontend.dispatch import FUNCTIONS, REFUSALS, implements, require_traced
 from meshir.frontend.emit import axis_in, lift, operand, replaced
 from meshir.frontend.functions.shapes import along, moveaxis
 from meshir.frontend.places import fault
@@ -31,11 +32,10 @@ from meshir.frontend.symbolic import (
 from meshir.frontend.tracer import Tracer
 
 _DATA_DEPENDENT = "the shape of its result depends on the values; mask with np.where instead"
-_IN_PLACE = "it changes an array in place; use meshir.at(x)[index].set(y)"
 for _name in ("nonzero", "flatnonzero", "argwhere", "unique", "compress", "extract", "bincount"):
     REFUSALS[getattr(np, _name)] = _DATA_DEPENDENT
-for _name in ("put", "put_along_axis", "putmask", "place", "copyto", "fill_diagonal"):
-    REFUSALS[getattr(np, _name)] = _IN_PLACE
+for _name in ("put", "putmask", "place"):
+    REFUSALS[getattr(np, _name)] = "write x[index] = y"
 
 
 class _Range(NamedTuple):
@@ -187,6 +187,30 @@ class _Selection:
         inside = emit.pad(lift(True, bool, window.shape), False, self.starts, high, gaps)
         return np.where(inside, emit.pad(window, 0, self.starts, high, gaps), x)
 
+    def updated(self, x: Tracer, value: Tracer, ufunc: Any = None) -> Any:
+        while value.ndim > len(self.shape) and same(value.shape[0], 1):
+            value = emit.reshape(value, value.shape[1:])
+        value = emit.broadcast_to(value, self.shape)
+        if same(value.size, 0):
+            return x
+        if self.arrays:
+            window = self.points().combine(self.window_of(x), value, ufunc)
+        else:
+            window = emit.reshape(value, self.lengths)
+            window = ufunc(self.window_of(x), window) if ufunc else window
+        return self.written_back(x, window)
+
+    def positions(self) -> list[range | None]:
+        return [
+            range(start, start + length * stride, stride)
+            if isinstance(start, int) and isinstance(length, int)
+            else None
+            for start, length, stride, _ in self.ranges
+        ]
+
+    def part(self) -> Slice:
+        return Slice(self.positions, self.updated)
+
     def points(self) -> _Points:
         return _Points(self.lengths, self.arrays, self.batch, self.position)
 
@@ -244,7 +268,22 @@ def getitem(x: Tracer, index: Any) -> Tracer:
     selection = _Selection(x, index)
     window = selection.window_of(x)
     picked = selection.points().read(window) if selection.arrays else window
-    return emit.reshape(picked, selection.shape)
+    result = emit.reshape(picked, selection.shape)
+    return result.detached() if selection.batch else view(result, x, selection.part())
+
+
+@implements(operator.setitem)
+def assign(x: Any, index: Any, value: Any, ufunc: Any = None) -> None:
+    require_traced(x)
+    if not _is_masked_fill(index, value):
+        selection = _Selection(x, index)
+        overwrite(x, selection.updated(x, lift(value, x.dtype), ufunc), selection.part())
+    else:
+        overwrite(x, _updated(x, index, value, ufunc))
+
+
+def _is_masked_fill(index: Any, value: Any) -> bool:
+    return isinstance(index, Tracer) and index.dtype.kind == "b" and not np.ndim(value)
 
 
 def _updated(x: Any, index: Any, value: Any, ufunc: Any) -> Any:
@@ -256,22 +295,11 @@ def _updated(x: Any, index: Any, value: Any, ufunc: Any) -> Any:
             ufunc.at(copy, index, np.asarray(value, copy.dtype))
         return copy
     x = lift(x)
-    if isinstance(index, Tracer) and index.dtype.kind == "b" and not np.ndim(value):
+    if _is_masked_fill(index, value):
         mask = emit.reshape(index, index.shape + (1,) * (x.ndim - index.ndim))
         value = lift(value, x.dtype)
         return emit.broadcast_to(np.where(mask, ufunc(x, value) if ufunc else value, x), x.shape)
-    selection, value = _Selection(x, index), lift(value, x.dtype)
-    while value.ndim > len(selection.shape) and same(value.shape[0], 1):
-        value = emit.reshape(value, value.shape[1:])
-    value = emit.broadcast_to(value, selection.shape)
-    if same(value.size, 0):
-        return x
-    if selection.arrays:
-        window = selection.points().combine(selection.window_of(x), value, ufunc)
-    else:
-        window = emit.reshape(value, selection.lengths)
-        window = ufunc(selection.window_of(x), window) if ufunc else window
-    return selection.written_back(x, window)
+    return _Selection(x, index).updated(x, lift(value, x.dtype), ufunc).detached()
 
 
 class Updates:
@@ -304,7 +332,7 @@ def at(x: Any) -> Updates:
     return Updates(x)
 
 
-FUNCTIONS[operator.setitem] = at
+FUNCTIONS["at"] = at
 
 
 @implements(np.take)

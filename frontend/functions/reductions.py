@@ -233,8 +233,9 @@ def nanstd(a: Tracer, axis: Any = None, dtype: Any = None, **options: Any) -> An
 
 
 @implements(np.cov)
-def cov(m: Any, *, rowvar: bool = True, bias: bool = False, ddof: Any = None) -> Any:
-    rows = np.atleast_2d((m if rowvar else m.T) * np.float64(1))
+def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: Any = None) -> Any:
+    parts = [lift(x) * np.float64(1) for x in (m, y) if x is not None]
+    rows = np.vstack([part if rowvar else part.T for part in parts])
     offsets = rows - rows.mean(1, keepdims=True)
     freedom = rows.shape[1] - (not bias if ddof is None else ddof)
     return (offsets @ offsets.T.conj() / freedom).squeeze()

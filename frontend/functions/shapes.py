@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from meshir.frontend import emit
+from meshir.frontend.aliasing import SLICING
 from meshir.frontend.dispatch import FUNCTIONS, implements
 from meshir.frontend.emit import axes_in, axis_in, lift, replaced, slice_along, static
 from meshir.frontend.functions.ufuncs import promoted
@@ -221,7 +222,8 @@ FUNCTIONS[np.hsplit] = lambda ary, indices_or_sections: split(
 )
 FUNCTIONS[np.dsplit] = lambda ary, indices_or_sections: split(ary, indices_or_sections, 2)
 if hasattr(np, "unstack"):  # NumPy 2.1
-    FUNCTIONS[np.unstack] = lambda x, axis=0: tuple(moveaxis(x, axis, 0))
+    FUNCTIONS[np.unstack] = lambda x, axis=0: tuple(np.moveaxis(x, axis, 0))
+    SLICING.add(np.unstack)
 
 
 @implements(np.tile)

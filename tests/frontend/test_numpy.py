@@ -32,6 +32,8 @@ ARRAYS = {
 }
 
 EXPRESSIONS = """
+np.diagflat(m, 1); np.ediff1d(m); np.nanargmax(n); np.nanargmin(n); np.nancumsum(n[:2]); np.nancumprod(i, 1); np.resize(v, (3, 3)); np.corrcoef(s[0]); np.corrcoef(s[0, 0]); np.corrcoef(s[0, 0], s[1, 0]); np.cov(m, m * m, False); np.unravel_index(x.argmax(), x.shape)
+np.apply_along_axis(np.sum, 1, x); np.apply_along_axis(np.diag, 1, x); np.trapezoid(x, axis=1); np.trapezoid(m, v); np.trapezoid(m, m * m, axis=0); np.gradient(x); np.gradient(i, 0.5, axis=1); np.gradient(m, 2, 3)
 x + v; 2 - x; x * 2.5; i / 2; i // 2; i % -2; m // 0.3; m % 0.7; -i; abs(z); ~b; b & (i > 0); i << 2; divmod(m, 0.4)
 x ** 2; x ** -3; abs(x) ** 0.5; abs(x) ** 1.7; 2 ** m; i ** 3; x ** 0; i + 0.5; h * 3; h + v; z * 2j; b + 1; v + np.float64(1)
 np.ones(4) + v; np.float32(2) * i; v + [1, 2, 3, 4]; i.astype(np.uint8) < -1; k.astype(np.uint64) > k; round(j * 1.26, 1); np.add(i, i, dtype=np.float32)
@@ -200,11 +202,8 @@ def test_any_index_reads_and_updates_as_in_numpy(data):
         ("np.gcd(i, i)", "the ufunc gcd cannot be traced"),
         ("np.add(m, m, where=b)", "unexpected keyword argument 'where'"),
         ("np.subtract.reduce(v)", "write a meshir.scan"),
-        ("operator.setitem(m, 0, 1)", "write x = meshir.at(x)[index].set(y)"),
-        ("operator.iadd(m, 1)", "write x = x + y"),
-        ("operator.iadd(np.zeros(4), v)", "changes an array in place"),
-        ("np.add.at(v, k, 1)", "changes an array in place"),
-        ("v.sort()", "write x = np.sort(x)"),
+        ("operator.iadd(np.zeros(4), v)", "make it with like=x"),
+        ("np.gradient(m, v)", "with one spacing"),
     ],
 )
 def test_mistakes_are_reported_at_their_line(expression, message):
