@@ -35,6 +35,7 @@ _CONVERTING = {np.asarray, np.asanyarray, np.ascontiguousarray}
 class Slice(NamedTuple):
     """Part of an array: the positions along each axis, where known, and how to replace it."""
 
+    key: Any  # the index that chose it
     positions: Callable[[], list[range | None]]
     replaced: Callable[[Tracer, Tracer], Tracer]
 
@@ -97,6 +98,14 @@ def view(x: Tracer, base: Tracer, part: Slice | None = None) -> Tracer:
     if x.shape and base.shape:
         result.alias = Alias(base, part)
     return result
+
+
+def is_current_slice(x: Any, base: Tracer, key: Any) -> bool:
+    """Whether `x` is `base[key]` already, as at the end of `base[key] += y`."""
+    alias = getattr(x, "alias", None)
+    if alias is None or alias.base is not base or alias.part is None or alias.part.key is not key:
+        return False
+    return alias.missed_write() is None and _alias_of(base).missed_write() is None
 
 
 def may_view(function: Any, arguments: Any, options: Any, result: Tracer) -> bool:

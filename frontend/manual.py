@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from meshir import ir
@@ -16,7 +17,7 @@ from meshir.frontend.specs import Spec
 from meshir.frontend.symbolic import Shape, Size
 from meshir.frontend.tracer import Tracer, tensor_type
 from meshir.frontend.tracing import add_inputs, lifted_results, partially_applied, staged
-from meshir.frontend.trees import Structure, flatten, leaves_of, per_argument
+from meshir.frontend.trees import Structure, flatten, leaves_of, map_leaves, per_argument
 from meshir.ir.limits import MAX_CHECKED_DEVICES
 from meshir.ir.sharding import sharded_rank
 from meshir.ir.spelling import comma_separated
@@ -62,10 +63,9 @@ def manual(
     The shardings nest like the arguments and the results, and None means replicated. Unless
     `check` is off, a result that differs along an axis must be split along it.
     """
-    entries = leaves_of((in_shardings, out_shardings))
-    meshes = {
-        s.mesh for e in entries if (s := checked_sharding(e, "a manual computation's sharding"))
-    }
+    checked = partial(checked_sharding, what="a manual computation's sharding")
+    in_shardings, out_shardings = map_leaves(checked, (in_shardings, out_shardings))
+    meshes = {sharding.mesh for sharding in leaves_of((in_shardings, out_shardings))}
     if len(meshes) != 1:
         found = comma_separated(sorted(map(str, meshes))) or "none; write mesh.sharding() for one"
         raise fault(f"the shardings of a manual computation must name one mesh, but name {found}")

@@ -48,6 +48,8 @@ class Structure:
         if kind is None or prefix is None:
             return [prefix] * self.count
         given = dict(entries)
+        if self._kind is None and kind in (tuple, list) and len(given) == 1:
+            return self.spread(prefix[0], what)
         if kind in (tuple, list) and self._kind is not dict and len(given) == len(self._children):
             given = dict(zip(self._children, prefix))
         if self._kind is None or given.keys() != self._children.keys():

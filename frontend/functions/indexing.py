@@ -13,7 +13,7 @@ import numpy as np
 
 from meshir.dialects import stablehlo as hlo
 from meshir.frontend import emit
-from meshir.frontend.aliasing import Slice, overwrite, view
+from meshir.frontend.aliasing import Slice, is_current_slice, overwrite, view
 from meshir.frontend.dispatch import FUNCTIONS, REFUSALS, implements, require_traced
 from meshir.frontend.emit import axis_in, lift, operand, replaced
 from meshir.frontend.functions.shapes import along, moveaxis
@@ -140,7 +140,7 @@ class _Selection:
     """An index taken apart: a range along each axis, and then arrays that pick along some."""
 
     def __init__(self, x: Tracer, index: Any) -> None:
-        entries = _entries(x, index)
+        self.key, entries = index, _entries(x, index)
         self.ranges: list[_Range] = []
         self.arrays: dict[int, Any] = {}
         has_arrays = any(isinstance(entry, Tracer | np.ndarray) for entry in entries)
@@ -209,7 +209,7 @@ class _Selection:
         ]
 
     def part(self) -> Slice:
-        return Slice(self.positions, self.updated)
+        return Slice(self.key, self.positions, self.updated)
 
     def points(self) -> _Points:
         return _Points(self.lengths, self.arrays, self.batch, self.position)
@@ -275,11 +275,11 @@ def getitem(x: Tracer, index: Any) -> Tracer:
 @implements(operator.setitem)
 def assign(x: Any, index: Any, value: Any, ufunc: Any = None) -> None:
     require_traced(x)
-    if not _is_masked_fill(index, value):
+    if _is_masked_fill(index, value):
+        overwrite(x, _updated(x, index, value, ufunc))
+    elif ufunc or not is_current_slice(value, x, index):
         selection = _Selection(x, index)
         overwrite(x, selection.updated(x, lift(value, x.dtype), ufunc), selection.part())
-    else:
-        overwrite(x, _updated(x, index, value, ufunc))
 
 
 def _is_masked_fill(index: Any, value: Any) -> bool:

@@ -53,6 +53,7 @@ def test_a_sharding_can_be_written_in_several_ways():
         meshir.trace(layer, jax.ShapeDtypeStruct(X.shape, X.dtype, sharding=named)),
     ]
     assert len(set(map(str, modules))) == 1
+    assert_alike(meshir.manual([named], [rows])(np.tanh)(X), np.tanh(X))
 
 
 @pytest.mark.parametrize("jit", [lambda f: f, jax.jit])

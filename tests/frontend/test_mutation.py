@@ -99,6 +99,11 @@ def test_refusals(source, message):
     assert message in refusal(program(source), X, K)
 
 
+def test_an_updated_slice_is_written_once():
+    module = meshir.trace(program("x[1:] += 1; return x"), X, K)
+    assert str(module).count("dynamic_update_slice") == 1
+
+
 def test_derivatives_and_batches_pass_through_writes():
     function = program("h = x * x; h[0] *= 3; h[1:, 0] = 0; h += x; return h.sum()")
     weights = np.ones_like(X)
