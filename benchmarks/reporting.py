@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from inputs import FOLDER, Inputs
-from measure import BIN, Bench, Row, meshir_opt
+from measure import BIN, Bench, Command, Row, meshir_opt
 
 
 def rows(bench: Bench, inputs: Inputs) -> Iterator[Row]:
@@ -14,6 +14,6 @@ def rows(bench: Bench, inputs: Inputs) -> Iterator[Row]:
         (" --mesh data=4,model=4", ["--mesh", "data=4,model=4"]),
         (" --html", ["--html", str(page)]),
     ):
-        report = [BIN / "meshir", "report", model, *flags]
+        report: Command = [BIN / "meshir", "report", model, *flags]
         yield bench.compare(f"`report{title}`, 10k ops", report, "propagation", propagate)
     yield Row("The size of that page", f"{page.stat().st_size / 2**20:.1f} MiB")

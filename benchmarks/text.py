@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Iterator
 
 from inputs import ROOT, Inputs
-from measure import BIN, Bench, Row, jaxlib_opt, meshir_opt, usage_of
+from measure import BIN, Bench, Command, Row, jaxlib_opt, meshir_opt, usage_of
 
 PIPELINE = "sdy-propagation-pipeline"
 
@@ -14,7 +14,7 @@ def rows(bench: Bench, inputs: Inputs) -> Iterator[Row]:
     for what, path in (("a sample", sample), ("10k ops", model)):
         yield bench.compare(f"Round trip, {what}", meshir_opt(path), "jaxlib", jaxlib_opt(path))
     generic = inputs.model("3k", "generic")
-    xdsl = [BIN / "xdsl-opt", "--allow-unregistered-dialect", generic]
+    xdsl: Command = [BIN / "xdsl-opt", "--allow-unregistered-dialect", generic]
     yield bench.compare("Round trip, 3k ops, generic", meshir_opt(generic), "xDSL", xdsl, runs=1)
     for what, path in {
         "a sample": sample,
