@@ -18,7 +18,7 @@ from meshir.passes.partition.routes import traffic
 from meshir.passes.partition.strategies import Strategies
 from meshir.passes.sharding.exporting.resharding import without
 
-_REPEAT_PRICE = 0.25  # bytes worth sending to save a flop that the stated shardings share out
+_REPEAT_PRICE = 0.625  # bytes worth sending to save a flop that the stated shardings share out
 LOOP_WEIGHT = 1.5  # how much more a transfer counts inside a loop than outside
 _WORK_PRICE = 1e-4  # of any flop, to break ties
 _RESHARD_PRICE = 0.01  # of any reshard, even one that sends nothing, to break ties

@@ -53,9 +53,9 @@ class DynamicSliceForm(_Indexed[hlo.DynamicSlice]):
 
     def lower(self, site: Site) -> Sequence[Value]:
         op, device, (x, *starts), (type,) = self.op, site.device, site.operands, site.types
-        if not (indexed := self.indexed_dims(site)):
-            return super().lower(site)
         assert isinstance(type, TensorType)
+        if not (indexed := self.indexed_dims(site)):
+            return self.emit(site, [x, *_within(device, starts, x.tensor_type, type.shape)])
         overlap = _Overlap(device, op.x.shape, x.shape, type.shape, starts, indexed)
         part = device.sliced(x, overlap.starts, overlap.shape)
         # Put the part where it belongs in the slice. If that is outside, it lands in the margin.
@@ -258,8 +258,28 @@ def _made_local(
     )
 
 
+def _within(
+    device: Device, starts: Sequence[Value], whole: TensorType, sizes: Shape
+) -> Sequence[Value]:
+    """Starts that need no clamping.
+
+    Taking a shard is a dynamic slice too, and XLA merges two in a row by adding their starts.
+    """
+    if not whole.is_static:
+        return starts
+    lasts = (size - kept for size, kept in zip(whole.shape, sizes))
+    return [
+        _limited(device, start, [last], 0) if last else device.constant(start.element_type, 0)
+        for start, last in zip(starts, lasts)
+    ]
+
+
 def _clamped(device: Device, indices: Value, lasts: Sequence[int], along: int) -> Value:
-    """Indices of any integer type as i32, from 0 to `lasts` for each entry of a vector."""
+    return _converted(device, _limited(device, indices, lasts, along), I32)
+
+
+def _limited(device: Device, indices: Value, lasts: Sequence[int], along: int) -> Value:
+    """Indices of any integer type, from 0 to `lasts` for each entry of a vector."""
     element = indices.element_type
     limits = value_range(element)
     assert limits is not None
@@ -269,7 +289,7 @@ def _clamped(device: Device, indices: Value, lasts: Sequence[int], along: int) -
     else:
         vector = device(hlo.Constant(DenseElements.of(TensorType((len(lasts),), element), lasts)))
         high = device(hlo.BroadcastInDim(vector, (along,), indices.tensor_type))
-    return _converted(device, device(hlo.Clamp(device.constant(element, 0), indices, high)), I32)
+    return device(hlo.Clamp(device.constant(element, 0), indices, high))
 
 
 def _converted(device: Device, x: Value, element: Type) -> Value:

@@ -121,6 +121,11 @@ PROGRAMS = {
     "no mesh": f"""func.func @main(%a: {T}) -> {T} {{
       %0 = stablehlo.sine %a : {T}
       return %0 : {T} }}""",
+    "dynamic slice out of range": f"""{MESH}func.func @main(%a: tensor<10x8xf32> {WHOLE}, %i: tensor<i32>) -> ({T} {ROWS}) {{
+      %far = stablehlo.constant dense<7> : tensor<i32>
+      %j = stablehlo.add %i, %far : tensor<i32>
+      %0 = stablehlo.dynamic_slice %a, %j, %j, sizes = [8, 8] : (tensor<10x8xf32>, tensor<i32>, tensor<i32>) -> {T}
+      return %0 : {T} }}""",
     "no signature": f"{MESH}func.func @main() {{ return }}",
     "one device": f"""sdy.mesh @m = <["x"=1]>
       func.func @main(%a: {T} {ROWS}) -> ({T} {COLUMNS}) {{ return %a : {T} }}""",
@@ -189,6 +194,14 @@ def test_a_reshard_moves_to_where_the_tensor_is_smallest():
       %1 = stablehlo.transpose %0, dims = [1, 0, 2] : (tensor<8x8x16xf32>) -> tensor<8x8x16xf32>
       return %1 : tensor<8x8x16xf32>"""))  # fmt: skip
     assert [op.result.shape for op in collectives(module)] == [(8, 8)]
+
+
+def test_a_short_contraction_stays_shared_out():
+    module = partitioned(main(f"%a: tensor<16x8xf32> {COLUMNS}, %b: tensor<8x32xf32>", f"tensor<16x32xf32> {WHOLE}", """
+      %0 = stablehlo.dot %a, %b : (tensor<16x8xf32>, tensor<8x32xf32>) -> tensor<16x32xf32>
+      return %0 : tensor<16x32xf32>"""))  # fmt: skip
+    (dot,) = (op for op in module.walk() if op.name == "stablehlo.dot")
+    assert dot.flops() < 2 * 16 * 8 * 32
 
 
 def test_arithmetic_is_not_replicated_to_save_a_little_traffic():
