@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from meshir.dialects.func import Func, functions
@@ -11,7 +11,7 @@ from meshir.ir.operation import Operation
 from meshir.ir.types import element_type_of
 from meshir.passes.base import Pass, Pipeline
 from meshir.passes.manager import Observer
-from meshir.runtime.comparison import compare_results
+from meshir.runtime.comparison import compare_results, rounding_noise
 from meshir.runtime.inputs import random_inputs
 from meshir.runtime.interpreter import Interpreter
 
@@ -51,7 +51,7 @@ class VerifyValues(Observer):
         for function in _entries(module):
             old, new = earlier.get(function.sym_name), self._runs[function.sym_name]
             if old is not None and old.signature == new.signature and old.failure is None:
-                _compare(current, function, old, new)
+                _compare(current, module, function, old, new)
         self._warn_of_failures(module)
 
     def _run_all(self, module: Operation) -> dict[str, _Runs]:
@@ -86,12 +86,19 @@ def _run(interpreter: Interpreter, function: Func) -> _Runs:
         return _Runs(signature, [], error)
 
 
-def _compare(current: Pass[Any], function: Func, old: _Runs, new: _Runs) -> None:
+def _compare(current: Pass[Any], module: Operation, function: Func, old: _Runs, new: _Runs) -> None:
     subject = f"the pass '{current.name}' changed what @{function.sym_name} computes"
     if new.failure is not None:
         raise new.failure.note(function.location, f"{subject}: it ran before")
+
+    def run(inputs: Sequence[Any]) -> Sequence[Any]:
+        return Interpreter(module, max_ops=_MAX_OPS_RUN).run(*inputs, entry=function.sym_name)
+
     for seed, actual, expected in zip(_SEEDS, new.results, old.results):
-        if problem := compare_results(actual, expected, _SLACK).problem:
+        if compare_results(actual, expected, _SLACK).agrees:
+            continue
+        noise = rounding_noise(run, random_inputs(function, seed), actual)
+        if problem := compare_results(actual, expected, _SLACK, noise).problem:
             raise Error.at(
                 function.location, f"{subject}: with the inputs of seed {seed}, {problem}"
             )

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -11,6 +12,9 @@ import numpy as np
 from meshir.ir.arrays import Array, DType, type_of
 from meshir.ir.spelling import counted
 from meshir.runtime.values import is_exact, leaves
+
+_NUDGES = 3
+_NOISE_MARGIN = 8.0
 
 
 class Comparison(NamedTuple):
@@ -33,26 +37,30 @@ def tolerance(dtype: DType) -> float:
 
 
 def compare_results(
-    actual: Sequence[Any], expected: Sequence[Any], slack: float = 1.0
+    actual: Sequence[Any], expected: Sequence[Any], slack: float = 1.0, noise: Sequence[Array] = ()
 ) -> Comparison:
-    """`slack` scales the tolerances; with 0, values must be equal. NaN always equals NaN."""
+    """`slack` scales the tolerances; with 0, values must be equal. NaN always equals NaN.
+
+    `noise` is what each result may differ by besides, as `rounding_noise` gives it.
+    """
     actual, expected = leaves(actual), leaves(expected)
     if len(actual) != len(expected):
         return Comparison(f"{counted(len(actual), 'result')}, not {len(expected)}", np.inf)
-    each = [compare_arrays(got, wanted, slack) for got, wanted in zip(actual, expected)]
+    triples = zip_longest(actual, expected, noise, fillvalue=0.0)
+    each = [compare_arrays(got, wanted, slack, extra) for got, wanted, extra in triples]
     problems = (f"result {i} {found.problem}" for i, found in enumerate(each) if found.problem)
     largest = max((found.largest_difference for found in each), default=0.0)
     return Comparison(next(problems, ""), largest)
 
 
-def compare_arrays(actual: Array, expected: Array, slack: float = 1.0) -> Comparison:
+def compare_arrays(actual: Any, expected: Any, slack: float = 1.0, noise: Any = 0.0) -> Comparison:
     actual, expected = np.asarray(actual), np.asarray(expected)
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
         return Comparison(f"is a {type_of(actual)}, not a {type_of(expected)}", np.inf)
     with np.errstate(all="ignore"):
         distance, allowed = _distance_and_allowance(actual, expected, slack)
     largest = float(distance.max(initial=0))
-    wrong = distance > allowed
+    wrong = distance > allowed + noise
     if not wrong.any():
         return Comparison("", largest)
     worst = np.unravel_index(np.where(wrong, distance, -1).argmax(), actual.shape)
@@ -61,6 +69,44 @@ def compare_arrays(actual: Array, expected: Array, slack: float = 1.0) -> Compar
         f"{list(map(int, worst))}: {actual[worst]!s}, not {expected[worst]!s}",
         largest,
     )
+
+
+def rounding_noise(
+    run: Callable[[Sequence[Any]], Sequence[Any]], inputs: Sequence[Any], results: Sequence[Any]
+) -> list[Array]:
+    """How far rounding may move the `results` that `run` gives for `inputs`.
+
+    A result that cancels, such as the mean of centred values, has lost the size of its terms.
+    Running again with each input moved in its last bits shows what is left of them.
+    """
+    rng, results = np.random.default_rng(0), leaves(results)
+    reruns = [leaves(run([_nudged(x, rng) for x in inputs])) for _ in range(_NUDGES)]
+    with np.errstate(all="ignore"):
+        return [_NOISE_MARGIN * _movement(*versions) for versions in zip(results, *reruns)]
+
+
+def _nudged(value: Any, rng: np.random.Generator) -> Any:
+    if isinstance(value, tuple):
+        return tuple(_nudged(member, rng) for member in value)
+    if not hasattr(value, "dtype") or is_exact(value.dtype):
+        return value
+    step = max(float(ml_dtypes.finfo(value.dtype).eps), tolerance(value.dtype) / 16)
+    with np.errstate(all="ignore"):
+        return np.asarray(value * (1 + step * rng.integers(-1, 2, value.shape))).astype(value.dtype)
+
+
+def _movement(result: Array, *others: Array) -> Array:
+    if is_exact(result.dtype) or any(other.shape != result.shape for other in others):
+        return np.zeros(())
+    moves = np.array([_distance_and_allowance(other, result, 0)[0] for other in others])
+    moves = np.where(np.isfinite(moves), moves, 0)
+    # An element may happen to stay where it is in so few runs.
+    return np.asarray(moves.max(axis=0) + _typical(moves))
+
+
+def _typical(magnitudes: Array) -> float:
+    positive = magnitudes[magnitudes > 0]
+    return float(np.median(positive)) if positive.size else 0.0
 
 
 def _distance_and_allowance(actual: Array, expected: Array, slack: float) -> tuple[Array, Any]:
@@ -74,6 +120,4 @@ def _distance_and_allowance(actual: Array, expected: Array, slack: float) -> tup
     finite = np.isfinite(wanted)
     magnitude = np.where(finite, abs(wanted), 0)
     # An element that cancels to nearly nothing still has the error of its typical terms.
-    typical = magnitude[magnitude > 0]
-    scale = np.median(typical) if typical.size else 0
-    return distance, slack * tolerance(actual.dtype) * (magnitude + scale)
+    return distance, slack * tolerance(actual.dtype) * (magnitude + _typical(magnitude))

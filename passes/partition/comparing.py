@@ -22,7 +22,7 @@ from meshir.passes.manager import run_passes
 from meshir.passes.partition.layout import Layout
 from meshir.passes.partition.pipeline import Partition, stages
 from meshir.passes.partition.to_local import convert_to_local
-from meshir.runtime.comparison import Comparison, compare_arrays, compare_results
+from meshir.runtime.comparison import Comparison, compare_arrays, compare_results, rounding_noise
 from meshir.runtime.interpreter import Interpreter, find_entry
 
 _SLACK = 4.0  # partial sums are rounded once more, and the ops after them magnify that
@@ -61,7 +61,12 @@ def compare_partitioned(
         return Interpreter(program, observer=observer, **settings).run(*arrays, entry=entry)
 
     results = (run or interpret)(partitioned(module, entry))
-    comparison = compare_results(results, interpret(module), _SLACK)
+    expected = interpret(module)
+    comparison = compare_results(results, expected, _SLACK)
+    if not comparison.agrees:
+        whole = Interpreter(module, **settings)
+        noise = rounding_noise(lambda inputs: whole.run(*inputs, entry=entry), arrays, expected)
+        comparison = compare_results(results, expected, _SLACK, noise)
     divergence = None if comparison.agrees else _first_divergence(module, entry, interpret)
     return Outcome(results, comparison, divergence)
 

@@ -52,6 +52,16 @@ def test_compare_names_the_first_op_that_differs(tmp_path):
     )
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_compare_allows_for_a_result_that_cancels(tmp_path, seed):
+    spec = meshir.Spec((64,), np.float32, meshir.Mesh(x=8).sharding("x"))
+    module = meshir.trace(lambda x: np.sum(np.exp(x) - np.mean(np.exp(x))), spec)
+    (path := tmp_path / "centred.mlir").write_text(module.to_text())
+    status, stdout, stderr = command("run", path, "--compare", "--seed", str(seed))
+    assert (status, stderr) == (0, "")
+    assert float(stdout.partition(": ")[2]) < 1e-4
+
+
 def test_only_the_partitioned_program_relies_on_the_rule(tmp_path):
     meshir.register_custom_call("running_sum")(lambda x: np.cumsum(x))
     (path := tmp_path / "wrong.mlir").write_text(BROKEN_PROMISE)
