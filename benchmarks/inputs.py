@@ -44,11 +44,12 @@ class Inputs:
         )
 
     def large_models(self) -> list[Path]:
-        """Those of the data folder, or else the generated train steps."""
-        if self.data is None:
-            return [self.model(size) for size in _LAYERS]
-        return [self._unzipped(path) for path in sorted(self.data.glob("models/large/*.mlir.gz"))]
+        return [self.large_model(size) for size in _LAYERS]
 
-    def _unzipped(self, path: Path) -> Path:
+    def large_model(self, size: str) -> Path:
+        """That of the data folder, or else the generated train step."""
+        path = self.data and next(self.data.glob(f"models/large/*_{size}.mlir.gz"), None)
+        if not path:
+            return self.model(size)
         name = path.name.partition(".")[0]
         return self.saved(name, lambda: gzip.decompress(path.read_bytes()).decode())

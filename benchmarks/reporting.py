@@ -7,7 +7,7 @@ from measure import BIN, Bench, Command, Row, meshir_opt
 
 
 def rows(bench: Bench, inputs: Inputs) -> Iterator[Row]:
-    model, page = inputs.model("10k"), FOLDER / "report.html"
+    model, page = inputs.large_model("10k"), FOLDER / "report.html"
     propagate = meshir_opt(model, "--sdy-propagation-pipeline")
     for title, flags in (
         ("", []),

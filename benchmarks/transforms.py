@@ -15,7 +15,7 @@ from meshir.runtime.xla import XlaProgram
 
 
 def rows(bench: Bench, inputs: Inputs) -> Iterator[Row]:
-    large, model = inputs.model("30k"), inputs.model("10k")
+    large, model = inputs.large_model("30k"), inputs.large_model("10k")
     optimize = meshir_opt(large, "--optimize")
     yield bench.compare("`optimize`, 30k ops", optimize, "round trip", meshir_opt(large))
     partition = meshir_opt(model, "--partition")

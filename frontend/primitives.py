@@ -264,6 +264,8 @@ class PrimitiveOp(Operation, abstract=True):
             inputs, result = self._primals()
             return rule(inputs, result, tuple(_or_zeros(tangents, inputs)), **self.static)
 
+        if self.definition.rules.keys() & {"jvp", "vjp", "decomposition"} == {"vjp"}:
+            raise self.error("has only a vjp rule, and forward mode needs one from define_jvp")
         return self._by_rule("jvp", emit, apply, self.results)
 
     def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:

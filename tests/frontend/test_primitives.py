@@ -127,6 +127,11 @@ def test_derivatives_come_from_either_rule_also_for_parsed_text():
     assert "has no derivative rule" in refusal(grad(lambda x: counted(x).sum()), X)
 
 
+def test_forward_mode_asks_for_the_missing_rule():
+    message = refusal(lambda x: meshir.jvp(lambda y: peak(y)[0], (x,), (x,)), X)
+    assert "has only a vjp rule, and forward mode needs one from define_jvp" in message
+
+
 def test_batching_uses_the_rule_the_decomposition_or_a_loop():
     def make():
         return meshir.primitive(lambda x, y: x * y[::-1], name="mirror")
