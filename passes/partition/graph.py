@@ -37,11 +37,14 @@ class _Tie(Form[Any]):
 
     def __init__(self, type: Type, sources: int, targets: int) -> None:
         self.operand_types, self.result_types = (type,) * sources, (type,) * targets
-        shape = type.shape if isinstance(type, TensorType) else ()
-        dims = tuple((dim,) for dim in range(len(shape)))
-        self.rule = ShardingRule(shape, (dims,) * sources, (dims,) * targets)
+        self._shape = type.shape if isinstance(type, TensorType) else ()
         # What a loop carries takes up memory for as long as it runs.
         self.flops = abs(type.element_count) // 8 if isinstance(type, TensorType) else 0
+
+    def make_rule(self) -> ShardingRule:
+        dims = tuple((dim,) for dim in range(len(self._shape)))
+        sources, targets = len(self.operand_types), len(self.result_types)
+        return ShardingRule(self._shape, (dims,) * sources, (dims,) * targets)
 
 
 class Graph:

@@ -153,8 +153,12 @@ class Form(Generic[OpT]):
         return self.operand_types + self.result_types
 
     @cached_property
+    def _own_rule(self) -> ShardingRule | None:
+        return self.make_rule()
+
+    @cached_property
     def rule(self) -> ShardingRule:
-        return self.make_rule() or RuleBuilder(self.op).build()
+        return self._own_rule or RuleBuilder(self.op).build()
 
     @cached_property
     def mappings(self) -> tuple[TensorMapping, ...]:
@@ -186,8 +190,8 @@ class Form(Generic[OpT]):
         return [factor for factor in range(len(self.rule.sizes)) if self._can_split(factor)]
 
     def _can_split(self, factor: int) -> bool:
-        rule = self.rule
-        if rule.sizes[factor] <= 0 or factor in rule.need_replication:
+        rule = self._own_rule
+        if rule is None or rule.sizes[factor] <= 0 or factor in rule.need_replication:
             return False
         if factor in rule.reduction and (self.combiners is None or rule.sizes[factor] == 1):
             return False

@@ -72,10 +72,10 @@ def iota(rng):
 @case
 def constant(rng):
     size = rng.choice(SIZES)
-    value = rng.choice([7, list(range(size))])
+    value = rng.choice([7, [list(range(size))]])
     return (
         [],
-        [x := tensor([size], "i32")],
+        [x := tensor([1, size], "i32")],
         f'"stablehlo.constant"() {{value = dense<{value}> : {x}}}',
     )
 
