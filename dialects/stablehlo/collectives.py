@@ -345,6 +345,9 @@ class CollectivePermute(_ShapeKeeping):
     def groups(self, symbols: SymbolTable) -> Groups:
         return everyone_in(self.source_target_pairs)
 
+    def keeps_operands(self, symbols: SymbolTable) -> bool:
+        return (0, 0) in self.pairs and all(source == target for source, target in self.pairs)
+
     def combine(self, machine: Machine, group: Sequence[Device], parts: Parts) -> Parts:
         sources = sources_by_target(self.pairs, self.mode, machine.grid)
         sent: Mapping[Device | None, Array] = dict(zip(group, parts))

@@ -23,6 +23,7 @@ from meshir.dialects.stablehlo.process_groups import (
 from meshir.ir.arrays import Array, np
 from meshir.ir.dense import DenseElements
 from meshir.ir.effects import COMMUNICATES
+from meshir.ir.machine import Grid
 from meshir.ir.sharding_rule import FactorKind, RuleBuilder, ShardingRule
 from meshir.ir.spelling import counted
 from meshir.ir.symbols import SymbolTable
@@ -111,7 +112,16 @@ class Collective(StableHloOp, abstract=True):
         """What each device of a group ends up with."""
         raise NotImplementedError
 
+    def keeps_operands(self, symbols: SymbolTable) -> bool:
+        """Whether the first device, like all that are listed, only gets back what it gives."""
+        groups = self.groups(symbols)
+        is_alone = (0,) in groups and all(len(group) == 1 for group in groups)
+        return is_alone and self.operand_types == self.result_types
+
     def execute(self, machine: Machine, operands: Sequence[Any]) -> Sequence[Any]:
+        # For a `shard_map` over axes of size 1, JAX writes no manual computation around these.
+        if machine.grid == Grid() and self.keeps_operands(machine.symbols):
+            return operands
         members = groups_by_device(self.groups(machine.symbols), self.mode, machine.grid)
         if (group := members.get(machine.device)) is None:
             return self.left_out(machine.device, operands)

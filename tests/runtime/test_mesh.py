@@ -328,3 +328,16 @@ def test_too_many_devices_are_refused():
     )
     with pytest.raises(meshir.Error, match="cannot simulate 8192 devices"):
         meshir.evaluate(module, numbers(4 * 8192))
+
+
+def test_collectives_over_an_axis_of_size_one_need_no_manual_computation():
+    def program(groups):
+        return meshir.parse(f"""func.func @main(%x: {LOCAL}) -> {LOCAL} {{
+          %0 = "stablehlo.all_reduce"(%x) {combiner()} {{{table(groups)}, {GLOBAL_IDS}}} : ({LOCAL}) -> {LOCAL}
+          %1 = "stablehlo.collective_permute"(%0) {{{table([[0, 0], [1, 1]], "source_target_pairs")}, {CHANNEL}}} : ({LOCAL}) -> {LOCAL}
+          return %1 : {LOCAL} }}""")
+
+    x = np.arange(32, dtype=np.int32).reshape(4, 8)
+    np.testing.assert_array_equal(meshir.evaluate(program([[0], [1]]), x)[0], x)
+    with pytest.raises(meshir.Error, match=r"outside an sdy\.manual_computation"):
+        meshir.evaluate(program([[0, 1]]), x)
