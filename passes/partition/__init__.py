@@ -6,5 +6,6 @@ PASSES: dict[str, str] = {
     "sdy-inline-for-partitioning": "inlining",
     "sdy-insert-cheapest-reshards": "insert_reshards",
     "sdy-pad-for-divisibility": "padding",
+    "sdy-propagate-past-elementwise": "past_elementwise",
     "sdy-reshard-to-collectives": "to_collectives",
 }

@@ -10,6 +10,7 @@ from meshir.passes.kernels import between_unfuse_and_fuse
 from meshir.passes.partition.inlining import InlineForPartitioning
 from meshir.passes.partition.insert_reshards import InsertCheapestReshards
 from meshir.passes.partition.padding import PadForDivisibility
+from meshir.passes.partition.past_elementwise import PropagatePastElementwise
 from meshir.passes.partition.to_collectives import ReshardToCollectives
 from meshir.passes.partition.to_local import ConvertGlobalToLocal
 from meshir.passes.sharding.propagation.pipeline import PropagationPipeline
@@ -26,6 +27,7 @@ def stages() -> list[Pass[Any]]:
     return [
         PropagationPipeline(),
         InlineForPartitioning(),
+        PropagatePastElementwise(),
         InsertCheapestReshards(),
         ReshardToCollectives(),
         PadForDivisibility(),

@@ -97,9 +97,7 @@ class Form(Generic[OpT]):
             return rule
         if isinstance(written, ShardingRule):
             return written
-        shapes = {type.shape for type in self.types if isinstance(type, TensorType)} - {()}
-        is_ranked = all(isinstance(type, TensorType) for type in self.types)
-        return pointwise_rule(op) if op.is_elementwise and is_ranked and len(shapes) <= 1 else None
+        return elementwise_rule(op) if op.is_elementwise else None
 
     def make_combiners(self) -> Combiners | None:
         """For each result, the op that merges partial results. As in Shardy, the default is a sum.
@@ -243,6 +241,14 @@ class Forms:
             form = self._forms.get(bare_key) or cls(op)
             self._forms[key] = self._forms[bare_key] = form
         return form
+
+
+def elementwise_rule(op: Operation) -> ShardingRule | None:
+    """None if it broadcasts more than scalars."""
+    types = op.operand_types + op.result_types
+    shapes = {type.shape for type in types if isinstance(type, TensorType)} - {()}
+    is_ranked = all(isinstance(type, TensorType) for type in types)
+    return pointwise_rule(op) if is_ranked and len(shapes) <= 1 else None
 
 
 def without_annotations(attributes: Dictionary) -> Dictionary:

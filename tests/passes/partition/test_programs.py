@@ -196,6 +196,27 @@ def test_a_reshard_moves_to_where_the_tensor_is_smallest():
     assert [op.result.shape for op in collectives(module)] == [(8, 8)]
 
 
+def test_work_before_a_chlo_op_is_shared_out_and_the_signature_kept():
+    text = main(f"%a: {T}", f"{T} {ROWS}", f"""
+      %zero = stablehlo.constant dense<0> : tensor<i32>
+      %one = stablehlo.constant dense<1> : tensor<i32>
+      %0:2 = stablehlo.while(%i = %zero, %x = %a) : tensor<i32>, {T} cond {{
+        %more = stablehlo.compare LT, %i, %one : (tensor<i32>, tensor<i32>) -> tensor<i1>
+        stablehlo.return %more : tensor<i1>
+      }} do {{
+        %j = stablehlo.add %i, %one : tensor<i32>
+        %y = stablehlo.sine %x : {T}
+        stablehlo.return %j, %y : tensor<i32>, {T}
+      }}
+      %1 = chlo.erf %0#1 : {T} -> {T}
+      return %1 : {T}""")  # fmt: skip
+    module = partitioned(text)
+    (sine,) = (op for op in module.walk() if op.name == "stablehlo.sine")
+    assert sine.result.shape == (2, 8)
+    assert find_entry(module).input_shardings() == [None]
+    assert_same_results(module, meshir.parse(text))
+
+
 def test_a_short_contraction_stays_shared_out():
     module = partitioned(main(f"%a: tensor<16x8xf32> {COLUMNS}, %b: tensor<8x32xf32>", f"tensor<16x32xf32> {WHOLE}", """
       %0 = stablehlo.dot %a, %b : (tensor<16x8xf32>, tensor<8x32xf32>) -> tensor<16x32xf32>
