@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from meshir.dialects.stablehlo.base import is_complex
+from meshir.dialects.stablehlo.combiner import operands_of
 from meshir.dialects.stablehlo.comparison import Compare, Select
 from meshir.dialects.stablehlo.dims import indexed
 from meshir.dialects.stablehlo.elementwise import And, Or
@@ -33,17 +34,24 @@ def _search_of(body: Region) -> str | None:
     x, i, y, j = body.arguments
     if is_complex(x.element_type) or not isinstance(i.element_type, IntegerType):
         return None
-    match [value.op for value in body.returned]:
-        case [Select(wins) as value, Select(Value(Or(again, Value(And(tie, earlier))))) as index]:
-            chooses = again is wins and value.operands[1:] + index.operands[1:] == [x, y, i, j]
-            if chooses and (_relation(tie, x, y), _relation(earlier, i, j)) == ("EQ", "LT"):
-                return {"GT": "argmax", "LT": "argmin"}.get(_preference(wins, x, y))
+    match [operands_of(value, Select) for value in body.returned]:
+        case [[wins, *values], [takes_index, *indices]] if values + indices == [x, y, i, j]:
+            match operands_of(takes_index, Or):
+                case [again, first] if again is wins and _is_earlier_tie(first, x, i, y, j):
+                    return {"GT": "argmax", "LT": "argmin"}.get(_preference(wins, x, y))
     return None
 
 
+def _is_earlier_tie(value: Value, x: Value, i: Value, y: Value, j: Value) -> bool:
+    match operands_of(value, And):
+        case [tie, earlier]:
+            return (_relation(tie, x, y), _relation(earlier, i, j)) == ("EQ", "LT")
+    return False
+
+
 def _preference(wins: Value, x: Value, y: Value) -> str:
-    match wins.op:
-        case Or(better, is_nan) if _relation(is_nan, x, x) == "NE":
+    match operands_of(wins, Or):
+        case [better, is_nan] if _relation(is_nan, x, x) == "NE":
             return _relation(better, x, y)
     return _relation(wins, x, y) if isinstance(x.element_type, IntegerType) else ""
 
@@ -51,9 +59,9 @@ def _preference(wins: Value, x: Value, y: Value) -> str:
 def _relation(value: Value, lhs: Value, rhs: Value) -> str:
     """The direction, if `value` is the ordinary comparison of these two."""
     op = value.op
-    if isinstance(op, Compare) and op.operands == [lhs, rhs] and op.compare_type != "TOTALORDER":
-        return op.comparison_direction
-    return ""
+    if not isinstance(op, Compare) or op.compare_type == "TOTALORDER":
+        return ""
+    return op.comparison_direction if operands_of(value, Compare) == [lhs, rhs] else ""
 
 
 def _ascend(indices: Array) -> bool:

@@ -16,7 +16,6 @@ from meshir.ir.blocks import Block, Region
 from meshir.ir.builder import Builder
 from meshir.ir.dense import DenseElements, Scalar
 from meshir.ir.derivatives import Derivatives, Derived, is_differentiable, shifted
-from meshir.ir.effects import ANNOTATES
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import SHARDING, SHARDING_RULE
 from meshir.ir.types import DYNAMIC, I32, TensorType, Type
@@ -229,10 +228,11 @@ def is_vectorizable(region: Region) -> bool:
 
 
 def _forwards_scalar(op: Operation) -> bool:
-    """JAX leaves constraints on scalars, and broadcasts that add nothing, in regions."""
+    """JAX leaves constraints on scalars, which become reshards, and idle broadcasts in regions."""
     if isinstance(op, hlo.BroadcastInDim | hlo.Reshape):
         return not op.x.rank and not op.result.rank
-    return op.effects is ANNOTATES and op.is_elementwise
+    is_view = op.is_elementwise and op.viewed_operand(0) == 0
+    return is_view and op.operand_types == op.result_types
 
 
 def forwarded(scalar: Value) -> Value:

@@ -58,16 +58,30 @@ def combining_op(body: Region, index: int | None = None) -> Operation | None:
     return op if _is_applied_to(op, op.operands, pair) else None
 
 
-def combined_by(body: Region) -> type[Operation] | None:
-    """The class of the binary op that decides what a combiner of one tensor gives.
+def deciding_op(body: Region, index: int) -> Operation | None:
+    """The binary op that decides one result of a combiner.
 
-    Unlike `combining_op` it allows other ops beside that one, and looks through copies of scalars.
+    Unlike `combining_op`, which tells what MLIR and Shardy recognize, it looks through copies of
+    scalars. With explicit axes, JAX writes a constraint around every op of a combiner.
     """
-    op = forwarded(body.returned[0]).op if len(body.returned) == 1 else None
-    if op is None or not isinstance(op, hlo.Binary):
+    arguments, returned = body.arguments, body.returned
+    op = forwarded(returned[index]).op
+    if len(arguments) != 2 * len(returned) or not isinstance(op, hlo.Binary):
         return None
     operands = list(map(forwarded, op.operands))
-    return type(op) if _is_applied_to(op, operands, body.arguments) else None
+    return op if _is_applied_to(op, operands, arguments[index :: len(returned)]) else None
+
+
+def combined_by(body: Region) -> type[Operation] | None:
+    """The class of the op that decides what a combiner of one tensor gives."""
+    op = deciding_op(body, 0) if len(body.returned) == 1 else None
+    return None if op is None else type(op)
+
+
+def operands_of(value: Value, cls: type[Operation]) -> list[Value]:
+    """Those of the op that makes `value`, if it is a `cls`, looking through copies."""
+    op = forwarded(value).op
+    return list(map(forwarded, op.operands)) if isinstance(op, cls) else []
 
 
 def _is_applied_to(op: Operation, operands: Sequence[Value], pair: Sequence[Value]) -> bool:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from meshir.dialects.stablehlo.arithmetic import rounded
-from meshir.dialects.stablehlo.combiner import accumulator_elements, combining_op
+from meshir.dialects.stablehlo.combiner import accumulator_elements, deciding_op
 from meshir.dialects.stablehlo.dims import indexed
 from meshir.dialects.stablehlo.numerics import total_order_key, widen
 from meshir.dialects.stablehlo.pointwise import Monoid
@@ -37,7 +37,7 @@ class Reducer:
         self._machine = machine
         self._body = body
         self._elements = accumulator_elements(body)
-        found = [combining_op(body, index) for index in range(len(self._elements))]
+        found = [deciding_op(body, index) for index in range(len(self._elements))]
         monoids = [inner for inner in found if isinstance(inner, Monoid) and inner.ufunc_name]
         self._monoids = monoids if len(monoids) == len(found) else []
 

@@ -12,6 +12,7 @@ from meshir.dialects.stablehlo.combiner import (
     accumulator_elements,
     combined_by,
     combining_op,
+    deciding_op,
     verify_combiner,
 )
 from meshir.dialects.stablehlo.elementwise import (
@@ -86,7 +87,8 @@ class Scatter(StableHloOp):
     @property
     def overwrites(self) -> bool:
         """Whether the body just returns the new values."""
-        return self.body.returned == self.body.arguments[len(self.inputs) :]
+        returned = list(map(build.forwarded, self.body.returned))
+        return returned == self.body.arguments[len(self.inputs) :]
 
     def overwritable_operands(self, index: int) -> Sequence[int]:
         return (index,)
@@ -165,7 +167,7 @@ class Scatter(StableHloOp):
         """For each input the ufunc that the body is, or else nothing."""
         ufuncs = []
         for index, (old, new) in enumerate(zip(results, values)):
-            op = combining_op(self.body, index)
+            op = deciding_op(self.body, index)
             ufunc = op.ufunc(old.dtype) if isinstance(op, Binary) else None
             # NumPy's maximum and minimum do not tell -0 from +0.
             is_extreme = isinstance(op, Maximum | Minimum) and is_float(op.lhs.element_type)

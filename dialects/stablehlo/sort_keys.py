@@ -11,6 +11,8 @@ from functools import reduce
 from operator import or_
 from typing import NamedTuple
 
+from meshir.dialects.stablehlo.building import forwarded
+from meshir.dialects.stablehlo.combiner import operands_of
 from meshir.dialects.stablehlo.comparison import Compare
 from meshir.dialects.stablehlo.elementwise import And, Or
 from meshir.dialects.stablehlo.numerics import total_order_key, widen
@@ -58,14 +60,13 @@ class _Comparator:
 
     def keys(self) -> list[_Key] | None:
         found, (rest,) = [], self._region.returned
-        while isinstance(rest.op, Or):
-            match rest.op:
-                case Or(first, Value(And(tie, rest))) if (key := self._ordering(first)) and (
-                    self._comparison(tie) == key._replace(direction="EQ")
-                ):
-                    found.append(key)
-                case _:
-                    return None
+        while alternatives := operands_of(rest, Or):
+            first, otherwise = alternatives
+            key, both = self._ordering(first), operands_of(otherwise, And)
+            if not (key and both and self._comparison(both[0]) == key._replace(direction="EQ")):
+                return None
+            found.append(key)
+            rest = both[1]
         last = self._ordering(rest)
         return [*found, last] if last else None
 
@@ -74,10 +75,10 @@ class _Comparator:
         return key if key and key.direction in ("LT", "GT") else None
 
     def _comparison(self, value: Value) -> _Key | None:
-        op = value.op
+        op = forwarded(value).op
         if not (isinstance(op, Compare) and value in self._forms):
             return None
-        left, right, direction = op.lhs, op.rhs, op.comparison_direction
+        left, right, direction = forwarded(op.lhs), forwarded(op.rhs), op.comparison_direction
         if self._sides[left] == _RIGHT:
             left, right = right, left
             direction = {"LT": "GT", "GT": "LT"}.get(direction, direction)
@@ -98,7 +99,8 @@ def _evaluate(region: Region, wanted: Sequence[Value], inputs: Sequence[Array]) 
             arrays[value] = np.broadcast_to(to_array(constant), inputs[0].shape)
     for op in region.block:
         if op.operands and needed.intersection(op.results):
-            arrays[op.result] = op.evaluate(*(arrays[value] for value in op.operands))
+            found = op.evaluate(*(arrays[value] for value in op.operands))
+            arrays[op.result] = found[0] if isinstance(found, tuple | list) else found
     return [arrays[value] for value in wanted]
 
 

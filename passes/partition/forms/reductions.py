@@ -6,7 +6,8 @@ import math
 from collections.abc import Sequence
 
 from meshir.dialects import stablehlo as hlo
-from meshir.dialects.stablehlo.combiner import combining_op
+from meshir.dialects.stablehlo.building import forwarded
+from meshir.dialects.stablehlo.combiner import deciding_op
 from meshir.dialects.stablehlo.contraction import Contraction
 from meshir.dialects.stablehlo.pointwise import Monoid
 from meshir.ir.blocks import Region
@@ -89,7 +90,7 @@ class ReduceForm(Form[hlo.Reduce]):
 
 def monoids_of(body: Region) -> tuple[type[Monoid], ...]:
     """The op that a combiner applies for each result, if all are monoids with an identity."""
-    ops = [combining_op(body, index) for index in range(len(body.returned))]
+    ops = [deciding_op(body, index) for index in range(len(body.returned))]
     found = tuple(
         type(op)
         for op in ops
@@ -113,9 +114,9 @@ def _only_picks(body: Region) -> bool:
     count = len(body.returned)
     for index, result in enumerate(body.returned):
         choices = set(body.arguments[index::count])
-        match result.op:
-            case hlo.Select(_, a, b) | hlo.Maximum(a, b) | hlo.Minimum(a, b) if {a, b} == choices:
-                pass
-            case _:
-                return False
+        op = forwarded(result).op
+        if not isinstance(op, hlo.Select | hlo.Maximum | hlo.Minimum):
+            return False
+        if set(map(forwarded, op.operands[-2:])) != choices:
+            return False
     return all(isinstance(type, TensorType) for type in body.signature[1])
