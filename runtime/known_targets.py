@@ -17,6 +17,7 @@ from meshir.ir.attributes import FALSE, Dictionary, plain_value
 from meshir.ir.diagnostics import Error
 from meshir.ir.machine import Machine
 from meshir.runtime.lapack import LAPACK_TARGETS
+from meshir.runtime.sized_calls import SIZED_TARGETS, run_sized
 
 
 def _identity(*operands: Array, op: CustomCall) -> tuple[Array, ...]:
@@ -62,6 +63,7 @@ def _approximate_top_k(
 
 KNOWN_TARGETS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(PLACEMENT_TARGETS, _identity),
+    **dict.fromkeys(SIZED_TARGETS, run_sized),
     **LAPACK_TARGETS,
     "AllocateBuffer": _allocate,
     "ApproxTopK": _approximate_top_k,

@@ -132,3 +132,20 @@ def test_approximate_top_k_is_exact(select):
     compiled = jax.jit(lambda x: select(x, 3, reduction_dimension=0))
     results = meshir.evaluate(meshir.parse(compiled.lower(x).as_text()), x)
     assert compare_results(results, list(map(np.asarray, compiled(x)))).problem == ""
+
+
+@pytest.mark.parametrize("size", [3, 6])
+def test_ops_on_symbolic_sizes_run_at_any_size(size):
+    jax = pytest.importorskip("jax")
+
+    def function(x):
+        bits = jax.random.bits(jax.random.key(1, impl="rbg"), x.shape)
+        return jax.lax.cummax(x), jax.lax.top_k(x, x.shape[0] - 1)[0], bits
+
+    shape = jax.export.symbolic_shape("b", constraints=["b >= 2"])
+    exported = jax.export.export(jax.jit(function))(jax.ShapeDtypeStruct(shape, np.float32))
+    assert exported.mlir_module().count("custom_call @stablehlo.dynamic_") == 3
+    x = np.random.default_rng(size).normal(size=size).astype(np.float32)
+    results = meshir.evaluate(meshir.parse(exported.mlir_module()), x)
+    for result, expected in zip(results, function(x), strict=True):
+        np.testing.assert_array_equal(result, expected)

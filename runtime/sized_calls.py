@@ -1,0 +1,74 @@
+"""The custom calls that stand for an op whose sizes JAX only knew as symbols."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from meshir.dialects.chlo.top_k import TopK
+from meshir.dialects.func import Func
+from meshir.dialects.stablehlo import CustomCall, ReduceWindow, Return, RngBitGenerator
+from meshir.dialects.stablehlo.base import is_integer
+from meshir.dialects.stablehlo.dims import in_pairs
+from meshir.ir.arrays import Array
+from meshir.ir.machine import Machine
+from meshir.ir.operation import Operation
+from meshir.ir.symbols import SymbolTable
+from meshir.ir.types import Shape
+from meshir.ir.values import Value
+
+SizesIn = Callable[[Value], Shape | None]
+SIZED_TARGETS = tuple(
+    f"stablehlo.dynamic_{name}" for name in ("top_k", "rng_bit_generator", "reduce_window")
+)
+
+
+def sized_op(op: CustomCall, symbols: SymbolTable, sizes_in: SizesIn) -> Operation | None:
+    """What `op` stands for, if `sizes_in` knows the operands that hold sizes."""
+    match op.call_target_name.removeprefix("stablehlo."), op.operands:
+        case "dynamic_top_k", [x, k] if count := sizes_in(k):
+            return TopK(x, count[0])
+        case "dynamic_rng_bit_generator", [state, shape] if (sizes := sizes_in(shape)) is not None:
+            types = state.type, op.results[-1].tensor_type.with_shape(sizes)
+            attributes = op.attributes.without(CustomCall.layout.attributes)
+            return RngBitGenerator.create([state], types, attributes)
+        case "dynamic_reduce_window", [_, _, _, _, _, _, _, *_] if op.called_computations:
+            return _reduce_window(op, symbols.lookup(op.called_computations[0], Func), sizes_in)
+    return None
+
+
+def run_sized(*operands: Array, op: CustomCall, machine: Machine) -> Sequence[Any]:
+    arrays = dict(zip(op.operands, operands))
+
+    def sizes_in(value: Value) -> Shape | None:
+        return tuple(arrays[value].ravel().tolist()) if is_integer(value.element_type) else None
+
+    found = sized_op(op, machine.symbols, sizes_in)
+    if found is None:
+        raise op.error(f"does not have the operands that JAX gives @{op.call_target_name}")
+    found.verify()
+    return found.execute(machine, [arrays[value] for value in found.operands])
+
+
+def _reduce_window(op: CustomCall, reducer: Func | None, sizes_in: SizesIn) -> Operation | None:
+    count = len(op.results)
+    window = [s for value in op.operands[2 * count :] if (s := sizes_in(value)) is not None]
+    if len(window) != 5 or reducer is None or len(reducer.body.blocks) != 1:
+        return None
+    sizes, strides, base_dilations, dilations, amounts = window
+    body = reducer.body.clone()
+    end = body.block.terminator
+    body.block.append(Return.create(end.operands, location=end.location))
+    end.erase()
+    inputs, initial = op.operands[:count], op.operands[count : 2 * count]
+    padding = in_pairs(amounts)
+    return ReduceWindow(
+        inputs=inputs,
+        init_values=initial,
+        window_dimensions=sizes,
+        body=body,
+        window_strides=strides,
+        padding=padding,
+        base_dilations=base_dilations,
+        window_dilations=dilations,
+    )
