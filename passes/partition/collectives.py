@@ -154,7 +154,9 @@ def _all_to_all(device: Device, x: Value, lost: Sequence[Axes], gained: Sequence
     mesh = device.mesh
     axes = tuple(axis for found in gained for axis in found)
     groups, count = _groups(mesh, axes), mesh.size_of(axes)
-    if axes in lost and axes in gained:
+    # XLA's CPU cuts the operand into slices. With a dimension of size 1, it merges one of them
+    # with an equal slice of the program in another layout, and then rejects its own work.
+    if axes in lost and axes in gained and 1 not in x.shape:
         return device(
             hlo.AllToAll([x], gained.index(axes), lost.index(axes), count, groups, CHANNEL)
         )

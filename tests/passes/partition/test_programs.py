@@ -126,6 +126,13 @@ PROGRAMS = {
       %j = stablehlo.add %i, %far : tensor<i32>
       %0 = stablehlo.dynamic_slice %a, %j, %j, sizes = [8, 8] : (tensor<10x8xf32>, tensor<i32>, tensor<i32>) -> {T}
       return %0 : {T} }}""",
+    "all-to-all beside a slice": f"""{MESH}func.func @main(%a: tensor<2x4x6xf32> {on('[{"y"}, {}, {}]')})
+        -> (tensor<3x2x4xf32> {on('[{}, {"y"}, {}]')}, tensor<6x2x4xf32> {on('[{"y"}, {}, {}]')}) {{
+      %0 = stablehlo.transpose %a, dims = [2, 0, 1] : (tensor<2x4x6xf32>) -> tensor<6x2x4xf32>
+      %1 = stablehlo.sine %0 : tensor<6x2x4xf32>
+      %2 = stablehlo.multiply %1, %1 : tensor<6x2x4xf32>
+      %3 = stablehlo.slice %2 [3:6, 0:2, 0:4] : (tensor<6x2x4xf32>) -> tensor<3x2x4xf32>
+      return %3, %2 : tensor<3x2x4xf32>, tensor<6x2x4xf32> }}""",
     "no signature": f"{MESH}func.func @main() {{ return }}",
     "one device": f"""sdy.mesh @m = <["x"=1]>
       func.func @main(%a: {T} {ROWS}) -> ({T} {COLUMNS}) {{ return %a : {T} }}""",
