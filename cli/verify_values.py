@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from meshir.dialects.func import Func, functions
+from meshir.ir.arrays import Array
 from meshir.ir.diagnostics import Diagnostic, Error, report
 from meshir.ir.operation import Operation
 from meshir.ir.types import element_type_of
@@ -94,11 +96,12 @@ def _compare(current: Pass[Any], module: Operation, function: Func, old: _Runs, 
     def run(inputs: Sequence[Any]) -> Sequence[Any]:
         return Interpreter(module, max_ops=_MAX_OPS_RUN).run(*inputs, entry=function.sym_name)
 
+    def noise(seed: int, results: Sequence[Any]) -> list[Array]:
+        return rounding_noise(run, random_inputs(function, seed), results)
+
     for seed, actual, expected in zip(_SEEDS, new.results, old.results):
-        if compare_results(actual, expected, _SLACK).agrees:
-            continue
-        noise = rounding_noise(run, random_inputs(function, seed), actual)
-        if problem := compare_results(actual, expected, _SLACK, noise).problem:
+        comparison = compare_results(actual, expected, _SLACK, partial(noise, seed, actual))
+        if problem := comparison.problem:
             raise Error.at(
                 function.location, f"{subject}: with the inputs of seed {seed}, {problem}"
             )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -37,23 +36,31 @@ def tolerance(dtype: DType) -> float:
 
 
 def compare_results(
-    actual: Sequence[Any], expected: Sequence[Any], slack: float = 1.0, noise: Sequence[Array] = ()
+    actual: Sequence[Any],
+    expected: Sequence[Any],
+    slack: float = 1.0,
+    noise: Callable[[], Sequence[Array]] | None = None,
 ) -> Comparison:
     """`slack` scales the tolerances; with 0, values must be equal. NaN always equals NaN.
 
-    `noise` is what each result may differ by besides, as `rounding_noise` gives it.
+    `noise` gives what each result may differ by besides, as `rounding_noise` does. That takes
+    further runs, so it is asked only if the results differ without it.
     """
     actual, expected = leaves(actual), leaves(expected)
     if len(actual) != len(expected):
         return Comparison(f"{counted(len(actual), 'result')}, not {len(expected)}", np.inf)
-    triples = zip_longest(actual, expected, noise, fillvalue=0.0)
-    each = [compare_arrays(got, wanted, slack, extra) for got, wanted, extra in triples]
+    each = [compare_arrays(got, wanted, slack) for got, wanted in zip(actual, expected)]
+    if noise and not all(found.agrees for found in each):
+        triples = zip(actual, expected, noise(), strict=True)
+        each = [compare_arrays(got, wanted, slack, extra) for got, wanted, extra in triples]
     problems = (f"result {i} {found.problem}" for i, found in enumerate(each) if found.problem)
     largest = max((found.largest_difference for found in each), default=0.0)
     return Comparison(next(problems, ""), largest)
 
 
-def compare_arrays(actual: Any, expected: Any, slack: float = 1.0, noise: Any = 0.0) -> Comparison:
+def compare_arrays(
+    actual: Array, expected: Array, slack: float = 1.0, noise: Array | float = 0.0
+) -> Comparison:
     actual, expected = np.asarray(actual), np.asarray(expected)
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
         return Comparison(f"is a {type_of(actual)}, not a {type_of(expected)}", np.inf)

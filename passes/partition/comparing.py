@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,13 +61,13 @@ def compare_partitioned(
     def interpret(program: Operation, observer: Any = None) -> Sequence[Any]:
         return Interpreter(program, observer=observer, **settings).run(*arrays, entry=entry)
 
+    def rerun(inputs: Sequence[Any]) -> Sequence[Any]:
+        return Interpreter(module, **settings).run(*inputs, entry=entry)
+
     results = (run or interpret)(partitioned(module, entry))
     expected = interpret(module)
-    comparison = compare_results(results, expected, _SLACK)
-    if not comparison.agrees:
-        whole = Interpreter(module, **settings)
-        noise = rounding_noise(lambda inputs: whole.run(*inputs, entry=entry), arrays, expected)
-        comparison = compare_results(results, expected, _SLACK, noise)
+    noise = partial(rounding_noise, rerun, arrays, expected)
+    comparison = compare_results(results, expected, _SLACK, noise)
     divergence = None if comparison.agrees else _first_divergence(module, entry, interpret)
     return Outcome(results, comparison, divergence)
 
