@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import chain
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from meshir.dialects.stablehlo.base import (
     StableHloOp,
@@ -23,14 +23,11 @@ from meshir.dialects.stablehlo.process_groups import (
 from meshir.ir.arrays import Array, np
 from meshir.ir.dense import DenseElements
 from meshir.ir.effects import COMMUNICATES
-from meshir.ir.machine import Grid
+from meshir.ir.machine import Device, Grid, Machine
 from meshir.ir.sharding_rule import FactorKind, RuleBuilder, ShardingRule
 from meshir.ir.spelling import counted
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import DYNAMIC, TensorType, shapes_compatible
-
-if TYPE_CHECKING:
-    from meshir.ir.machine import Device, Machine
 
 Parts = Sequence[Array]  # one array per device of a group
 

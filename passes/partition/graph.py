@@ -18,6 +18,7 @@ from meshir.passes.partition.forms import Form, Strategy, is_absorbed
 from meshir.passes.partition.layout import Layout, Scope
 from meshir.passes.partition.program import Program, edges_of
 from meshir.passes.partition.strategies import Catalog, Strategies
+from meshir.passes.sharding.rules import identity_rule
 
 _ALIASES = frozenset(
     {
@@ -37,14 +38,13 @@ class _Tie(Form[Any]):
 
     def __init__(self, type: Type, sources: int, targets: int) -> None:
         self.operand_types, self.result_types = (type,) * sources, (type,) * targets
-        self._shape = type.shape if isinstance(type, TensorType) else ()
         # What a loop carries takes up memory for as long as it runs.
         self.flops = abs(type.element_count) // 8 if isinstance(type, TensorType) else 0
 
     def make_rule(self) -> ShardingRule:
-        dims = tuple((dim,) for dim in range(len(self._shape)))
-        sources, targets = len(self.operand_types), len(self.result_types)
-        return ShardingRule(self._shape, (dims,) * sources, (dims,) * targets)
+        type = self.result_types[0]
+        shape = type.shape if isinstance(type, TensorType) else ()
+        return identity_rule(shape, len(self.operand_types), len(self.result_types))
 
 
 class Graph:

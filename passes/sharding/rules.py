@@ -17,10 +17,13 @@ def sharding_rule_of(op: Operation, conservative: bool = False) -> ShardingRule 
     return op.conservative_sharding_rule() if conservative else op.sharding_rule()
 
 
-def identity_rule(shape: tuple[int, ...], operand_count: int = 1) -> ShardingRule:
-    """The rule that ties some operands and one result of this shape, dimension by dimension."""
+def identity_rule(
+    shape: tuple[int, ...], operand_count: int = 1, result_count: int = 1
+) -> ShardingRule:
+    """The rule that ties some operands and results of this shape, dimension by dimension."""
     mapping: TensorMapping = tuple((dim,) for dim in range(len(shape)))
-    return ShardingRule(shape, (mapping,) * operand_count, (mapping,), (), (), (), (), False)
+    operands, results = (mapping,) * operand_count, (mapping,) * result_count
+    return ShardingRule(shape, operands, results, (), (), (), (), False)
 
 
 class ShardingRules:
