@@ -1,0 +1,54 @@
+"""Every difference between the versions of Shardy that meshir can follow."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
+
+from meshir.ir.diagnostics import Error
+
+
+class Shardy(NamedTuple):
+    """How the Shardy in one jaxlib behaves. The defaults are the newest one's."""
+
+    exports_barriers: bool = False  # `sdy.propagation_barrier` outlasts the export pipeline
+
+
+SHARDY_VERSIONS = {
+    "0.10": Shardy(
+        exports_barriers=True,
+    ),
+    "0.12": Shardy(),
+}
+DEFAULT_SHARDY_VERSION = "0.12"
+_VARIABLE = "MESHIR_SHARDY_VERSION"
+
+_chosen: ContextVar[str | None] = ContextVar("shardy_version", default=None)
+
+
+def shardy_version() -> str:
+    """The version in force: that of `using_shardy`, else the environment's, else the default."""
+    return _chosen.get() or _known(os.environ.get(_VARIABLE) or DEFAULT_SHARDY_VERSION, _VARIABLE)
+
+
+def shardy() -> Shardy:
+    """The switches in force. Whatever remembers an answer that they decide must key it on them."""
+    return SHARDY_VERSIONS[shardy_version()]
+
+
+@contextmanager
+def using_shardy(version: str | None) -> Iterator[None]:
+    """Follow `version` within the block; None keeps the one in force."""
+    token = _chosen.set(shardy_version() if version is None else _known(version, "shardy_version"))
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
+
+
+def _known(version: str, source: str) -> str:
+    if version not in SHARDY_VERSIONS:
+        choices = " or ".join(map(repr, SHARDY_VERSIONS))
+        raise Error.at(None, f"{source} must be {choices}, not {version!r}")
+    return version
