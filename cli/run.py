@@ -13,6 +13,7 @@ from meshir.cli.files import output_file, read_module, write_text
 from meshir.cli.run_inputs import add_input_flags, gather_inputs
 from meshir.dialects.builtin import Module
 from meshir.ir.arrays import Array, type_of
+from meshir.ir.devices import check_device_limit, device_count
 from meshir.ir.diagnostics import Error
 from meshir.ir.operation import Operation
 from meshir.ir.spelling import counted
@@ -76,6 +77,7 @@ def main(arguments: Sequence[str]) -> int:
     if options.compare and (options.jobs or options.arena or options.partition is False):
         parser.error("--compare cannot be combined with --jobs, --arena or --no-partition")
     module = read_module(options.input, options.allow_unregistered_dialect)
+    check_device_limit(module)
     Analyses(module).get(CallGraph).check_expansion()  # such a run would never end
     inputs = gather_inputs(find_entry(module, options.entry), options)
     if options.compare:
@@ -92,7 +94,7 @@ def main(arguments: Sequence[str]) -> int:
 def _is_to_be_partitioned(module: Module, options: Namespace) -> bool:
     if options.partition is not None or options.backend != "xla":
         return bool(options.partition)
-    from meshir.runtime.xla import device_count, is_static
+    from meshir.runtime.xla import is_static
 
     return device_count(module) > 1 and is_static(module)
 

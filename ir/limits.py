@@ -13,7 +13,8 @@ MAX_ALIAS_EXPANSION = 256 << 20  # characters that aliases may stand for within 
 MAX_ARRAY_BYTES = 8 << 30  # one constant or value, written out in full
 MAX_EXPANDED_OPS = 5_000_000  # ops in a module once calls are inlined or flattened
 MAX_CALL_DEPTH = 200
-MAX_SIMULATED_DEVICES = 4096  # each one takes a thread
+MAX_DEVICES = 1 << 18  # for all that lists them; propagation does not
+MAX_SIMULATED_DEVICES = 4096
 MAX_CHECKED_DEVICES = 1 << 16  # on which `check` follows a manual computation
 MAX_ERRORS = 50  # reported for one file
 

@@ -11,12 +11,12 @@ import numpy as np
 from meshir.dialects.func import Call, Func, Return, functions
 from meshir.dialects.stablehlo import Convert
 from meshir.ir.arrays import Array, type_of
-from meshir.ir.attributes import Attribute, SymbolRef
+from meshir.ir.attributes import SymbolRef
 from meshir.ir.blocks import Block
+from meshir.ir.devices import device_count
 from meshir.ir.diagnostics import Diagnostic, Error, report
 from meshir.ir.limits import MAX_SIMULATED_DEVICES
 from meshir.ir.operation import Operation
-from meshir.ir.sharding import Mesh
 from meshir.ir.spelling import counted
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import TensorType
@@ -116,20 +116,6 @@ class XlaProgram:
         if len(self.devices) == 1 or not chosen:
             return [GSPMDSharding.get_replicated(self.devices)] * count
         return [GSPMDSharding(self.devices, sharding) for sharding in chosen]
-
-
-def device_count(module: Operation) -> int:
-    """How many devices the meshes of the module, named or inline, span."""
-    pending: list[Attribute] = [op.attributes for op in module.walk()]
-    seen: set[Attribute] = set()
-    while pending:
-        if (attribute := pending.pop()) not in seen:
-            seen.add(attribute)
-            pending += attribute.children()
-    meshes = (found for found in seen if isinstance(found, Mesh))
-    return max(
-        (max(mesh.device_ids, default=mesh.device_count - 1) + 1 for mesh in meshes), default=1
-    )
 
 
 def is_static(module: Operation) -> bool:
