@@ -21,14 +21,15 @@ def constant(name, value, type="T"):
 
 
 # Elementwise ops.
-for op in "negate exponential exponential_minus_one logistic sine cosine tan tanh".split():
+for op in "negate exp2 exponential exponential_minus_one logistic sine cosine tan tanh".split():
     case(op, "%x: T2x3", f"%0 = hlo.{op} %x : T2x3")
     case(f"{op}-complex", "%x: Tc3", f"%0 = hlo.{op} %x : Tc3")
-for op in "sqrt rsqrt log log_plus_one".split():
+for op in "sqrt rsqrt log log2 log_plus_one".split():
     case(op, "%p: T2x3", f"%0 = hlo.{op} %p : T2x3")
     case(f"{op}-complex", "%p: Tc3", f"%0 = hlo.{op} %p : Tc3")
 for op in "abs cbrt sign ceil floor round_nearest_even round_nearest_afz real imag".split():
     case(op, "%x: T2x3", f"%0 = hlo.{op} %x : T2x3")
+case("fma", "%x: T2x3, %y: T2x3, %z: T2x3", "%0 = hlo.fma %x, %y, %z : T2x3")
 for op in "abs real imag".split():
     case(f"{op}-complex", "%x: Tc3", f"%0 = hlo.{op} %x : (Tc3) -> T3")
 for op in "add subtract multiply divide maximum minimum remainder atan2".split():

@@ -3,6 +3,7 @@
 # ruff: noqa: E701
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from meshir.dialects.stablehlo import building as build
@@ -17,12 +18,14 @@ from meshir.dialects.stablehlo.base import (
     INTEGERS,
     QUANTIZED,
     STABLEHLO,
+    TENSOR,
     is_complex,
     is_integer,
 )
 from meshir.dialects.stablehlo.pointwise import (
     Approximated,
     Binary,
+    Elementwise,
     Folded,
     Involution,
     Lattice,
@@ -38,6 +41,7 @@ from meshir.ir.constraints import Constraint
 from meshir.ir.dense import Scalar
 from meshir.ir.derivatives import Derivatives, Derived
 from meshir.ir.diagnostics import Error
+from meshir.ir.fields import operand
 from meshir.ir.syntax import Directive, Draft, OpPrinter
 from meshir.ir.types import (
     F32,
@@ -49,13 +53,14 @@ from meshir.ir.types import (
     element_type_of,
     spell_function_type,
 )
+from meshir.ir.values import Value
 
 # fmt: off
 __all__ = [
     "Abs", "Add", "And", "Atan2", "Binary", "Cbrt", "Ceil", "Complex", "Cosine",
-    "CountLeadingZeros", "Divide", "Exponential", "ExponentialMinusOne", "Floor", "Imag",
-    "IsFinite", "Log", "LogPlusOne", "Logistic", "Maximum", "Minimum", "Monoid", "Multiply",
-    "Negate", "Not", "Or", "Popcnt", "Power", "Real", "Remainder", "RoundNearestAfz",
+    "CountLeadingZeros", "Divide", "Exp2", "Exponential", "ExponentialMinusOne", "Floor", "Fma",
+    "Imag", "IsFinite", "Log", "Log2", "LogPlusOne", "Logistic", "Maximum", "Minimum", "Monoid",
+    "Multiply", "Negate", "Not", "Or", "Popcnt", "Power", "Real", "Remainder", "RoundNearestAfz",
     "RoundNearestEven", "Rsqrt", "ShiftLeft", "ShiftRightArithmetic", "ShiftRightLogical", "Sign",
     "Sine", "Sqrt", "Subtract", "Tan", "Tanh", "Unary", "Xor",
 ]
@@ -121,6 +126,10 @@ class ExponentialMinusOne(Approximated, on=INEXACT,  ufunc="expm1",
                           dx=lambda t, x, out: t * (out + 1)):                       __slots__ = ()
 class Log                (Approximated, on=INEXACT,  ufunc="log",
                           dx=lambda t, x, out: t / x):                               __slots__ = ()
+class Exp2               (Approximated, on=INEXACT,  ufunc="exp2",
+                          dx=lambda t, x, out: t * (out * math.log(2))):             __slots__ = ()
+class Log2               (Approximated, on=INEXACT,  ufunc="log2",
+                          dx=lambda t, x, out: t / (x * math.log(2))):               __slots__ = ()
 class LogPlusOne         (Approximated, on=INEXACT,  kernel=kernels.log_plus_one,
                           dx=lambda t, x, out: t / (x + 1)):                         __slots__ = ()
 class Logistic           (Approximated, on=INEXACT,  kernel=kernels.logistic,
@@ -200,6 +209,27 @@ class Subtract(
     def fold(self) -> Folded:
         cancels = self.lhs is self.rhs and is_integer(self.lhs.element_type)
         return self.filled(0) if cancels else super().fold()
+
+
+class Fma(
+    Elementwise,
+    on=FLOATS,
+    kernel=kernels.fma,
+    dx=lambda t, x, y, z, out: t * y,
+    dy=lambda t, x, y, z, out: x * t,
+    dz=lambda t, x, y, z, out: t,
+):
+    """`a * b + c`, rounded once."""
+
+    __slots__ = ()
+    a: Value = operand(TENSOR)
+    b: Value = operand(TENSOR)
+    c: Value = operand(TENSOR)
+    syntax = "$a `,` $b `,` $c attr-dict `:` custom<SameType>"
+
+    def flops(self) -> int | None:
+        elements = super().flops()
+        return elements and 2 * elements
 
 
 class Xor(Monoid, on=BITS, ufunc="bitwise_xor", neutral=ids.zero):

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from fractions import Fraction
 
 from meshir.dialects.stablehlo.numerics import (
+    convert,
     element_of,
     from_bits,
     signed_bits,
@@ -138,6 +140,47 @@ def _order_zeros(extreme: Array, x: Array, y: Array, merge_signs: np.ufunc) -> A
     if x.dtype.kind != "f" or not (tie := x == y).any():
         return extreme
     return np.where(tie, from_bits(merge_signs(*map(unsigned_bits, (x, y))), x.dtype), extreme)
+
+
+def fma(a: Array, b: Array, c: Array) -> Array:
+    x, y, z = np.broadcast_arrays(*(np.atleast_1d(v).astype(np.float64) for v in (a, b, c)))
+    if a.itemsize < 8:  # the product is exact
+        result = convert(_sum_rounded_to_odd(x * y, z), element_of(a.dtype))
+    else:
+        result = _fma_of_doubles(x, y, z)
+    return result.reshape(np.broadcast_shapes(a.shape, b.shape, c.shape))
+
+
+def _exact_sum(x: Array, y: Array) -> tuple[Array, Array]:
+    """The rounded sum, and what rounding took from it."""
+    total = x + y
+    from_y = total - x
+    return total, (x - (total - from_y)) + (y - from_y)
+
+
+def _sum_rounded_to_odd(x: Array, y: Array) -> Array:
+    """An inexact sum gets its last bit set, so that a second rounding sees no false tie."""
+    total, lost = _exact_sum(x, y)
+    moves = np.isfinite(total) & (lost != 0) & (total.view(np.uint64) & 1 == 0)
+    return np.where(moves, np.nextafter(total, np.copysign(np.inf, lost)), total)
+
+
+def _fma_of_doubles(x: Array, y: Array, z: Array) -> Array:
+    """Boldo and Melquiond's emulation, and fractions where its steps leave the range of f64."""
+    product = x * y
+    x_high, y_high = (v * (2**27 + 1) - (v * (2**27 + 1) - v) for v in (x, y))
+    x_low, y_low = x - x_high, y - y_high
+    product_lost = x_high * y_high - product + x_high * y_low + x_low * y_high + x_low * y_low
+    total, sum_lost = _exact_sum(product, z)
+    result = total + _sum_rounded_to_odd(sum_lost, product_lost)
+    is_rounded = np.isfinite(x) & np.isfinite(y) & (x != 0) & (y != 0)
+    result = np.where(is_rounded, np.where(np.isfinite(z), result, z), total)
+    out_of_range = ~np.isfinite(result) | (np.abs(product) < 2.0**-900)
+    for at in map(tuple, np.argwhere(is_rounded & np.isfinite(z) & out_of_range)):
+        exact = Fraction(x[at]) * Fraction(y[at]) + Fraction(z[at])
+        overflows = abs(exact) >= 2**1024 - 2**970
+        result[at] = (math.inf if exact > 0 else -math.inf) if overflows else float(exact)
+    return result
 
 
 # The amount counts as unsigned, and NumPy shifts everything out once it reaches the width.

@@ -86,7 +86,7 @@ class Pointwise(HloOp, abstract=True):
     `on` is the element types that it takes. It is computed by the NumPy function named `ufunc`, or
     by a `kernel`. `to` gives the element type of the result, where that is not the operands'.
 
-    `dx` and `dy` multiply a tangent by the partial derivative for the first and the second operand.
+    `dx`, `dy` and `dz` multiply a tangent by the partial derivative for each operand in turn.
     The Jacobian is diagonal, so they serve for cotangents as well.
     """
 
@@ -95,7 +95,7 @@ class Pointwise(HloOp, abstract=True):
     ufunc_name: ClassVar[str] = ""
     kernel: ClassVar[staticmethod[..., Array]]
     result_element: ClassVar[staticmethod[[Type], Type]] = staticmethod(lambda element: element)
-    partials: ClassVar[tuple[Partial | None, Partial | None]] = (None, None)
+    partials: ClassVar[tuple[Partial | None, ...]] = (None, None, None)
     derives_dynamic_shapes = True
 
     def __init_subclass__(
@@ -107,6 +107,7 @@ class Pointwise(HloOp, abstract=True):
         to: Callable[[Type], Type] | None = None,
         dx: Partial | None = None,
         dy: Partial | None = None,
+        dz: Partial | None = None,
         **options: Any,
     ) -> None:
         super().__init_subclass__(**options)
@@ -117,7 +118,7 @@ class Pointwise(HloOp, abstract=True):
         if to:
             cls.result_element = staticmethod(to)
         if dx or dy:
-            cls.partials = dx, dy
+            cls.partials = dx, dy, dz
 
     @classmethod
     def at(cls, first: Term, *others: Term | float) -> Term:
@@ -157,7 +158,7 @@ class Pointwise(HloOp, abstract=True):
     def _times_partials(self, factors: Derivatives) -> Derivatives | None:
         """Each factor times the partial derivative for its operand; None if one is not known."""
         primals, products = [Term(value) for value in (*self.operands, self.result)], []
-        for factor, partial in zip(factors, (*self.partials, None)):
+        for factor, partial in zip(factors, self.partials):
             if factor and not partial:
                 return None
             product = partial(Term(factor), *primals) if factor and partial else None
