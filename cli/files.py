@@ -11,10 +11,9 @@ from typing import BinaryIO
 
 from meshir.dialects.builtin import Module
 from meshir.ir.diagnostics import Error
-from meshir.ir.limits import MAX_INPUT_BYTES
-from meshir.ir.locations import Source
-from meshir.parser import parse_source
-from meshir.parser.decoding import decode
+from meshir.ir.locations import FileLocation, Source
+from meshir.parser import parse_source, source_of
+from meshir.parser.decoding import check_size, read_bounded
 
 
 def read_source(path: str) -> Source:
@@ -22,23 +21,12 @@ def read_source(path: str) -> Source:
     name = "<stdin>" if path == "-" else path
     try:
         with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
-            if os.fstat(file.fileno()).st_size > MAX_INPUT_BYTES:
-                raise Error.at(
-                    None, f"{name} is larger than the limit of {MAX_INPUT_BYTES >> 30} GiB"
-                )
-            data = _read_bounded(file)
+            check_size(os.fstat(file.fileno()).st_size)
+            return source_of(read_bounded(file), name)
     except OSError as error:
         raise Error.at(None, f"cannot read {name}: {error.strerror}") from None
-    return Source(decode(data, name), name)
-
-
-def _read_bounded(file: BinaryIO) -> bytes:
-    """A pipe has no size to check beforehand; `decode` refuses what is over the limit."""
-    chunks, size = [], 0
-    while size <= MAX_INPUT_BYTES and (chunk := file.read(1 << 24)):
-        chunks.append(chunk)
-        size += len(chunk)
-    return b"".join(chunks)
+    except Error as error:
+        raise error.locate(FileLocation(name, 1, 1)) from None
 
 
 def read_module(path: str, allow_unregistered: bool = False) -> Module:

@@ -9,7 +9,7 @@ from meshir.ir.limits import MAX_ERRORS, bulk_work
 from meshir.ir.locations import FileLocation, Source
 from meshir.ir.verifier import find_faults
 from meshir.parser import recovery
-from meshir.parser.decoding import decode
+from meshir.parser.decoding import check_size, decode, unzipped
 from meshir.parser.reader import Reader
 from meshir.parser.terms import FatalError
 
@@ -22,7 +22,16 @@ def parse(
     """The verified module in `text`. Raises `meshir.Error` with every independent fault."""
     if not isinstance(text, str | bytes):
         raise TypeError(f"parse() takes MLIR text as str or bytes, not {type(text).__name__}")
-    return parse_source(Source(decode(text, filename), filename), allow_unregistered_dialects)
+    return parse_source(source_of(text, filename), allow_unregistered_dialects)
+
+
+def source_of(data: str | bytes, filename: str) -> Source:
+    """The MLIR text that a file's content stands for."""
+    try:
+        check_size(len(data))
+        return Source(decode(data if isinstance(data, str) else unzipped(data)), filename)
+    except Error as error:
+        raise error.locate(FileLocation(filename, 1, 1)) from None
 
 
 def parse_source(

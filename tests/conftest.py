@@ -8,13 +8,23 @@ import io
 import os
 import re
 import shlex
+import signal
 import tempfile
+from importlib import metadata
 
 import pytest
 
 os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=16")
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 pytest.register_assert_rewrite("support")
+
+# Differential tests need meshir to follow the Shardy that is in this jaxlib.
+with contextlib.suppress(metadata.PackageNotFoundError):
+    is_old = metadata.version("jaxlib").startswith("0.10.")
+    os.environ["MESHIR_SHARDY_VERSION"] = "0.10" if is_old else "0.12"
+
+# A shell starts a background job with SIGINT ignored, and tests of interrupts would never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collect_file(parent, file_path):

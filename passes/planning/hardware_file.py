@@ -11,7 +11,8 @@ from typing import Any
 
 from meshir.ir.diagnostics import Error, did_you_mean
 from meshir.ir.floats import FORMATS
-from meshir.ir.locations import Source, TextLocation
+from meshir.ir.locations import FileLocation, Source, TextLocation
+from meshir.parser.decoding import decode, read_bounded, unzipped
 from meshir.passes.planning.hardware import PRESETS, Hardware, Link
 
 Path = tuple[str, ...]  # the keys that lead to an entry
@@ -30,16 +31,16 @@ _ELEMENT_TYPES = (*FORMATS, *(f"{u}i{bits}" for u in ("", "u") for bits in (4, 8
 def read_hardware(path: str) -> Hardware:
     try:
         with open(path, "rb") as file:
-            data = file.read(_LARGEST_FILE + 1)
+            text = decode(unzipped(read_bounded(file, _LARGEST_FILE), _LARGEST_FILE))
+    except Error as error:
+        raise error.locate(FileLocation(path, 1, 1)) from None
     except (OSError, ValueError) as error:
         if path.endswith(".toml") or os.path.exists(path):
             reason = error.strerror if isinstance(error, OSError) else error
             raise Error.at(None, f"cannot read {path}: {reason}") from None
         problem = f"hardware '{path}' is neither a file nor one of {', '.join(PRESETS)}"
         raise Error.at(None, problem + did_you_mean(path, PRESETS)) from None
-    if len(data) > _LARGEST_FILE:
-        raise Error.at(None, f"{path} is too large to describe hardware: the limit is 1 MiB")
-    return parse_hardware(data.decode(errors="replace"), path)
+    return parse_hardware(text, path)
 
 
 def parse_hardware(text: str, filename: str = "<hardware>") -> Hardware:

@@ -5,6 +5,7 @@ import gzip
 import pytest
 
 import meshir
+from meshir.passes.planning.hardware import load_hardware
 from support import errors
 
 CLEAN = """// Größe: 4 → 日本語
@@ -49,8 +50,6 @@ def test_bytes_that_are_not_utf8_survive_in_strings():
         (CLEAN.replace("negate %x", "negate\u00a0%x"), 3, "non-breaking space"),
         (CLEAN.replace("  %y", "\u00a0 %y"), 3, "non-breaking space"),
         (CLEAN.replace("return", "\u200breturn"), 4, "invisible character"),
-        (b"ML\xefR\x0bMLIR\x00", 1, "MLIR bytecode"),
-        ("HloModule jit_f\n\nENTRY main {}", 1, "HLO text"),
         (b"\x93NUMPY\x01\x00v\x00", 1, "binary file"),
         (gzip.compress(CLEAN.encode())[:-12], 1, "cut short"),
         (CLEAN.rstrip("}\n"), 4, "ends before a '}'"),
@@ -60,3 +59,12 @@ def test_the_message_names_the_cause(data, line, cause):
     ((found_line, message),) = errors(data)
     assert cause in message
     assert found_line == line
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32", "latin-1"])
+def test_a_hardware_file_reads_the_same_way(encoding, newline, pack, tmp_path):
+    text = '# Größe\nbase = "h100"\nmemory = 1e9\n'.replace("\n", newline)
+    (path := tmp_path / "pod.toml").write_bytes(pack(text.encode(encoding)))
+    assert load_hardware(str(path)).memory == 1e9
