@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from typing import Self
 
 from meshir.ir.attributes import Attribute, SymbolRef
 from meshir.ir.interning import Spelled
@@ -13,6 +14,7 @@ from meshir.ir.types import TensorType, Type
 
 SHARDING = "sdy.sharding"
 SHARDING_RULE = "sdy.sharding_rule"
+REDUCTIONS = ("sum", "max", "min")  # how the partial results along unreduced axes combine
 
 
 class Mesh(Attribute):
@@ -165,17 +167,32 @@ class TensorSharding(Attribute):
     dims: tuple[DimSharding, ...]
     replicated: Axes = ()
     unreduced: Axes = ()
+    reduction: str = "sum"  # one of REDUCTIONS, and always "sum" without unreduced axes
+
+    def __new__(
+        cls,
+        mesh: SymbolRef | Mesh,
+        dims: tuple[DimSharding, ...],
+        replicated: Axes = (),
+        unreduced: Axes = (),
+        reduction: str = "sum",
+    ) -> Self:
+        reduction = reduction if unreduced else "sum"
+        return super().__new__(cls, mesh, dims, replicated, unreduced, reduction)
 
     @staticmethod
     def open(mesh: SymbolRef | Mesh, rank: int) -> TensorSharding:
-        return TensorSharding(mesh, (OPEN_DIM,) * rank, (), ())
+        return TensorSharding(mesh, (OPEN_DIM,) * rank)
 
     @staticmethod
     def closed(
-        mesh: SymbolRef | Mesh, dim_axes: Iterable[Iterable[AxisRef]], unreduced: Axes = ()
+        mesh: SymbolRef | Mesh,
+        dim_axes: Iterable[Iterable[AxisRef]],
+        unreduced: Axes = (),
+        reduction: str = "sum",
     ) -> TensorSharding:
         dims = tuple(DimSharding(tuple(axes), True, None) for axes in dim_axes)
-        return TensorSharding(mesh, dims, (), unreduced)
+        return TensorSharding(mesh, dims, (), unreduced, reduction)
 
     @cached_property
     def dim_axes(self) -> tuple[Axes, ...]:
@@ -199,8 +216,9 @@ class TensorSharding(Attribute):
 
     def spell_body(self) -> str:
         mesh = f"mesh{self.mesh.spell_body()}" if isinstance(self.mesh, Mesh) else self.mesh
-        lists = (("replicated", self.replicated), ("unreduced", self.unreduced))
-        rest = "".join(f", {label}={spell_axes(axes)}" for label, axes in lists if axes)
+        reduction = "" if self.reduction == "sum" else self.reduction
+        lists = (("replicated=", self.replicated), (f"unreduced={reduction}", self.unreduced))
+        rest = "".join(f", {label}{spell_axes(axes)}" for label, axes in lists if axes)
         return f"<{mesh}, {bracketed(self.dims)}{rest}>"
 
     def spell(self) -> str:

@@ -12,11 +12,14 @@ from meshir.ir.diagnostics import Error
 class Shardy(NamedTuple):
     """How the Shardy in one jaxlib behaves. The defaults are the newest one's."""
 
+    # An `sdy.all_reduce` or `sdy.reduce_scatter` may give unreduced axes that its operand lacks.
+    reductions_add_unreduced_axes: bool = False
     exports_barriers: bool = False  # `sdy.propagation_barrier` outlasts the export pipeline
 
 
 SHARDY_VERSIONS = {
     "0.10": Shardy(
+        reductions_add_unreduced_axes=True,
         exports_barriers=True,
     ),
     "0.12": Shardy(),

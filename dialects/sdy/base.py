@@ -6,16 +6,18 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from meshir.dialects.sdy.attributes import AxesPerDim, AxisList, AxisMoves, ManualAxes
-from meshir.ir.attributes import Attribute
+from meshir.ir.attributes import Attribute, IntegerAttr
 from meshir.ir.builder import Builder
 from meshir.ir.derivatives import Batch, Derivatives, Derived
+from meshir.ir.diagnostics import Error, did_you_mean
 from meshir.ir.dialect import Dialect, lark_files_beside
 from meshir.ir.effects import PURE
-from meshir.ir.kinds import Kind, instance_of
+from meshir.ir.kinds import I32_ATTR, Kind, instance_of
 from meshir.ir.operation import Operation
-from meshir.ir.sharding import Mesh, ShardingPerValue, TensorSharding
+from meshir.ir.sharding import REDUCTIONS, Mesh, ShardingPerValue, TensorSharding
+from meshir.ir.spelling import comma_separated
 from meshir.ir.symbols import SymbolTable
-from meshir.ir.types import Type
+from meshir.ir.types import I32, Type
 
 OpCheck = Callable[[Operation, str, SymbolTable], None]
 SignatureCheck = Callable[[Operation, str, Type, Attribute, SymbolTable], None]
@@ -62,6 +64,25 @@ def _contents_of(cls: Any, description: str, rule: str) -> Kind[Any]:
     )
 
 
+def choice_of(what: str, words: Sequence[str], rule: str | None = None) -> Kind[str]:
+    """One of `words`, stored as its index."""
+
+    def stored(word: str) -> Attribute:
+        if word not in words:
+            problem = f"{what} must be one of {comma_separated(words)}, not '{word}'"
+            raise Error.at(None, problem + did_you_mean(word, words))
+        return IntegerAttr(words.index(word), I32)
+
+    return Kind(
+        f"an i32 among {comma_separated(f'{index} ({word})' for index, word in enumerate(words))}",
+        lambda found: I32_ATTR.accepts(found) and 0 <= I32_ATTR.unwrap(found) < len(words),
+        stored,
+        lambda found: words[found.value],
+        rule,
+    )
+
+
+REDUCTION = choice_of("a reduction", REDUCTIONS)
 MESH = instance_of(Mesh, "a #sdy.mesh").written_as("defined_mesh", Mesh.spell_body)
 TENSOR_SHARDING = instance_of(TensorSharding, "a #sdy.sharding").written_as(
     "sharding", TensorSharding.spell_body

@@ -10,11 +10,14 @@ from meshir.dialects.sdy.base import (
     AXES_PER_DIM,
     AXIS_LIST,
     AXIS_MOVES,
+    REDUCTION,
+    SDY,
     TENSOR_SHARDING,
     ShardingHolder,
 )
 from meshir.dialects.sdy.sharding_checks import (
     axes_fault,
+    check_kept_reduction,
     check_sharding,
     checked_mesh,
     sharding_fault,
@@ -25,7 +28,9 @@ from meshir.ir.fields import attribute, operand
 from meshir.ir.sharding import Axes, Mesh, TensorSharding, spell_axes
 from meshir.ir.spelling import bracketed, counted
 from meshir.ir.symbols import SymbolTable
+from meshir.ir.syntax import Directive, Draft, OpPrinter
 from meshir.ir.values import Value
+from meshir.ir.versions import shardy
 
 _TAIL = "$tensor `out_sharding` `` `=` `` $out_sharding attr-dict `:` type($tensor)"
 
@@ -118,6 +123,24 @@ class Collective(ShardingHolder, abstract=True):
                 f"so out_sharding needs unreduced={spell_axes(expected)}, not "
                 f"{spell_axes(target.unreduced)}"
             )
+        check_kept_reduction(self, source, target)
+
+    def _check_reduction(
+        self, reduction: str, source: TensorSharding, target: TensorSharding, mesh: Mesh
+    ) -> None:
+        if (
+            not _covers(source.unreduced, target.unreduced, mesh)
+            and not shardy().reductions_add_unreduced_axes
+        ):
+            raise self.error(
+                f"cannot make axes unreduced, but the operand has {spell_axes(source.unreduced)} "
+                f"and out_sharding has {spell_axes(target.unreduced)}"
+            )
+        check_kept_reduction(self, source, target)
+        if reduction != source.reduction and not _covers(target.unreduced, source.unreduced, mesh):
+            raise self.error(
+                f"takes the {reduction}, but the operand is an unreduced {source.reduction}"
+            )
 
     def _check_removal(
         self, lists: Sequence[Axes], source: TensorSharding, target: TensorSharding, mesh: Mesh
@@ -138,6 +161,19 @@ class Collective(ShardingHolder, abstract=True):
         for axis in axes:
             if clash := next((other for other in others if axis.overlaps(other)), None):
                 raise self.error(f"cannot work along {axis}, because {clash} {role}")
+
+
+def _covers(axes: Axes, parts: Axes, mesh: Mesh) -> bool:
+    """Whether each of `parts` lies within one of `axes`."""
+    return all(
+        any(
+            axis.name == part.name
+            and axis.span(mesh)[0] <= part.span(mesh)[0]
+            and part.span(mesh)[1] <= axis.span(mesh)[1]
+            for axis in axes
+        )
+        for part in parts
+    )
 
 
 class AllGather(Collective):
@@ -224,13 +260,27 @@ class CollectivePermute(Collective):
                 )
 
 
+@SDY.directive
+class ReductionOp(Directive):
+    """`max` or `min`; a sum goes without saying."""
+
+    attributes = ("reduction_op",)
+
+    def read(self, draft: Draft, parsed: list[str | None]) -> None:
+        draft.set(reduction_op=parsed[0])
+
+    def write(self, op: AllReduce | ReduceScatter, printer: OpPrinter) -> str:
+        return "" if op.reduction_op == "sum" else op.reduction_op
+
+
 class AllReduce(Collective):
-    """Sums the partial results along some axes."""
+    """Combines the partial results along some axes, by their "sum", "max" or "min"."""
 
     __slots__ = ()
     reduction_axes: Axes = attribute(AXIS_LIST)
     out_sharding: TensorSharding = attribute(TENSOR_SHARDING)
-    syntax = f"$reduction_axes {_TAIL}"
+    reduction_op: str = attribute(REDUCTION, default="sum")
+    syntax = f"custom<ReductionOp> $reduction_axes {_TAIL}"
     takes_unsharded_operand = True
 
     def _check_change(self, source: TensorSharding, target: TensorSharding, mesh: Mesh) -> None:
@@ -240,6 +290,7 @@ class AllReduce(Collective):
         self._check_disjoint(axes, source.splitting_axes, "splits the operand")
         self._check_disjoint(axes, source.replicated, "is replicated in the operand")
         self._check_disjoint(axes, target.unreduced, "is still unreduced in out_sharding")
+        self._check_reduction(self.reduction_op, source, target, mesh)
 
 
 class ReduceScatter(Collective):
@@ -248,15 +299,17 @@ class ReduceScatter(Collective):
     __slots__ = ()
     reduce_scatter_axes: tuple[Axes, ...] = attribute(AXES_PER_DIM)
     out_sharding: TensorSharding = attribute(TENSOR_SHARDING)
-    syntax = f"$reduce_scatter_axes {_TAIL}"
+    reduction_op: str = attribute(REDUCTION, default="sum")
+    syntax = f"custom<ReductionOp> $reduce_scatter_axes {_TAIL}"
     takes_unsharded_operand = True
 
     def _check_change(self, source: TensorSharding, target: TensorSharding, mesh: Mesh) -> None:
         self._check_addition(self.reduce_scatter_axes, source, target, mesh)
+        self._check_reduction(self.reduction_op, source, target, mesh)
 
 
 class ShardedToUnreduced(Collective):
-    """Makes axes at the end of each dimension unreduced: a shard is padded with zeros."""
+    """Makes axes at the end of each dimension unreduced: a shard is padded with the identity."""
 
     __slots__ = ()
     axes: tuple[Axes, ...] = attribute(AXES_PER_DIM)
@@ -269,7 +322,7 @@ class ShardedToUnreduced(Collective):
 
 
 class ReplicatedToUnreduced(Collective):
-    """Makes replicated axes unreduced: one device keeps the value and the others hold zeros."""
+    """Makes replicated axes unreduced: one device keeps the value and the others the identity."""
 
     __slots__ = ()
     axes: Axes = attribute(AXIS_LIST)

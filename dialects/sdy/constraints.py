@@ -5,41 +5,29 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from meshir.dialects.sdy.base import SDY, TENSOR_SHARDING, IdentityOp, SdyOp, ShardingHolder
-from meshir.dialects.sdy.sharding_checks import check_sharding
+from meshir.dialects.sdy.base import (
+    SDY,
+    TENSOR_SHARDING,
+    IdentityOp,
+    SdyOp,
+    ShardingHolder,
+    choice_of,
+)
+from meshir.dialects.sdy.sharding_checks import check_kept_reduction, check_sharding
 from meshir.dialects.stablehlo import building as build
-from meshir.ir.attributes import Attribute, IntegerAttr
 from meshir.ir.builder import Builder
 from meshir.ir.constraints import RANKED_TENSOR
 from meshir.ir.derivatives import Batch, Derivatives, Derived
-from meshir.ir.diagnostics import Error, did_you_mean
 from meshir.ir.effects import ANNOTATES
 from meshir.ir.fields import attribute, operand
-from meshir.ir.kinds import I32_ATTR, I64_ATTR, Kind
+from meshir.ir.kinds import I64_ATTR
 from meshir.ir.sharding import TensorSharding
 from meshir.ir.sharding_rule import ShardingRule, pointwise_rule
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.syntax import Directive, Draft, OpPrinter
-from meshir.ir.types import I32
 from meshir.ir.values import Value
 
-_DIRECTIONS = ("NONE", "FORWARD", "BACKWARD", "BOTH")
-
-
-def _stored_direction(word: str) -> Attribute:
-    if word not in _DIRECTIONS:
-        problem = f"allowed_direction must be FORWARD, BACKWARD or NONE, not '{word}'"
-        raise Error.at(None, problem + did_you_mean(word, _DIRECTIONS[:3]))
-    return IntegerAttr(_DIRECTIONS.index(word), I32)
-
-
-DIRECTION: Kind[str] = Kind(
-    "0 (NONE), 1 (FORWARD) or 2 (BACKWARD), of type i32",
-    lambda found: I32_ATTR.accepts(found) and 0 <= I32_ATTR.unwrap(found) < len(_DIRECTIONS),
-    _stored_direction,
-    lambda found: _DIRECTIONS[found.value],
-    "direction",
-)
+DIRECTION = choice_of("allowed_direction", ("NONE", "FORWARD", "BACKWARD", "BOTH"), "direction")
 
 
 class _ShardedCopy(ShardingHolder, abstract=True):
@@ -55,6 +43,8 @@ class _ShardedCopy(ShardingHolder, abstract=True):
 
     def verify_in_context(self, symbols: SymbolTable) -> None:
         check_sharding(self, "sharding", self.sharding, self.input.type, symbols)
+        if self.sharding.unreduced and (source := self.input.sharding):
+            check_kept_reduction(self, source, self.sharding)
 
     def batch(self, emit: Builder, batch: Batch) -> Derived:
         return batch.rebuilt(sharding=batch.extended(self.sharding))

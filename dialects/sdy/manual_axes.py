@@ -26,7 +26,9 @@ def without_manual_axes(sharding: TensorSharding, manual_axes: tuple[str, ...]) 
         return tuple(axis for axis in axes if axis.name not in manual_axes)
 
     dims = tuple(dim.with_axes(free(dim.axes)) for dim in sharding.dims)
-    return TensorSharding(sharding.mesh, dims, free(sharding.replicated), free(sharding.unreduced))
+    return sharding.replace(
+        dims=dims, replicated=free(sharding.replicated), unreduced=free(sharding.unreduced)
+    )
 
 
 @lru_cache(maxsize=1024)

@@ -18,7 +18,7 @@ from meshir.dialects.sdy.attributes import (
     PropagationStep,
     ValueRef,
 )
-from meshir.dialects.sdy.base import MESH, SDY, TENSOR_SHARDING
+from meshir.dialects.sdy.base import MESH, REDUCTION, SDY, TENSOR_SHARDING
 from meshir.dialects.sdy.mesh import mesh_problem
 from meshir.ir.attributes import Attribute, SymbolRef
 from meshir.ir.diagnostics import Error, did_you_mean
@@ -116,14 +116,18 @@ def _priority(word: str | None) -> int | None:
 @SDY.action
 def sharding(mesh: SymbolRef | Mesh, dims: list[DimSharding], *lists: list[Any]) -> TensorSharding:
     found: dict[str, Axes] = {}
-    for label, axes in lists:
+    reduction = "sum"
+    for label, word, axes in lists:
         if label not in (labels := ("replicated", "unreduced")):
             problem = f"a sharding can list replicated and unreduced axes, but not '{label}'"
             raise _refuse(problem + did_you_mean(label, labels))
         if label in found:
             raise _refuse(f"a sharding lists its {label} axes once; join the two lists")
         found[label] = tuple(axes)
-    return TensorSharding(mesh, tuple(dims), **found)
+        if word and label == "replicated":
+            raise _refuse(f"only unreduced axes have a reduction; remove '{word}'")
+        reduction = REDUCTION.unwrap(REDUCTION.wrap(word)) if word else reduction
+    return TensorSharding(mesh, tuple(dims), **found, reduction=reduction)
 
 
 @SDY.action

@@ -48,6 +48,8 @@ def cancel_slice_of_gather(op: AllSlice) -> Value | None:
 
 @collective_rewrites(AllReduce)
 def cancel_reduce_of_unreduce(op: AllReduce) -> Value | Operation | None:
+    if (source := op.tensor.sharding) and source.reduction != op.reduction_op:
+        return None
     match op.tensor:
         case Value(ReplicatedToUnreduced(tensor, axes)) if axes == op.reduction_axes:
             return tensor

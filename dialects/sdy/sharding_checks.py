@@ -74,6 +74,16 @@ def check_shardings(
         check_sharding(op, f"sharding of {noun} {index}", sharding, type, symbols)
 
 
+def check_kept_reduction(op: Operation, source: TensorSharding, target: TensorSharding) -> None:
+    """Partial results of one kind cannot pass for those of another."""
+    kept = [axis for axis in target.unreduced if any(map(axis.overlaps, source.unreduced))]
+    if kept and source.reduction != target.reduction:
+        raise op.error(
+            f"leaves {spell_axes(kept)} unreduced, so it cannot change their reduction from "
+            f"{source.reduction} to {target.reduction}"
+        )
+
+
 def checked_mesh(
     op: Operation, subject: str, sharding: TensorSharding, symbols: SymbolTable
 ) -> Mesh:

@@ -107,4 +107,4 @@ def unproject(
     """The sharding with these factors, and otherwise `like` without its priorities."""
     dim_axes = dimension_axes(factors, mapping, sizes, mesh)
     dims = [DimSharding(axes, dim.is_closed, None) for axes, dim in zip(dim_axes, like.dims)]
-    return TensorSharding(like.mesh, tuple(dims), like.replicated, like.unreduced)
+    return TensorSharding(like.mesh, tuple(dims), like.replicated, like.unreduced, like.reduction)

@@ -10,7 +10,7 @@ from meshir.dialects.sdy import DataFlowEdgeOp, ManualComputation, ShardingConst
 from meshir.ir.builder import Builder
 from meshir.ir.operation import Operation
 from meshir.ir.rewriter import Rewriter
-from meshir.ir.sharding import SHARDING_RULE, TensorSharding
+from meshir.ir.sharding import OPEN_DIM, SHARDING_RULE, TensorSharding
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.values import Value
 from meshir.passes.base import Pass, option
@@ -73,8 +73,8 @@ class _Applier:
         if isinstance(holder.op, DataFlowEdgeOp):
             _constrain_all_uses(value, op, sharding)
             if sharding.unreduced:
-                open_sharding = TensorSharding.open(sharding.mesh, len(sharding.dims))
-                set_sharding(holder, open_sharding.replace(unreduced=sharding.unreduced))
+                dims = (OPEN_DIM,) * len(sharding.dims)
+                set_sharding(holder, sharding.replace(dims=dims, replicated=()))
         elif can_hold_sharding(holder):
             self._annotate(holder, op, index)
 

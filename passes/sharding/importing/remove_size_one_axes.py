@@ -33,6 +33,6 @@ class RemoveSizeOneAxes(
             return mesh.merged(axis for axis in axes if axis.size_in(mesh) > 1)
 
         dims = tuple(dim.with_axes(kept(dim.axes)) for dim in sharding.dims)
-        return TensorSharding(
-            sharding.mesh, dims, kept(sharding.replicated), kept(sharding.unreduced)
+        return sharding.replace(
+            dims=dims, replicated=kept(sharding.replicated), unreduced=kept(sharding.unreduced)
         )

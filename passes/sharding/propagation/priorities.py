@@ -44,4 +44,4 @@ def _revealed(current: TensorSharding, written: TensorSharding, priority: int) -
         elif (dim.priority or 0) > priority:
             dims[index] = CLOSED_DIM
             reserved += dim.axes
-    return TensorSharding(current.mesh, tuple(dims), reserved, current.unreduced)
+    return current.replace(dims=tuple(dims), replicated=reserved)
