@@ -10,6 +10,7 @@ from meshir.ir.limits import bulk_work
 from meshir.ir.operation import Operation
 from meshir.ir.rewriter import Rewriter
 from meshir.ir.verifier import find_faults, verify
+from meshir.ir.versions import using_shardy
 from meshir.passes.analysis import Analyses
 from meshir.passes.base import Pass, Pipeline
 from meshir.passes.pipeline_text import parse_pipeline
@@ -68,11 +69,17 @@ def _roots(module: Operation, cls: type[Operation]) -> list[Operation]:
     return found
 
 
-def run_passes(module: Operation, passes: str | Pass[Any] | Iterable[str | Pass[Any]]) -> None:
+def run_passes(
+    module: Operation,
+    passes: str | Pass[Any] | Iterable[str | Pass[Any]],
+    *,
+    shardy_version: str | None = None,
+) -> None:
     """Run a pipeline, given as text or as passes, on `module` in place."""
     items = [passes] if isinstance(passes, str | Pass) else passes
     pipeline = [
         p for item in items for p in (parse_pipeline(item) if isinstance(item, str) else [item])
     ]
-    verify(module)
-    PassManager().run(module, pipeline)
+    with using_shardy(shardy_version):
+        verify(module)
+        PassManager().run(module, pipeline)

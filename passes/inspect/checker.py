@@ -11,6 +11,7 @@ from meshir.ir.diagnostics import Error, did_you_mean
 from meshir.ir.limits import bulk_work
 from meshir.ir.types import TensorType, UnrankedTensorType
 from meshir.ir.verifier import find_faults
+from meshir.ir.versions import using_shardy
 from meshir.passes.inspect.attribute_checks import attribute_findings
 from meshir.passes.inspect.explainer import Explainer
 from meshir.passes.inspect.findings import KINDS, Finding
@@ -34,6 +35,7 @@ def check(
     *,
     ignore: str | Iterable[str] = (),
     large: int = LARGE,
+    shardy_version: str | None = None,
     observers: Sequence[Observer] = (),
 ) -> list[Finding]:
     """The errors and warnings about a module, in the order of their lines. It is left unchanged.
@@ -41,6 +43,13 @@ def check(
     `ignore` names the kinds to leave out, and `large` is the size in bytes of a large tensor.
     """
     ignored = ignorable([ignore] if isinstance(ignore, str) else ignore)
+    with using_shardy(shardy_version):
+        return _findings(module, ignored, large, observers)
+
+
+def _findings(
+    module: Module, ignored: set[str], large: int, observers: Sequence[Observer]
+) -> list[Finding]:
     if faults := find_faults(module):
         return [Finding.of("invalid", fault) for fault in faults]
     names = ValueNames(module)

@@ -13,6 +13,7 @@ from meshir.ir.operation import Operation
 from meshir.ir.sharding import Axes, AxisRef, Mesh, TensorSharding, sharded_rank, spell_axes
 from meshir.ir.values import Value
 from meshir.ir.verifier import verify
+from meshir.ir.versions import using_shardy
 from meshir.passes.inspect.explanation import (
     Blockage,
     Closure,
@@ -34,15 +35,18 @@ from meshir.passes.sharding.exporting.divisible_boundaries import divisible_part
 from meshir.passes.sharding.listener import FunctionResult, Obstacle, Place, Stop
 
 
-def explain(module: Module, value: Value | str | int) -> list[Explanation]:
+def explain(
+    module: Module, value: Value | str | int, *, shardy_version: str | None = None
+) -> list[Explanation]:
     """Why a value is sharded as it is: an explanation for each call, or each use of a constant.
 
     `value` may be a name, as `meshir explain` takes it, or a line number. The module is unchanged.
     """
-    verify(module)
-    values = [value] if isinstance(value, Value) else ValueNames(module).find(value)
-    explainer = Explainer(module)
-    return [found for value in values for found in explainer.explain(value)]
+    with using_shardy(shardy_version):
+        verify(module)
+        values = [value] if isinstance(value, Value) else ValueNames(module).find(value)
+        explainer = Explainer(module)
+        return [found for value in values for found in explainer.explain(value)]
 
 
 class Explainer:

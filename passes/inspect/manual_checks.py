@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from meshir.dialects.builtin import Module
 from meshir.dialects.sdy import ManualComputation
-from meshir.ir.attributes import IntegerAttr
+from meshir.ir.devices import declared_grid
 from meshir.ir.limits import MAX_CHECKED_DEVICES
 from meshir.ir.sharding import Mesh
 from meshir.ir.symbols import SymbolTable
@@ -20,7 +19,7 @@ from meshir.passes.inspect.variance import Variance
 
 def manual_findings(names: ValueNames) -> Iterator[Finding]:
     module = names.module
-    symbols, replicas = SymbolTable(module), _replica_count(module)
+    symbols, replicas = SymbolTable(module), declared_grid(module).replicas
     analyses: dict[Mesh, Variance] = {}
     # Callers come first, so that a computation nested through a call is seen in its context.
     for function in reversed(CallGraph(module, symbols).bottom_up):
@@ -43,8 +42,3 @@ def manual_findings(names: ValueNames) -> Iterator[Finding]:
             yield Finding.of("replica-groups", error.diagnostics[0], collective)
         for breach in variance.breaches.values():
             yield Blame(breach, variance.spreads, names).finding()
-
-
-def _replica_count(module: Module) -> int:
-    stated = module.attributes.get("mhlo.num_replicas")
-    return max(stated.value, 1) if isinstance(stated, IntegerAttr) else 1

@@ -14,6 +14,7 @@ from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import TensorType, Type
 from meshir.ir.values import Value
 from meshir.ir.verifier import verify
+from meshir.ir.versions import using_shardy
 from meshir.passes.call_graph import CallGraph
 from meshir.passes.inspect.layout import Layout
 from meshir.passes.inspect.report_collectives import collective_groups
@@ -39,6 +40,7 @@ def report(
     entry: str = "main",
     passes: str = "",
     timeline: bool = False,
+    shardy_version: str | None = None,
     observers: Sequence[Observer] = (),
 ) -> Report:
     """Partition a copy of the module, and measure the program that each device then runs.
@@ -47,7 +49,7 @@ def report(
     """
     machine = load_hardware(hardware) if isinstance(hardware, str) else hardware
     pipeline = [Partition(), *(parse_pipeline(passes) if passes else ())]
-    with bulk_work():
+    with bulk_work(), using_shardy(shardy_version):
         verify(module)
         subjects = Subjects(with_mesh_sizes(module, mesh) if mesh else module)
         name = make_entry(subjects.copy, entry)

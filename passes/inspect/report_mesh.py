@@ -10,6 +10,7 @@ from meshir.dialects.sdy import ManualComputation, MeshOp, resolve_mesh
 from meshir.dialects.stablehlo.collectives import Collective, PartitionId
 from meshir.ir.attributes import IntegerAttr
 from meshir.ir.diagnostics import Diagnostic, Error, did_you_mean, report
+from meshir.ir.limits import MAX_DEVICES
 from meshir.ir.sharding import Mesh, spell_axes
 from meshir.ir.spelling import comma_separated, counted, quoted
 from meshir.ir.symbols import SymbolTable
@@ -17,8 +18,6 @@ from meshir.ir.verifier import find_faults
 from meshir.passes.inspect.names import ValueNames, location_of
 from meshir.passes.manager import PassManager
 from meshir.passes.sharding.importing.lift_meshes import LiftMeshes
-
-MAX_DEVICES = 1 << 17  # each collective lists them all
 
 
 def with_mesh_sizes(module: Module, sizes: Mapping[str, int]) -> Module:

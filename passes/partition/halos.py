@@ -6,7 +6,6 @@ device `i` wants `length` elements of it from `i * step` on.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -62,15 +61,10 @@ class _Round(NamedTuple):
     received: dict[int, _Piece]
 
 
-def elements_sent(exchange: Exchange) -> int:
-    """By each device, for each position in the other dimensions.
-
-    One that takes many rounds is not worked out, but counted as more than a gather would send.
-    """
-    rounds = _schedule(exchange, _MOST_ROUNDS)
-    if rounds is None:
-        return 2 * (exchange.limit + sum(span.size + span.skipped for span in exchange.spans))
-    return sum(found.size for found in rounds if not found.is_local)
+def elements_sent(exchange: Exchange) -> int | None:
+    """By each device, for each position in the other dimensions; None if it takes many rounds."""
+    rounds = _schedule(exchange)
+    return None if rounds is None else sum(found.size for found in rounds if not found.is_local)
 
 
 def run_exchange(
@@ -82,7 +76,7 @@ def run_exchange(
     fill: Value | None = None,
 ) -> Value:
     """This device's stretch. Where the line is empty it holds `fill`, or else anything."""
-    rounds = _schedule(exchange, math.inf)
+    rounds = _schedule(exchange)
     assert rounds is not None
     held = blocks[0] if len(blocks) == 1 else device(hlo.Concatenate(blocks, dim))
     shape = with_size(held.shape, dim, exchange.length)
@@ -134,13 +128,11 @@ def _ends(piece: _Piece, exchange: Exchange) -> bool:
 
 
 @lru_cache(maxsize=1 << 10)
-def _schedule(exchange: Exchange, most: float) -> list[_Round] | None:
+def _schedule(exchange: Exchange) -> list[_Round] | None:
     """Largest pieces first, each into the first round in which both its devices are idle."""
     for span in exchange.spans:
-        if (
-            min(exchange.length, span.size) // (span.block or block_size(span.size, exchange.parts))
-            > most
-        ):
+        block = span.block or block_size(span.size, exchange.parts)
+        if min(exchange.length, span.size) // block > _MOST_ROUNDS:
             return None
     rounds: list[_Round] = []
     for piece in sorted(_pieces(exchange), key=lambda piece: (-piece.size, piece)):
@@ -150,7 +142,7 @@ def _schedule(exchange: Exchange, most: float) -> list[_Round] | None:
             if is_idle and found.is_local == is_local:
                 break
         else:
-            if len(rounds) > most:
+            if len(rounds) > _MOST_ROUNDS:
                 return None
             rounds.append(found := _Round(piece.size, is_local, {}, {}))
         found.sent[piece.sender] = found.received[piece.receiver] = piece

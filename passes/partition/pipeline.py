@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from meshir.ir.devices import check_device_limit
 from meshir.passes.base import Pass, Pipeline
 from meshir.passes.kernels import between_unfuse_and_fuse
 from meshir.passes.partition.inlining import InlineForPartitioning
@@ -20,6 +21,7 @@ class Partition(Pipeline, name="partition"):
     """Turns a sharded program into the program of one device, with StableHLO collectives."""
 
     def passes(self) -> Iterator[Pass[Any]]:
+        check_device_limit(self.analyses.module)
         return between_unfuse_and_fuse(self.analyses, stages())
 
 

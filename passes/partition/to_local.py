@@ -38,6 +38,7 @@ def convert_to_local(module: Operation, symbols: SymbolTable) -> list[Lowering]:
     for function in program.entries:
         _check_signature(function)
     for function, scope in program.functions():
+        _check_no_device_id(function, scope)
         lowering = Lowering(program, catalog)
         lowered.append((function, scope, lowering.body_of(function, scope), lowering))
     for function, scope, body, _ in lowered:
@@ -57,6 +58,16 @@ def _check_signature(function: Func) -> None:
         if isinstance(type, TupleType) or (isinstance(type, TensorType) and type.encoding):
             problem = "a manual computation takes and gives neither tuples nor bounded tensors"
             raise function.error(f"cannot be partitioned with a {type} in its signature: {problem}")
+
+
+def _check_no_device_id(function: Func, scope: Scope) -> None:
+    if scope.free_axes and not scope.manual_axes:
+        for op in function.walk():
+            if type(op) is hlo.PartitionId and not op.enclosing(sdy.ManualComputation):
+                raise op.error(
+                    "cannot be partitioned outside a manual computation, where all devices "
+                    "compute one value together; XLA refuses it too"
+                )
 
 
 def _wrapped(

@@ -43,12 +43,12 @@ class Exchanging(Form[OpT]):
         total = 0
         shapes: dict[int, Shape] = {}
         for operand, dim, exchange in self.needs(strategy):
-            if exchange is None:
+            if exchange is None or (sent := elements_sent(exchange)) is None:
                 return None
             type = self.operand_types[operand]
             assert isinstance(type, TensorType)
             shape = shapes.get(operand) or strategy.operands[operand].local_shape(type.shape)
-            total += math.prod(with_size(shape, dim, elements_sent(exchange))) * element_bytes(type)
+            total += math.prod(with_size(shape, dim, sent)) * element_bytes(type)
             shapes[operand] = with_size(shape, dim, exchange.length)
         return total
 

@@ -183,7 +183,8 @@ class ConcatenateForm(Exchanging[hlo.Concatenate]):
 
     def exchange_bytes(self, strategy: Strategy) -> float | None:
         exchange, type = self._exchange(strategy), self.op.result.tensor_type
-        sent = elements_sent(exchange) if exchange else 0
+        if (sent := elements_sent(exchange) if exchange else 0) is None:
+            return None
         shape = with_size(strategy.results[0].local_shape(type.shape), self.op.dimension, sent)
         return math.prod(shape) * element_bytes(type)
 

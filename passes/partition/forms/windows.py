@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from meshir.dialects import stablehlo as hlo
 from meshir.dialects.stablehlo.base import is_quantized
+from meshir.dialects.stablehlo.building import forwarded
+from meshir.dialects.stablehlo.pointwise import Monoid
 from meshir.dialects.stablehlo.sliding import WindowDim
 from meshir.ir.dense import Scalar
+from meshir.ir.sharding import Axes
 from meshir.ir.sharding_rule import FactorKind, RuleBuilder, ShardingRule
-from meshir.ir.types import Shape, TensorType, Type
+from meshir.ir.types import I32, Shape, TensorType, Type
 from meshir.ir.values import Value
-from meshir.passes.partition.device import neutral_of
+from meshir.passes.partition.collectives import all_gather
+from meshir.passes.partition.device import neutral_of, with_size
 from meshir.passes.partition.forms.base import Site, Strategy
 from meshir.passes.partition.forms.exchanging import Exchanging, Need, windows_of
 from meshir.passes.partition.forms.reductions import monoids_of
 from meshir.passes.partition.forms.slicing import shifting_rule
 from meshir.passes.partition.halos import Exchange, Span
 from meshir.passes.partition.layout import block_size
+from meshir.passes.partition.routes import element_bytes
 
 
 class ConvolutionForm(Exchanging[hlo.Convolution]):
@@ -101,6 +107,18 @@ class ConvolutionForm(Exchanging[hlo.Convolution]):
 
 
 class ReduceWindowForm(Exchanging[hlo.ReduceWindow]):
+    """A running total needs no halo: each device adds the totals of the blocks before its own."""
+
+    @staticmethod
+    def variant(op: hlo.ReduceWindow) -> object:
+        return running_total(op)
+
+    def _running(self, strategy: Strategy) -> tuple[RunningTotal, Axes] | None:
+        total, layout = running_total(self.op), strategy.operands[0]
+        if total and layout.dims[total.dim] and layout.divides(self.operand_types[0]):
+            return total, layout.dims[total.dim]
+        return None
+
     def make_rule(self) -> ShardingRule | None:
         if any(x.rank for x in self.op.init_values):
             return None
@@ -115,17 +133,66 @@ class ReduceWindowForm(Exchanging[hlo.ReduceWindow]):
             yield from (Need(index, dim, exchange) for index in range(len(self.op.inputs)))
 
     def exchange_bytes(self, strategy: Strategy) -> float | None:
+        if running := self._running(strategy):
+            (total, axes), layout, type = running, strategy.results[0], self.op.result.tensor_type
+            others = layout.scope.mesh.size_of(axes) - 1
+            shape = with_size(layout.local_shape(type.shape), total.dim, others)
+            return math.prod(shape) * element_bytes(type)
         pairs = zip(self.op.inputs, self.op.init_values)
         can_fill = all(x.element_type is initial.element_type for x, initial in pairs)
         return super().exchange_bytes(strategy) if can_fill or not self._windows(strategy) else None
 
     def lower(self, site: Site) -> Sequence[Value]:
+        if running := self._running(site.strategy):
+            return [self._carry_totals(site, *running)]
         local = {dim: window for dim, (_, window) in self._windows(site.strategy).items()}
         if not local:
             return super().lower(site)
         windows = [local.get(dim, window) for dim, window in enumerate(self.op.window)]
         operands = self.exchanged(site, site.operands[len(site.types) :])
         return self.emit(site, operands, padding=_padding(windows))
+
+    def _carry_totals(self, site: Site, total: RunningTotal, axes: Axes) -> Value:
+        device, (x, initial), dim = site.device, site.operands, total.dim
+        body, reach = site.regions[0].clone(), x.shape[dim] - 1
+        windows = [WindowDim()] * x.rank
+        low, high = (0, reach) if total.is_reversed else (reach, 0)
+        windows[dim] = WindowDim(size=reach + 1, low=low, high=high)
+        sizes = tuple(window.size for window in windows)
+        (own,) = self.emit(site, site.operands, window_dimensions=sizes, padding=_padding(windows))
+        last = device.sliced(own, {dim: low}, with_size(x.shape, dim, 1))
+        totals = all_gather(device, last, dim, axes)
+        places = device(hlo.Iota(dim, TensorType(totals.shape, I32)))
+        here = device.filled(device.index(axes), totals.shape)
+        counts = device(hlo.Compare(places, here, "GT" if total.is_reversed else "LT"))
+        totals = device(hlo.Select(counts, totals, device.filled(initial, totals.shape)))
+        carry = device(hlo.Reduce([totals], [initial], (dim,), body))
+        others = tuple(other for other in range(x.rank) if other != dim)
+        return device(total.combiner(device(hlo.BroadcastInDim(carry, others, own.type)), own))
+
+
+class RunningTotal(NamedTuple):
+    dim: int
+    combiner: type[Monoid]
+    is_reversed: bool
+
+
+def running_total(op: hlo.ReduceWindow) -> RunningTotal | None:
+    """What `cumsum` and its like lower to: one monoid, from its identity, along one dimension."""
+    dims = [dim for dim, window in enumerate(op.window) if window != WindowDim()]
+    monoids, (x, initial, *_) = monoids_of(op.body), op.operands
+    if len(dims) != 1 or len(monoids) != 1 or x.element_type is not op.results[0].element_type:
+        return None
+    (dim,), (combiner,), start = dims, monoids, forwarded(initial).constant
+    size = x.shape[dim]
+    forms = (WindowDim(size=size, low=size - 1), WindowDim(size=size, high=size - 1))
+    if (
+        op.window[dim] in forms
+        and start
+        and start.splat_value == neutral_of(combiner, x.element_type)
+    ):
+        return RunningTotal(dim, combiner, bool(op.window[dim].high))
+    return None
 
 
 class SelectAndScatterForm(Exchanging[hlo.SelectAndScatter]):

@@ -266,6 +266,22 @@ def reduce_window(rng):
 
 
 @case
+def running_total(rng):
+    sizes, dim = [rng.choice([6, 8, 12, 24]) for _ in "xy"], rng.randrange(2)
+    op, start = rng.choice([("add", "0.0"), ("multiply", "1.0"), ("maximum", "0xFF800000")])
+    widths, padding = [1, 1], [[0, 0], [0, 0]]
+    widths[dim], padding[dim][rng.randrange(2)] = sizes[dim], sizes[dim] - 1
+    text = f"""\"stablehlo.reduce_window\"(%a, %start) ({body(op)}) {{
+      window_dimensions = {array(widths)}, padding = dense<{padding}> : tensor<2x2xi64>}}"""
+    return (
+        [tensor(sizes)],
+        [tensor(sizes)],
+        text,
+        f"%start = stablehlo.constant dense<{start}> : tensor<f32>",
+    )
+
+
+@case
 def select_and_scatter(rng):
     sizes, widths, strides = (
         [rng.choice(among) for _ in "xy"] for among in ([7, 8, 12, 24], [1, 2, 3], [1, 2, 3])

@@ -351,3 +351,34 @@ def test_a_roll_is_one_exchange(rows, columns, cut):
       return %3 : {whole}"""))  # fmt: skip
     if cut == 1:
         assert [op.result.shape for op in collectives(module)] == [(1, 2)]
+
+
+def test_a_running_sum_gathers_one_total_from_each_device():
+    module = meshir.parse(f"""sdy.mesh @m = <["x"=1024]>
+    func.func @main(%a: tensor<4096xf32> {on('[{"x"}]')}) -> (tensor<4096xf32> {on('[{"x"}]')}) {{
+      %zero = stablehlo.constant dense<0.0> : tensor<f32>
+      %sums = "stablehlo.reduce_window"(%a, %zero) {SUM} {{window_dimensions = array<i64: 4096>,
+        padding = dense<[[4095, 0]]> : tensor<1x2xi64>}} : (tensor<4096xf32>, tensor<f32>) -> tensor<4096xf32>
+      return %sums : tensor<4096xf32>
+    }}""")
+    meshir.run_passes(module, "partition")
+    (gather,) = collectives(module)
+    assert (gather.operands[0].shape, gather.results[0].shape) == ((1,), (1024,))
+
+
+@pytest.mark.parametrize(
+    ("mesh", "line", "problem"),
+    [
+        ('"x"=2', 3, "outside a manual computation"),
+        ('"x"=1000000000', 1, "1,000,000,000 devices, and the limit is"),
+    ],
+)
+def test_what_has_no_per_device_program_is_refused(mesh, line, problem):
+    module = meshir.parse(f"""sdy.mesh @m = <[{mesh}]>
+    func.func @main() -> tensor<ui32> {{
+      %id = stablehlo.partition_id : tensor<ui32>
+      return %id : tensor<ui32>
+    }}""")
+    with pytest.raises(meshir.Error, match=problem) as caught:
+        meshir.run_passes(module, "partition")
+    assert caught.value.line == line
