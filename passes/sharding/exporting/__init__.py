@@ -9,6 +9,7 @@ PASSES: dict[str, str] = {
     "sdy-export-pipeline": "pipeline",
     "sdy-insert-explicit-reshards": "explicit_reshards",
     "sdy-insert-func-call-reshards": "call_reshards",
+    "sdy-remove-propagation-barriers": "remove_barriers",
     "sdy-remove-sharding-groups": "remove_groups",
     "sdy-remove-sub-axes-in-input-output-shardings": "remove_sub_axes",
     "sdy-sharding-constraint-to-reshard": "constraints_to_reshards",

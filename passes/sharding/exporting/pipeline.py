@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from meshir.ir.versions import shardy
 from meshir.passes.base import Pass, Pipeline, option
 from meshir.passes.pipeline_text import parse_pipeline
 from meshir.passes.sharding.exporting.clean_up_collectives import CleanUpCollectives
@@ -14,13 +15,14 @@ from meshir.passes.sharding.exporting.divisible_boundaries import DivisibleBound
 from meshir.passes.sharding.exporting.drop_rules import DropRules
 from meshir.passes.sharding.exporting.explicit_reshards import InsertExplicitReshards
 from meshir.passes.sharding.exporting.merge_constants import MergeConstants
+from meshir.passes.sharding.exporting.remove_barriers import RemoveBarriers
 from meshir.passes.sharding.exporting.remove_groups import RemoveGroups
 from meshir.passes.sharding.exporting.remove_sub_axes import RemoveSubAxes
 from meshir.passes.sharding.exporting.sink_edges import SinkDataFlowEdges
 
 
-class ExportPipeline(Pipeline, name="sdy-export-pipeline"):
-    """Turns a propagated module into one with closed shardings that XLA can partition."""
+class Export(Pipeline):
+    """What follows propagation in its pipeline, where meshes keep their names."""
 
     keep_sharding_rules: bool = option(default=False, help="leave sdy.sharding_rule attributes")
     avoid_export_for_partitioning: bool = option(
@@ -40,6 +42,8 @@ class ExportPipeline(Pipeline, name="sdy-export-pipeline"):
         yield SinkDataFlowEdges()
         if for_partitioning:
             yield RemoveGroups()
+            if not shardy().exports_barriers:
+                yield RemoveBarriers()
             yield ConstraintsToReshards()
         if self.update_non_divisible_input_output_shardings:
             yield DivisibleBoundaries()
@@ -55,3 +59,7 @@ class ExportPipeline(Pipeline, name="sdy-export-pipeline"):
             yield CleanUpCollectives()
         if not self.keep_sharding_rules:
             yield DropRules()
+
+
+class ExportPipeline(Export, name="sdy-export-pipeline"):
+    """Turns a propagated module into one with closed shardings that XLA can partition."""

@@ -15,6 +15,7 @@ from meshir.dialects.sdy import (
 from meshir.dialects.sdy.collectives import Collective
 from meshir.ir.builder import Builder
 from meshir.ir.operation import Operation
+from meshir.ir.rewriter import Rewriter
 from meshir.ir.sharding import Axes, Mesh, TensorSharding
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.values import Value
@@ -40,6 +41,16 @@ def interpose(emit: Builder, op: Operation) -> None:
     value.replace_uses(op.result)
     op.location = value.location
     emit.insert(op)
+
+
+def bypass(op: Operation, rewriter: Rewriter) -> None:
+    """Replace `op` with its operand. Collectives go on seeing the sharding that they name."""
+    value, old = op.operands[0], op.result.sharding
+    if old is not value.sharding and any(isinstance(user, Collective) for user in op.result.users):
+        stated = old or (value.sharding and replicated_like(value.sharding))
+        assert stated is not None
+        value = Builder.before(op)(Reshard(value, stated))
+    rewriter.replace(op, value)
 
 
 @contextmanager
