@@ -22,7 +22,7 @@ CASES = []
 
 
 def case(make):
-    """`make(rng)` gives operand types, an op on %a, %b, ..., and optionally lines before it."""
+    """`make(rng)` gives operand and result types, and an op on %a, %b, ... after any others and `;`."""
     CASES.append(make)
     return make
 
@@ -271,14 +271,10 @@ def running_total(rng):
     op, start = rng.choice([("add", "0.0"), ("multiply", "1.0"), ("maximum", "0xFF800000")])
     widths, padding = [1, 1], [[0, 0], [0, 0]]
     widths[dim], padding[dim][rng.randrange(2)] = sizes[dim], sizes[dim] - 1
-    text = f"""\"stablehlo.reduce_window\"(%a, %start) ({body(op)}) {{
+    text = f"""%start = stablehlo.constant dense<{start}> : tensor<f32>;
+      \"stablehlo.reduce_window\"(%a, %start) ({body(op)}) {{
       window_dimensions = {array(widths)}, padding = dense<{padding}> : tensor<2x2xi64>}}"""
-    return (
-        [tensor(sizes)],
-        [tensor(sizes)],
-        text,
-        f"%start = stablehlo.constant dense<{start}> : tensor<f32>",
-    )
+    return [tensor(sizes)], [tensor(sizes)], text
 
 
 @case
@@ -319,12 +315,14 @@ def batch_norm(rng):
 
 
 def module_for(make, rng):
-    operands, results, op = make(rng)
+    operands, results, text = make(rng)
+    before, _, op = text.rpartition(";")
     arguments = ", ".join(f"%{name}: {type}" for name, type in zip("abcd", operands))
     returned = ", ".join(f"%out#{index}" for index in range(len(results)))
     inputs, outputs = ", ".join(operands), ", ".join(results)
     return meshir.parse(f"""sdy.mesh @mesh = {rng.choice(MESHES)}
       func.func @main({arguments}) -> ({outputs}) {{
+        {before}
         %out:{len(results)} = {op} : ({inputs}) -> ({outputs})
         return {returned} : {outputs}
       }}""")
@@ -342,7 +340,7 @@ def random_layout(rng, scope, rank):
 def shard(module, rng, choose):
     """Put reshards around the op, into the layouts that `choose(op, scope)` gives."""
     scope = Program(module, SymbolTable(module)).scope
-    op, end = find_entry(module).body.block
+    *_, op, end = find_entry(module).body.block
     taken, given = choose(op, scope)
     op.set_result_shardings([layout.sharding for layout in given])
     for index, layout in enumerate(taken):
