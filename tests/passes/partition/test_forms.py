@@ -274,7 +274,7 @@ def running_total(rng):
     text = f"""%start = stablehlo.constant dense<{start}> : tensor<f32>;
       \"stablehlo.reduce_window\"(%a, %start) ({body(op)}) {{
       window_dimensions = {array(widths)}, padding = dense<{padding}> : tensor<2x2xi64>}}"""
-    return [tensor(sizes)], [tensor(sizes)], text
+    return [tensor(sizes), "tensor<f32>"], [tensor(sizes)], text
 
 
 @case
