@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from meshir.ir.attributes import Attribute
 from meshir.ir.sharding import sharded_rank
 from meshir.ir.spelling import bracketed, comma_separated
+from meshir.ir.versions import shardy
 
 if TYPE_CHECKING:
     from meshir.ir.node import Node
@@ -141,6 +142,11 @@ class RuleBuilder:
 
     def _of_kind(self, kind: FactorKind) -> tuple[int, ...]:
         return tuple(factor for factor, found in enumerate(self._kinds) if found is kind)
+
+
+def unsplit_kind() -> FactorKind:
+    """For a factor of one tensor that the op does not carry over to any other."""
+    return FactorKind.NEED_REPLICATION if shardy().marks_factors else FactorKind.PLAIN
 
 
 def pointwise_rule(op: Node) -> ShardingRule:

@@ -12,6 +12,11 @@ from meshir.ir.diagnostics import Error
 class Shardy(NamedTuple):
     """How the Shardy in one jaxlib behaves. The defaults are the newest one's."""
 
+    # The custom calls that only XLA's own passes make have rules.
+    has_internal_call_rules: bool = False
+    has_map_rule: bool = True  # shardings cross `stablehlo.map`
+    # Rules say of each factor that it cannot be split, or needs an exchange, where that is so.
+    marks_factors: bool = True
     # An `sdy.all_reduce` or `sdy.reduce_scatter` may give unreduced axes that its operand lacks.
     reductions_add_unreduced_axes: bool = False
     exports_barriers: bool = False  # `sdy.propagation_barrier` outlasts the export pipeline
@@ -19,6 +24,9 @@ class Shardy(NamedTuple):
 
 SHARDY_VERSIONS = {
     "0.10": Shardy(
+        has_internal_call_rules=True,
+        has_map_rule=False,
+        marks_factors=False,
         reductions_add_unreduced_axes=True,
         exports_barriers=True,
     ),
