@@ -26,8 +26,10 @@ class _Expectation(NamedTuple):
         return place == (self.severity, self.line) and bool(self.pattern.search(diagnostic.message))
 
 
-def mismatches(source: Source, diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
-    """An error for each surprise and each unmet expectation.
+def mismatches(
+    source: Source, diagnostics: Iterable[Diagnostic], only_expected: bool
+) -> list[Diagnostic]:
+    """An error for each unmet expectation and, unless `only_expected`, for each surprise.
 
     Notes may go unmentioned: meshir gives more of them than the tools that tests were written for.
     """
@@ -36,7 +38,7 @@ def mismatches(source: Source, diagnostics: Iterable[Diagnostic]) -> list[Diagno
     for diagnostic in (found for top in diagnostics for found in (top, *top.notes)):
         if met := next((e for e in unmet if e.is_met_by(diagnostic)), None):
             unmet.remove(met)
-        elif diagnostic.severity != "note":
+        elif diagnostic.severity != "note" and not only_expected:
             message = f"unexpected {diagnostic.severity}: {diagnostic.message}"
             faults.append(Diagnostic("error", diagnostic.location, message))
     for expected in unmet:

@@ -9,9 +9,12 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from meshir import __version__
-from meshir.cli.arguments import UsageError
-from meshir.cli.terminal import show_diagnostics
+from meshir.cli.arguments import CommandParser, UsageError
+from meshir.cli.plugins import load_plugin
+from meshir.cli.terminal import say, show, show_diagnostics
 from meshir.ir.diagnostics import Error, collect_diagnostics, did_you_mean
+from meshir.ir.recursion import room_to_recurse
+from meshir.ir.versions import using_shardy
 
 # Each is a module here with `main(arguments) -> int`, which may raise `Error` or `UsageError`.
 COMMANDS = {
@@ -33,7 +36,7 @@ def opt() -> int:
 
 def run_command(arguments: Sequence[str]) -> int:
     """Run `meshir` with these arguments, and give its exit status."""
-    with collect_diagnostics() as diagnostics:
+    with room_to_recurse(), collect_diagnostics() as diagnostics:
         try:
             status = _dispatch(arguments)
         except Error as error:
@@ -49,19 +52,29 @@ def run_command(arguments: Sequence[str]) -> int:
 def _dispatch(arguments: Sequence[str]) -> int:
     command = arguments[0] if arguments else ""
     if command in COMMANDS:
-        status: int = import_module(f"meshir.cli.{command}").main(arguments[1:])
-        return status
+        return _start(command, arguments[1:])
     if command in ("--version", "-version"):
-        print(f"meshir {__version__}")
+        show(f"meshir {__version__}\n")
     elif command in ("-h", "--help", "-help", "help"):
-        print(_usage())
+        show(f"{_usage()}\n")
     elif command:
         problem = f"unknown command '{command}'{did_you_mean(command, COMMANDS)}"
         raise UsageError.at(None, problem).note(None, "see 'meshir --help'")
     else:
-        print(_usage(), file=sys.stderr)
+        say(_usage())
         return 2
     return 0
+
+
+def _start(command: str, arguments: Sequence[str]) -> int:
+    """Plugins come before the command reads its flags, since their passes are flags too."""
+    parser = CommandParser(f"meshir {command}", "", add_help=False)
+    parser.add_settings()
+    settings, _ = parser.parse_known_args(list(map(parser.normalized, arguments)))
+    with using_shardy(settings.shardy_version):
+        for plugin in settings.load:
+            load_plugin(plugin)
+        return int(import_module(f"meshir.cli.{command}").main(arguments))
 
 
 def _usage() -> str:
@@ -72,13 +85,13 @@ def _usage() -> str:
 def _as_process(arguments: Sequence[str]) -> int:
     # Most of what a command allocates lives to the end, so looking for cycles rarely pays.
     gc.set_threshold(1_000_000)
+    # Python has None for a closed stream. These fail on writing, which is reported like any fault.
+    sys.stdout, sys.stderr = (
+        stream or os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")
+        for stream in (sys.stdout, sys.stderr)
+    )
     try:
         status = run_command(arguments)
-        sys.stdout.flush()
-    except BrokenPipeError:
-        # The reader has what it wanted. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        status = 0
     except KeyboardInterrupt:
         status = 130
     gc.freeze()  # spares the interpreter a collection of the whole IR on its way out

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from meshir.cli.terminal import say
 from meshir.ir.operation import Operation
 from meshir.passes.base import Pass, Pipeline
 from meshir.passes.manager import Observer
@@ -17,10 +17,10 @@ class IrDump(Observer):
     """Prints the module before and after the named passes; "*" names all but pipelines."""
 
     def __init__(
-        self, before: Collection[str], after: Collection[str], generic: bool, debug_info: bool
+        self, before: Collection[str], after: Collection[str], to_text: Callable[[Operation], str]
     ) -> None:
         self._names = {"Before": before, "After": after}
-        self._form = generic, debug_info
+        self._to_text = to_text
 
     def before(self, current: Pass[Any], module: Operation) -> None:
         self._dump("Before", current, module)
@@ -31,8 +31,7 @@ class IrDump(Observer):
     def _dump(self, when: str, current: Pass[Any], module: Operation) -> None:
         names = self._names[when]
         if current.name in names or ("*" in names and not isinstance(current, Pipeline)):
-            print(f"// -----// IR Dump {when} {current.name} //----- //", file=sys.stderr)
-            print(module.to_text(*self._form), file=sys.stderr)
+            say(f"// -----// IR Dump {when} {current.name} //----- //\n{self._to_text(module)}")
 
 
 class Timing(Observer):

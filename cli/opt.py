@@ -3,39 +3,44 @@
 from __future__ import annotations
 
 import re
-import sys
 from argparse import Namespace
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from meshir.cli.arguments import CommandParser, UsageError
-from meshir.cli.files import read_source, write_text
+from meshir.cli.files import chosen_modules, read_source, write_text
 from meshir.cli.observers import IrDump, Statistics, Timing
 from meshir.cli.progress import Progress
-from meshir.cli.terminal import show_diagnostics
+from meshir.cli.terminal import say, show_diagnostics
 from meshir.ir.diagnostics import Diagnostic, Error, collect_diagnostics
 from meshir.ir.locations import Source
+from meshir.ir.operation import Operation
 from meshir.parser import parse_source
 from meshir.passes.base import Pass
 from meshir.passes.manager import Observer, PassManager
+from meshir.passes.modules import taken_apart
 from meshir.passes.pipeline_text import PipelineError, parse_pipeline
 from meshir.passes.registry import all_passes, find_pass, pass_names
+from meshir.printer import to_text
 
 _SPLIT_MARKER = "// -----"
 _SWITCHES = {
     "--list-passes": "list the passes with their options",
-    "--split-input-file": f"treat each part between '{_SPLIT_MARKER}' lines as a file of its own",
-    "--verify-diagnostics": "check diagnostics against the file's expected-error comments",
     "--verify-each": "verify after every pass inside pipelines too",
     "--verify-values": "run the program around each pass, and fail if a result changes",
     "--strict": "reject manual axes that are unsorted or left out of in and out shardings",
     "--mlir-print-op-generic": "print the generic form",
     "--mlir-print-debuginfo": "print locations",
+    "--mlir-print-local-scope": "print locations where they are used, without aliases",
+    "--mlir-disable-threading": "does nothing: passes run on one thread",
     "--mlir-print-ir-before-all": "print the module to stderr before each pass",
     "--mlir-print-ir-after-all": "print the module to stderr after each pass",
     "--mlir-timing": "show how long each stage took",
     "--mlir-pass-statistics": "count what each pass and pattern did",
 }
+# What a flag means without `=VALUE`. Unlike in argparse, the next word is never its value.
+_IMPLIED = {"--split-input-file": _SPLIT_MARKER, "--verify-diagnostics": "all"}
+_TRUTH = {"true": True, "1": True, "false": False, "0": False}
 
 
 class _OptParser(CommandParser):
@@ -57,10 +62,23 @@ class _OptParser(CommandParser):
         )
         for switch, summary in _SWITCHES.items():
             self.add_argument(switch, action="store_true", help=summary)
+        self.add_argument(
+            "--split-input-file",
+            metavar="[=MARKER]",
+            help=f"treat each part between '{_SPLIT_MARKER}' lines as a file of its own",
+        )
+        self.add_argument(
+            "--verify-diagnostics",
+            choices=("all", "only-expected"),
+            metavar="[=only-expected]",
+            help="check diagnostics against the file's expected-error comments",
+        )
         for when in ("before", "after"):
             self.add_argument(
                 f"--mlir-print-ir-{when}",
-                default="",
+                action="extend",
+                type=lambda names: names.split(","),
+                default=[],
                 metavar="PASSES",
                 help=f"print the module to stderr {when} these passes",
             )
@@ -68,11 +86,25 @@ class _OptParser(CommandParser):
     def other_flags(self) -> Iterable[str]:
         return (f"--{name}" for name in pass_names())
 
-    def with_two_dashes(self, argument: str) -> str:
+    def read(self, arguments: Sequence[str]) -> Namespace:
+        """A switch may be given `=true` or `=false`, and its last mention counts."""
+        kept: list[str] = []
+        for argument in map(self.normalized, arguments):
+            flag, _, value = argument.partition("=")
+            is_switch = flag in _SWITCHES or flag == "--allow-unregistered-dialect"
+            if is_switch and (is_on := _TRUTH.get(value.lower())) is not None:
+                kept = [word for word in kept if word != flag] + [flag] * is_on
+            else:
+                kept.append(argument)
+        return super().read(kept)
+
+    def normalized(self, argument: str) -> str:
         """A pass used as a flag becomes a pipeline, which keeps all of them in order."""
-        argument = super().with_two_dashes(argument)
+        argument = super().normalized(argument)
         flag, _, options = argument.partition("=")
-        if flag[:1] == "-" != flag and not self.is_flag(flag) and find_pass(flag.lstrip("-")):
+        if flag in _IMPLIED:
+            return f"{flag}={options or _IMPLIED[flag]}"
+        if flag[:1] == "-" != flag and flag not in self.flags and find_pass(flag.lstrip("-")):
             return f"--pass-pipeline={flag.lstrip('-')}{{{options}}}"
         if re.fullmatch(r"-[op][a-z]*-[a-z-]+|-(opt|par|pip|pla)[a-z]+", flag):
             return f"-{argument}"  # a misspelt long flag, not -o or -p with its value attached
@@ -80,7 +112,10 @@ class _OptParser(CommandParser):
 
 
 def main(arguments: Sequence[str]) -> int:
-    options = _OptParser().read(arguments)
+    parser = _OptParser()
+    options = parser.read(arguments)
+    with_options = (text for text in options.pass_pipeline if "=" in text)
+    parser.protect_inputs(options, options.output, *with_options, in_place=options.module is None)
     if options.list_passes:
         write_text("-", "".join(map(_describe, all_passes())))
         return 0
@@ -91,18 +126,17 @@ def main(arguments: Sequence[str]) -> int:
     job = _Job(options, passes)
     with job.timing.stage("read"):
         source = read_source(options.input)
-    outputs = [
-        job.process(part) for part in (_split(source) if options.split_input_file else [source])
-    ]
+    marker = options.split_input_file
+    outputs = [job.process(part) for part in (_split(source, marker) if marker else [source])]
     # With --split-input-file the parts that worked are still shown, but no file is left behind.
     if not job.failed or options.output == "-":
-        write_text(options.output, f"{_SPLIT_MARKER}\n".join(outputs))
+        write_text(options.output, f"{marker}\n".join(outputs))
     for report, is_wanted in (
         (job.statistics, options.mlir_pass_statistics),
         (job.timing, options.mlir_timing),
     ):
         if is_wanted:
-            print(report, file=sys.stderr)
+            say(report)
     return int(job.failed)
 
 
@@ -130,41 +164,50 @@ class _Job:
         if self.options.verify_diagnostics:
             from meshir.cli.expectations import mismatches
 
-            diagnostics = mismatches(source, diagnostics)
+            only_expected = self.options.verify_diagnostics == "only-expected"
+            diagnostics = mismatches(source, diagnostics, only_expected)
         self.failed |= any(found.severity == "error" for found in diagnostics)
         show_diagnostics(diagnostics)
         return output
 
     def _transform(self, source: Source) -> str:
         options = self.options
-        form = options.mlir_print_op_generic, options.mlir_print_debuginfo
         with self.timing.stage("parse and verify"), self.progress.stage("parse and verify"):
             module = parse_source(source, options.allow_unregistered_dialect)
+            if options.module is not None:
+                (module,) = chosen_modules(module, options)
             if options.strict:
                 from meshir.dialects.sdy.strict import strict_faults
 
                 if faults := strict_faults(module):
                     raise Error(faults)
-        before = "*" if options.mlir_print_ir_before_all else options.mlir_print_ir_before
-        after = "*" if options.mlir_print_ir_after_all else options.mlir_print_ir_after
-        observers: list[Observer] = [IrDump(before.split(","), after.split(","), *form)]
+        before = ["*"] if options.mlir_print_ir_before_all else options.mlir_print_ir_before
+        after = ["*"] if options.mlir_print_ir_after_all else options.mlir_print_ir_after
+        observers: list[Observer] = [IrDump(before, after, self._to_text)]
         observers += [self.statistics, self.timing, self.progress]
         if options.verify_values:
             from meshir.cli.verify_values import VerifyValues
 
             observers.insert(0, VerifyValues())
-        PassManager(observers, options.verify_each or options.verify_values).run(
-            module, self.passes
-        )
+        manager = PassManager(observers, options.verify_each or options.verify_values)
+        with taken_apart(module) as programs:
+            for program in programs:
+                manager.run(program, self.passes)
         with self.timing.stage("print"), self.progress.stage("print"):
-            return module.to_text(*form)
+            return self._to_text(module)
+
+    def _to_text(self, module: Operation) -> str:
+        options = self.options
+        form = options.mlir_print_op_generic, options.mlir_print_debuginfo
+        return to_text(module, *form, inline_locations=options.mlir_print_local_scope)
 
 
-def _split(source: Source) -> Iterator[Source]:
-    line = 1
-    for part in re.split(rf"(?m)^[ \t]*{_SPLIT_MARKER}-*[ \t]*$", source.text):
-        yield Source(part, source.filename, line)
-        line += part.count("\n")
+def _split(source: Source, marker: str) -> Iterator[Source]:
+    """What follows a marker on its line stays, as a comment: it may hold an expectation."""
+    line, comment = 1, ""
+    for part in re.split(rf"(?m)^[ \t]*{re.escape(marker)}", source.text):
+        yield Source(comment + part, source.filename, line)
+        line, comment = line + part.count("\n"), "//"
 
 
 def _describe(cls: type[Pass[Any]]) -> str:

@@ -1,13 +1,14 @@
-"""Messages for the user. They go to standard error, in colour only on a terminal."""
+"""The standard streams. Messages go to standard error, in colour only on a terminal."""
 
 from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterable
-from typing import TextIO
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import BinaryIO, TextIO
 
-from meshir.ir.diagnostics import Diagnostic
+from meshir.ir.diagnostics import Diagnostic, Error
 
 _COLOURS = {"error": "1;31", "warning": "1;35", "remark": "1;34", "note": "1;36", "caret": "1;32"}
 
@@ -22,4 +23,36 @@ def _paint(role: str, text: str) -> str:
 
 def show_diagnostics(diagnostics: Iterable[Diagnostic]) -> None:
     for diagnostic in diagnostics:
-        print(diagnostic.render(_paint), file=sys.stderr)
+        say(diagnostic.render(_paint))
+
+
+def say(message: object) -> None:
+    """Print to standard error. If nobody can hear it, the exit status still tells."""
+    try:
+        print(message, file=sys.stderr, flush=True)
+    except OSError:
+        _discard(sys.stderr)
+
+
+def show(text: str) -> None:
+    with standard_output():
+        print(text, end="")
+
+
+@contextmanager
+def standard_output() -> Iterator[BinaryIO]:
+    """A reader that has had enough ends the block, but not the command: its verdict is to come."""
+    try:
+        sys.stdout.flush()
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+    except OSError as error:
+        _discard(sys.stdout)
+        if not isinstance(error, BrokenPipeError):
+            raise Error.at(None, f"cannot write the output: {error.strerror}") from None
+
+
+def _discard(stream: TextIO) -> None:
+    """Send the rest nowhere, or Python would fail again when it flushes at exit."""
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())

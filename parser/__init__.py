@@ -8,30 +8,28 @@ from meshir.ir.diagnostics import Error
 from meshir.ir.limits import MAX_ERRORS, bulk_work
 from meshir.ir.locations import FileLocation, Source
 from meshir.ir.verifier import find_faults
+from meshir.ir.versions import using_shardy
 from meshir.parser import recovery
-from meshir.parser.decoding import check_size, decode, unzipped
 from meshir.parser.reader import Reader
+from meshir.parser.sources import source_of
 from meshir.parser.terms import FatalError
 
 __all__ = ["parse", "parse_source"]
 
 
 def parse(
-    text: str | bytes, filename: str = "<input>", *, allow_unregistered_dialects: bool = False
+    text: str | bytes | bytearray,
+    filename: str = "<input>",
+    *,
+    allow_unregistered_dialects: bool = False,
+    shardy_version: str | None = None,
 ) -> Module:
     """The verified module in `text`. Raises `meshir.Error` with every independent fault."""
-    if not isinstance(text, str | bytes):
-        raise TypeError(f"parse() takes MLIR text as str or bytes, not {type(text).__name__}")
-    return parse_source(source_of(text, filename), allow_unregistered_dialects)
-
-
-def source_of(data: str | bytes, filename: str) -> Source:
-    """The MLIR text that a file's content stands for."""
-    try:
-        check_size(len(data))
-        return Source(decode(data if isinstance(data, str) else unzipped(data)), filename)
-    except Error as error:
-        raise error.locate(FileLocation(filename, 1, 1)) from None
+    if not isinstance(text, str | bytes | bytearray):  # `jax.export` gives a bytearray
+        raise TypeError(f"parse() takes MLIR as str or bytes, not {type(text).__name__}")
+    source = source_of(text if isinstance(text, str) else bytes(text), filename)
+    with using_shardy(shardy_version):
+        return parse_source(source, allow_unregistered_dialects)
 
 
 def parse_source(

@@ -13,10 +13,10 @@ __all__ = ["excerpt", "to_ansi", "to_html", "to_text"]
 _NEIGHBOURS = 2
 
 
-def to_text(op: Operation, generic: bool, debug_info: bool) -> str:
+def to_text(op: Operation, generic: bool, debug_info: bool, inline_locations: bool = False) -> str:
     """A whole module ends in a newline. An op inside one has the value names it has there."""
     with bulk_work():
-        printer = Printer(_naming_scope(op), generic, debug_info)
+        printer = Printer(_naming_scope(op), generic, debug_info, inline_locations)
         text = printer.op(op)
     if printer.locations:
         text = "\n".join([text, *printer.locations.definitions])

@@ -20,12 +20,15 @@ _HOLE = "\0"  # no printed text holds one: strings escape it, and the reader ref
 
 
 class Printer:
-    def __init__(self, scope: Operation, generic: bool, debug_info: bool) -> None:
+    def __init__(
+        self, scope: Operation, generic: bool, debug_info: bool, inline_locations: bool = False
+    ) -> None:
         """Values are named as they would be if `scope` were printed."""
         names = Names(scope, generic)
         self._names, self._labels = names.values, names.blocks
         self._generic = generic
         self.locations = LocationAliases() if debug_info else None
+        self._inline_locations = inline_locations
         self._indent = ""
         # For ops without regions: the text between their operands, by signature and dialect.
         self._templates: dict[str, dict[Hashable, list[str] | None]] = {}
@@ -139,4 +142,7 @@ class Printer:
         return f"{label}  // {counted}{comma_separated(sources)}"
 
     def _location(self, location: Location) -> str:
-        return f" loc({self.locations.alias(location)})" if self.locations else ""
+        if self.locations is None:
+            return ""
+        spell = Location.spell_inline if self._inline_locations else self.locations.alias
+        return f" loc({spell(location)})"

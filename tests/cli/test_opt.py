@@ -128,3 +128,54 @@ def test_a_closed_pipe_ends_quietly():
     done = subprocess.run([*MESHIR, "opt", SAMPLE], stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (done.returncode, done.stderr) == (0, b"")
+
+
+def opt(tmp_path, text, *flags):
+    (path := tmp_path / "input.mlir").write_text(text)
+    return command("opt", *flags, path)
+
+
+@pytest.mark.parametrize(
+    ("flag", "line", "printed"),
+    [
+        ("--split-input-file", "// ----- // second case", "// -----"),
+        ("-split-input-file", "// -------- second case", "// -----"),
+        ("--split-input-file=#(cut)", "#(cut) here", "#(cut)"),
+    ],
+)
+def test_split_markers(flag, line, printed, tmp_path):
+    part = "module {\n  func.func private @f()\n}\n"
+    assert opt(tmp_path, f"{part}{line}\n{part}", flag) == (0, f"{part}{printed}\n{part}", "")
+
+
+def test_only_expected_diagnostics_are_verified(tmp_path):
+    flag = "--verify-diagnostics=only-expected"
+    assert opt(tmp_path, "oops", flag).status == 0
+    assert opt(tmp_path, "oops // expected-error {{other}}", flag).status == 1
+    assert opt(tmp_path, "oops", "--verify-diagnostics=some").status == 2
+
+
+def test_flags_repeat_and_switches_take_a_value():
+    dumps = ["--mlir-print-ir-after=cse", "-mlir-print-ir-after=dce", "--mlir-disable-threading"]
+    generic = ["--mlir-print-op-generic", "--mlir-print-op-generic=false"]
+    outcome = command("opt", SAMPLE, "--cse", "--dce", "--verify-each=false", *dumps, *generic)
+    assert (outcome.stderr.count("IR Dump"), outcome.stdout[:6]) == (2, "module")
+    assert command("opt", SAMPLE, "--mlir-print-op-generic=1").stdout.startswith('"builtin')
+    assert command("opt", SAMPLE, "--verify-each=maybe").status == 2
+
+
+def test_local_scope_prints_locations_in_place(tmp_path):
+    text = '#a = loc("f.py":1:2)\nfunc.func private @f() loc("name"(#a))'
+    printed = opt(tmp_path, text, "--mlir-print-debuginfo", "--mlir-print-local-scope").stdout
+    assert '@f() loc("name"("f.py":1:2))' in printed
+    assert "#loc" not in printed
+
+
+def test_the_shardy_version_holds_for_the_whole_command(tmp_path):
+    (plugin := tmp_path / "plugin.py").write_text(
+        "from meshir.ir.versions import shardy_version\nprint(shardy_version())"
+    )
+    for version in ("0.10", "0.12"):
+        outcome = command("check", SAMPLE, "--load", plugin, "-shardy-version", version)
+        assert outcome.stdout == f"{version}\n"
+    assert command("opt", SAMPLE, "--shardy-version=0.9").status == 2
