@@ -13,6 +13,7 @@ _PACKAGES = (
     "meshir.passes.sharding.propagation",
     "meshir.passes.sharding.importing",
     "meshir.passes.sharding.exporting",
+    "meshir.passes.sharding.foreign",
     "meshir.passes.optimize",
     "meshir.passes.partition",
     "meshir.passes.planning",
