@@ -11,6 +11,7 @@ from meshir.cli.progress import Progress
 from meshir.parser import parse_source
 from meshir.passes.inspect.explainer import Explainer
 from meshir.passes.inspect.names import ValueNames
+from meshir.passes.sharding.foreign.entry import with_sdy_shardings
 
 
 def _parser() -> CommandParser:
@@ -36,7 +37,7 @@ def main(arguments: Sequence[str]) -> int:
         parser.error("give a file, or - for standard input, and then a value or a line number")
     source, progress = read_source(options.input), Progress()
     with progress.stage("parse and verify"):
-        module = parse_source(source, options.allow_unregistered_dialect)
+        module = with_sdy_shardings(parse_source(source, options.allow_unregistered_dialect))
     with progress.stage("propagate"):
         values = ValueNames(module).find(options.value)
         explainer = Explainer(module, [progress])

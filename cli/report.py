@@ -24,6 +24,7 @@ from meshir.passes.inspect.report import make_entry, report
 from meshir.passes.inspect.report_data import Report
 from meshir.passes.inspect.report_mesh import with_mesh_sizes
 from meshir.passes.planning.hardware import DEFAULT_HARDWARE, HARDWARE_HELP, Hardware, load_hardware
+from meshir.passes.sharding.foreign.entry import with_sdy_shardings
 
 
 class _Measured(NamedTuple):
@@ -111,7 +112,7 @@ def main(arguments: Sequence[str]) -> int:
 def _measure(path: str, options: Namespace, hardware: Hardware, progress: Progress) -> _Measured:
     source = read_source(path)
     with progress.stage(f"measuring {diagnostics.printable(os.path.basename(source.filename))}"):
-        module = parse_source(source, options.allow_unregistered_dialect)
+        module = with_sdy_shardings(parse_source(source, options.allow_unregistered_dialect))
         if options.mesh:
             module = with_mesh_sizes(module, options.mesh)
         found = report(

@@ -25,6 +25,7 @@ from meshir.passes.inspect.sharding_checks import (
 from meshir.passes.inspect.size_checks import SizeChecks
 from meshir.passes.manager import Observer
 from meshir.passes.sharding.editing import shardings_in
+from meshir.passes.sharding.foreign.entry import with_sdy_shardings
 
 IGNORE = "meshir.ignore"  # on an op, a function or the module: the findings to leave out there
 LARGE = 16 << 20
@@ -52,6 +53,10 @@ def _findings(
 ) -> list[Finding]:
     if faults := find_faults(module):
         return [Finding.of("invalid", fault) for fault in faults]
+    try:
+        module = with_sdy_shardings(module)
+    except Error as error:
+        return [Finding.of("invalid", fault) for fault in error.diagnostics]
     names = ValueNames(module)
     if not names.results and "unchecked" not in ignored:  # as when an export left an empty file
         return [Finding("unchecked", module, "the module has no function to check")]

@@ -32,6 +32,7 @@ from meshir.passes.manager import Observer
 from meshir.passes.sharding.axes import after_prefix
 from meshir.passes.sharding.data_flow import can_hold_sharding, definer
 from meshir.passes.sharding.exporting.divisible_boundaries import divisible_part
+from meshir.passes.sharding.foreign.entry import with_sdy_shardings
 from meshir.passes.sharding.listener import FunctionResult, Obstacle, Place, Stop
 
 
@@ -44,8 +45,12 @@ def explain(
     """
     with using_shardy(shardy_version):
         verify(module)
-        values = [value] if isinstance(value, Value) else ValueNames(module).find(value)
-        explainer = Explainer(module)
+        imported = with_sdy_shardings(module)
+        if isinstance(value, Value) and imported is not module:
+            position = location_of(value).position()
+            value = ValueNames(module).label(value) + (f":{position.line}" if position else "")
+        values = [value] if isinstance(value, Value) else ValueNames(imported).find(value)
+        explainer = Explainer(imported)
         return [found for value in values for found in explainer.explain(value)]
 
 

@@ -7,7 +7,8 @@ from collections.abc import Hashable, Mapping, Sequence
 
 from meshir.dialects.builtin import Module
 from meshir.dialects.func import Func, entry_function, functions
-from meshir.dialects.sdy import ManualComputation, resolve_mesh
+from meshir.dialects.sdy import ManualComputation, MeshOp, resolve_mesh
+from meshir.ir.devices import declared_grid, device_count
 from meshir.ir.limits import bulk_work
 from meshir.ir.sharding import Mesh
 from meshir.ir.symbols import SymbolTable
@@ -29,6 +30,7 @@ from meshir.passes.planning.cost import CostModel
 from meshir.passes.planning.hardware import DEFAULT_HARDWARE, Hardware, load_hardware
 from meshir.passes.planning.memory.profile import MemoryProfile, memory_profile
 from meshir.passes.planning.scheduling.timeline import Timer
+from meshir.passes.sharding.foreign.entry import with_sdy_shardings
 from meshir.runtime.interpreter import find_entry
 
 
@@ -51,6 +53,7 @@ def report(
     pipeline = [Partition(), *(parse_pipeline(passes) if passes else ())]
     with bulk_work(), using_shardy(shardy_version):
         verify(module)
+        module = with_sdy_shardings(module)
         subjects = Subjects(with_mesh_sizes(module, mesh) if mesh else module)
         name = make_entry(subjects.copy, entry)
         PassManager(observers).run(subjects.copy, pipeline)
@@ -71,6 +74,7 @@ def make_entry(module: Module, entry: str) -> str:
 def _measure(subjects: Subjects, entry: str, hardware: Hardware, with_timeline: bool) -> Report:
     symbols = SymbolTable(subjects.copy)
     function = symbols.get(entry, Func)
+    mesh = _all_devices(function, symbols)
     costs = CostModel(subjects.copy, symbols, CallGraph(subjects.copy, symbols))
     profile, cost = memory_profile(function), costs.of(function)
     unknown = {*cost.unknown, *(f"the size of {value.type}" for value in profile.unknown)}
@@ -78,7 +82,7 @@ def _measure(subjects: Subjects, entry: str, hardware: Hardware, with_timeline: 
     events = timer.events(body) if with_timeline else ()
     return Report(
         entry,
-        _mesh_of(function, symbols),
+        mesh,
         hardware,
         _memory(profile, subjects, symbols),
         cost.flops,
@@ -92,9 +96,18 @@ def _measure(subjects: Subjects, entry: str, hardware: Hardware, with_timeline: 
     )
 
 
-def _mesh_of(function: Func, symbols: SymbolTable) -> Mesh:
+def _all_devices(function: Func, symbols: SymbolTable) -> Mesh:
+    """The mesh, behind an axis for the replicas. Without one, the partitions become a mesh."""
+    replicas, partitions = declared_grid(symbols.root)
     manual = (op for op in function.body.block if isinstance(op, ManualComputation))
-    return next(filter(None, (op.mesh(symbols) for op in manual)), Mesh(()))
+    mesh = next(filter(None, (op.mesh(symbols) for op in manual)), Mesh(()))
+    if partitions > 1 and device_count(symbols.root) == 1:
+        mesh = Mesh((("partition", partitions),))
+        symbols.insert(MeshOp("partitions", mesh), function)  # for the sizes of groups
+    if replicas == 1:
+        return mesh
+    name = "mhlo.num_replicas" if "replica" in mesh.sizes else "replica"
+    return Mesh(((name, replicas), *mesh.axes))
 
 
 def _memory(profile: MemoryProfile, subjects: Subjects, symbols: SymbolTable) -> Memory:

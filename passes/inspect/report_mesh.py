@@ -17,13 +17,14 @@ from meshir.ir.symbols import SymbolTable
 from meshir.ir.verifier import find_faults
 from meshir.passes.inspect.names import ValueNames, location_of
 from meshir.passes.manager import PassManager
+from meshir.passes.sharding.foreign.entry import ImportShardings
 from meshir.passes.sharding.importing.lift_meshes import LiftMeshes
 
 
 def with_mesh_sizes(module: Module, sizes: Mapping[str, int]) -> Module:
     """A copy of a valid module in which the named axes, of any mesh, have these sizes."""
     copy = module.clone()
-    PassManager().run(copy, [LiftMeshes()])
+    PassManager().run(copy, [ImportShardings(), LiftMeshes()])
     declared = [op for op in copy.body.block if isinstance(op, MeshOp)]
     _check_sizes(sizes, declared)
     resized = {op: _resized(op.mesh, sizes) for op in declared}

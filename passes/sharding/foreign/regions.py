@@ -116,6 +116,8 @@ class RegionFinder:
         ops = sorted(cone.ops, key=block.position)
         inputs = [value for value in cone.inputs if value.op not in cone.ops]
         mapping: ValueMap = {v: body.add_argument(v.type, v.location) for v in inputs}
+        for value, argument in mapping.items():
+            argument.name = value.name
         for op in ops:
             body.append(op.clone(mapping))
         tokens = [v for op in ops for v in op.results if _is_token(v) and _leaves(v, cone)]
