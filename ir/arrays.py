@@ -13,6 +13,8 @@ from meshir.ir.dense import DenseElements
 from meshir.ir.diagnostics import Error
 from meshir.ir.floats import FORMATS
 from meshir.ir.types import (
+    BF16,
+    F16,
     F32,
     F64,
     I1,
@@ -61,6 +63,8 @@ _DTYPE_NAMES: dict[Type, str] = {
     **{IntegerType(width): f"int{width}" for width in (2, 4, 8, 16, 32, 64)},
     **{IntegerType(width, "u"): f"uint{width}" for width in (2, 4, 8, 16, 32, 64)},
     **{FloatType(n): _float_dtype_name(n) for n in FORMATS if n not in ("tf32", "f80", "f128")},
+    ComplexType(BF16): "bcomplex32",
+    ComplexType(F16): "complex32",
     ComplexType(F32): "complex64",
     ComplexType(F64): "complex128",
 }
@@ -72,7 +76,10 @@ def dtype_of(element: Type) -> DType:
     name = _DTYPE_NAMES.get(I64 if element is INDEX else element)
     if name is None:
         raise Error.at(None, f"NumPy has no element type for {element}")
-    dtype: DType = np.dtype(getattr(np, name, None) or getattr(import_module("ml_dtypes"), name))
+    scalar = getattr(np, name, None) or getattr(import_module("ml_dtypes"), name, None)
+    if scalar is None:
+        raise Error.at(None, f"{element} needs a newer ml_dtypes: pip install -U ml_dtypes")
+    dtype: DType = np.dtype(scalar)
     return dtype
 
 

@@ -24,7 +24,7 @@ ActionT = TypeVar("ActionT", bound=Callable[..., Any])
 DirectiveT = TypeVar("DirectiveT", bound=type[Directive])
 StructT = TypeVar("StructT", bound=type[StructAttr])
 
-BUNDLED_DIALECTS = ("builtin", "func", "stablehlo", "chlo", "sdy")
+BUNDLED_DIALECTS = ("builtin", "func", "stablehlo", "chlo", "sdy", "arith")
 _registry: dict[str, Dialect] = {}
 
 
@@ -40,9 +40,10 @@ class Dialect:
 
     `grammar` is Lark text that extends `parser/common.lark`. A rule's value is what its action
     returns, or else the list of its children. Subclass it to check discardable attributes.
+    A partial dialect has only some of its ops; the rest, and its attributes, count as unknown.
     """
 
-    def __init__(self, name: str, grammar: str = "") -> None:
+    def __init__(self, name: str, grammar: str = "", is_partial: bool = False) -> None:
         self.name = name
         self.grammar = grammar
         self.ops: dict[str, type[Operation]] = {}
@@ -51,7 +52,7 @@ class Dialect:
         self.directives: dict[str, Directive] = {}
         self.attributes: dict[str, Reader] = {}
         self.types: dict[str, Reader] = {}
-        _registry[name] = self
+        (_partial if is_partial else _registry)[name] = self
 
     def add_op(self, cls: type[Operation]) -> None:
         self.ops[cls.name] = cls
@@ -160,7 +161,7 @@ def _unmet_annotation(annotation: str, value: object) -> str:
         (str, "a string"),
         (Type, "a type"),
     ):
-        if annotation in (cls.__name__, str(cls)) and not isinstance(value, cls):
+        if annotation.removesuffix(" | None") in (cls.__name__, str(cls)) and not isinstance(value, cls):
             return description
     return ""
 
@@ -187,12 +188,17 @@ def all_dialects() -> list[Dialect]:
 
 
 def find_op(name: str) -> type[Operation] | None:
-    dialect = find_dialect(name.partition(".")[0])
+    prefix = name.partition(".")[0]
+    if prefix in _PARTIAL_DIALECTS:
+        import_module(f"meshir.dialects.{prefix}")
+    dialect = find_dialect(prefix) or _partial.get(prefix)
     return dialect.ops.get(name) if dialect else None
 
 
 # JAX writes these prefixes, and they should not cost a search of the installed packages.
 _FOREIGN_PREFIXES = ("mhlo", "jax", "quant")
+_PARTIAL_DIALECTS = ("mhlo",)
+_partial: dict[str, Dialect] = {}
 
 
 @cache

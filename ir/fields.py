@@ -111,9 +111,11 @@ def operand(constraint: Constraint = ANY_TYPE) -> Any:
     return OperandField(constraint, variadic=False)
 
 
-def operands(constraint: Constraint = ANY_TYPE) -> Any:
+def operands(constraint: Constraint = ANY_TYPE, *, default: Any = REQUIRED) -> Any:
     """Reads as a `Sequence[Value]`."""
-    return OperandField(constraint, variadic=True)
+    field = OperandField(constraint, variadic=True)
+    field.default = default
+    return field
 
 
 def result_type(constraint: Constraint = ANY_TYPE) -> Any:

@@ -157,6 +157,7 @@ FORMATS = {
     "f8E4M3B11FNUZ": FloatFormat(4, 3, 11, "nan is minus zero"),
     "f8E5M2": FloatFormat(5, 2, 15),
     "f8E5M2FNUZ": FloatFormat(5, 2, 16, "nan is minus zero"),
+    "f8E5M3FNU": FloatFormat(5, 3, 15, "nan is all ones", signed=False),
     "f8E8M0FNU": FloatFormat(8, 0, 127, "nan is all ones", signed=False),
     "bf16": FloatFormat(8, 7, 127),
     "f16": FloatFormat(5, 10, 15),

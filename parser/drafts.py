@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from meshir.ir.attributes import Dictionary
-from meshir.ir.diagnostics import Error
+from meshir.ir.diagnostics import Error, did_you_mean
 from meshir.ir.fields import AttributeField, Field, OperandField, ResultField
 from meshir.ir.invariants import wrong_kind
 from meshir.ir.locations import Location
@@ -22,6 +22,7 @@ from meshir.ir.syntax import (
     syntax_of,
 )
 from meshir.ir.types import FunctionType, Type
+from meshir.parser.op_names import FROM_NEWER_JAX
 
 OperandTypes = dict[ValueName, Type]
 
@@ -74,6 +75,16 @@ def _checked_kinds(draft: Draft, attributes: Dictionary, location: Location) -> 
         if problem := wrong_kind(draft.cls, name, value):
             raise Error.at(location, f"'{draft.cls.name}' op {problem}")
     return attributes
+
+
+def add_properties(draft: Draft, properties: Dictionary) -> None:
+    """MLIR drops a property that the op does not have, though it may change what the op means."""
+    known = draft.cls.layout.attributes
+    for name, value in properties.items:
+        if name not in known:
+            problem = f"'{draft.cls.name}' op has no property '{name}'{did_you_mean(name, known)}"
+            raise Error.at(None, problem).note(None, FROM_NEWER_JAX)
+        draft.attributes[name] = value
 
 
 def add_attributes(draft: Draft, attributes: Dictionary | None) -> None:

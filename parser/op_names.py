@@ -10,6 +10,8 @@ from meshir.ir.unregistered import unregistered_op
 # Other MLIR tools read these, so an op of theirs is the last thing to complain about.
 _UPSTREAM_DIALECTS = ("arith", "cf", "complex", "llvm", "math", "memref", "scf", "tensor", "vector")
 _CARRY_ALONG = "; to carry it along unchecked, use --allow-unregistered-dialect"
+_JAX_DIALECTS = ("stablehlo", "chlo", "sdy")
+FROM_NEWER_JAX = "the file may come from a newer JAX than this meshir knows"
 
 
 def custom_op(name: str, enclosing_dialect: str) -> type[Operation]:
@@ -37,9 +39,8 @@ def generic_op(name: str, allow_unregistered: bool) -> type[Operation]:
 
 
 def is_upstream(name: str) -> bool:
-    """Whether the op belongs to one of MLIR's own dialects that meshir does not implement."""
-    prefix = name.partition(".")[0]
-    return prefix in _UPSTREAM_DIALECTS and not find_dialect(prefix)
+    """Whether this is an op of MLIR's own dialects that meshir does not implement."""
+    return name.partition(".")[0] in _UPSTREAM_DIALECTS and not find_op(name)
 
 
 def unimplemented(op: Operation) -> Error:
@@ -49,14 +50,17 @@ def unimplemented(op: Operation) -> Error:
 
 def _unknown(name: str, advice_for_unknown_dialect: str) -> Error:
     prefix, dot, _ = name.partition(".")
-    if dot and (dialect := find_dialect(prefix)):
+    if dot and not is_upstream(name) and (dialect := find_dialect(prefix)):
         mnemonics = [found.partition(".")[2] for found in dialect.ops]
         hint = did_you_mean(name.partition(".")[2], mnemonics, lambda found: f"'{prefix}.{found}'")
-        return Error.at(None, f"the {prefix} dialect has no op '{name}'{hint}")
+        error = Error.at(None, f"the {prefix} dialect has no op '{name}'{hint}")
+        return error.note(None, FROM_NEWER_JAX) if prefix in _JAX_DIALECTS else error
     known = [found for dialect in all_dialects() for found in dialect.ops]
     if not dot:
         by_mnemonic = {found.partition(".")[2]: found for found in reversed(known)}
         hint = did_you_mean(name, by_mnemonic, lambda found: f"'{by_mnemonic[found]}'")
         return Error.at(None, f"'{name}' is not an op{hint}")
     hint = did_you_mean(name, known) or advice_for_unknown_dialect
+    if find_dialect(prefix):
+        return Error.at(None, f"meshir does not implement '{name}'{hint}")
     return Error.at(None, f"the dialect of '{name}' is not known{hint}")

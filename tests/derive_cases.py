@@ -181,13 +181,17 @@ for name, (op, rows) in {
     "reduce_scatter": (f'"hlo.reduce_scatter"(%y) {combiner("add")} {{scatter_dimension = 1 : i64, {GROUPS}, use_global_device_ids}}', (2, 1)),
     "all_to_all": (f'"hlo.all_to_all"(%y) {{split_dimension = 0 : i64, concat_dimension = 1 : i64, split_count = 2 : i64, {GROUPS}}}', (1, 4)),
     "collective_broadcast": (f'"hlo.collective_broadcast"(%y) {{{GROUPS}}}', (2, 2)),
+    "collective_reduce": (f'"hlo.collective_reduce"(%y) {combiner("add")} {{{GROUPS}, use_global_device_ids}}', (2, 2)),
+    "collective_broadcast-dynamic": (f'"hlo.collective_broadcast"(%y, %root) {{{GROUPS}, has_dynamic_root}}', (2, 2)),
+    "collective_reduce-dynamic": (f'"hlo.collective_reduce"(%y, %root) {combiner("maximum")} {{{GROUPS}, use_global_device_ids, has_dynamic_root}}', (2, 2)),
     "collective_permute": (f'"hlo.collective_permute"(%y) {{source_target_pairs = dense<[[0, 1], [1, 3]]> : tensor<2x2xi64>, {CHANNEL}}}', (2, 2)),
     "cross-replica-sum": ('"hlo.cross-replica-sum"(%y) {replica_groups = dense<0> : tensor<1x1xi64>}', (2, 2)),
 }.items():
     local, split = "T{}x{}".format(*rows), '[<@mesh, [{"a", "b"}, {}]>]'
     case(name, "%x: T8x2", f"""
   %0 = sdy.manual_computation(%x) in_shardings={split} out_shardings={split} manual_axes={{"a", "b"}} (%y: T2x2) {{
-    %1 = {op} : (T2x2) -> {local}
+    %root = hlo.constant dense<1> : tensor<1xi32>
+    %1 = {op} : (T2x2{", tensor<1xi32>" * ("%root" in op)}) -> {local}
     %2 = hlo.sine %1 : {local}
     sdy.return %2 : {local}
   }} : (T8x2) -> T{4 * rows[0]}x{rows[1]}""", MESH)

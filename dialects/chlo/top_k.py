@@ -15,7 +15,7 @@ from meshir.ir.arrays import Array, np
 from meshir.ir.builder import Builder
 from meshir.ir.derivatives import Batch, Derivatives, Derived
 from meshir.ir.fields import attribute, operand
-from meshir.ir.kinds import I64_ATTR
+from meshir.ir.kinds import BOOL, I64_ATTR
 from meshir.ir.types import DYNAMIC, I32, TensorType, Type
 from meshir.ir.values import Value
 
@@ -25,13 +25,18 @@ __all__ = ["TopK"]
 class TopK(ChloOp):
     """The `k` largest along the last dimension in total order, and their indices.
 
-    They come in descending order, and of equal elements the earlier comes first.
+    They come in descending order, and of equal elements the earlier comes first. Without
+    `is_stable`, a back end may order those as it likes.
     """
 
     __slots__ = ()
     x: Value = operand(ANY_RANK)
     k: int = attribute(I64_ATTR)
-    syntax = "`(` $x `,` `k` `=` $k `)` attr-dict `:` type($x) `->` `(` type(results) `)`"
+    is_stable: bool = attribute(BOOL, default=True)
+    syntax = (
+        "`(` $x `,` `k` `=` $k (`,` `is_stable` `=` $is_stable^)? `)` attr-dict "
+        "`:` type($x) `->` `(` type(results) `)`"
+    )
 
     def infer(self) -> tuple[Type, Type]:
         values = self.x.type

@@ -19,10 +19,13 @@ from meshir.dialects.stablehlo.conversion import *
 from meshir.dialects.stablehlo.convolution import *
 from meshir.dialects.stablehlo.dynamic import *
 from meshir.dialects.stablehlo.elementwise import *
+from meshir.dialects.stablehlo.encoded_dot import *
+from meshir.dialects.stablehlo.encodings import *
 from meshir.dialects.stablehlo.gather import *
 from meshir.dialects.stablehlo.linear_algebra import *
 from meshir.dialects.stablehlo.random import *
 from meshir.dialects.stablehlo.reduction import *
+from meshir.dialects.stablehlo.rooted import *
 from meshir.dialects.stablehlo.scatter import *
 from meshir.dialects.stablehlo.shape import *
 from meshir.dialects.stablehlo.slicing import *

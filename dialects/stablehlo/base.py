@@ -18,7 +18,9 @@ from meshir.ir.operation import Operation
 from meshir.ir.spelling import comma_separated, counted
 from meshir.ir.syntax import Directive, Draft, OpPrinter
 from meshir.ir.types import (
+    BF16,
     DYNAMIC,
+    F16,
     F32,
     F64,
     I1,
@@ -44,6 +46,7 @@ __all__ = ["Bounds", "TokenType"]
 STABLEHLO = Dialect("stablehlo", lark_files_beside(__file__))
 FUNCTION_TYPE_SYNTAX = " attr-dict `:` functional-type(operands, results)"
 PREDICATE = TensorType((), I1)
+COMPLEX_PARTS = (F32, F64, F16, BF16)
 
 
 class TokenType(Type):
@@ -119,7 +122,7 @@ def is_float(element: Type) -> bool:
 
 
 def is_complex(element: Type) -> bool:
-    return isinstance(element, ComplexType) and element.part in (F32, F64)
+    return isinstance(element, ComplexType) and element.part in COMPLEX_PARTS
 
 
 def is_quantized(element: Type) -> bool:

@@ -95,6 +95,7 @@ _LAYOUT: Kind[DenseElements] = Kind(
         and found.type.element_type is INDEX
     ),
 )
+_TILINGS = array_of(array_of(_LAYOUT))
 _ALIASES = array_of(instance_of(OutputOperandAlias, "a #stablehlo.output_operand_alias"))
 
 
@@ -112,6 +113,7 @@ class CustomCall(StableHloOp):
     operand_layouts: tuple[DenseElements, ...] | None = attribute(array_of(_LAYOUT), default=None)
     result_layouts: tuple[DenseElements, ...] | None = attribute(array_of(_LAYOUT), default=None)
     output_operand_aliases: tuple[OutputOperandAlias, ...] = attribute(_ALIASES, default=())
+    result_tilings: tuple[tuple[DenseElements, ...], ...] | None = attribute(_TILINGS, default=None)
     syntax = "$call_target_name `(` $inputs `)`" + FUNCTION_TYPE_SYNTAX
     rule_depends_on_context = True  # for X64Combine
 

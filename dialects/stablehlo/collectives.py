@@ -21,7 +21,7 @@ from meshir.dialects.stablehlo.combiner import (
     verify_combiner,
 )
 from meshir.dialects.stablehlo.dims import with_size
-from meshir.dialects.stablehlo.exchange import Collective, Parts
+from meshir.dialects.stablehlo.exchange import Collective, Parts, reduced, total_elements
 from meshir.dialects.stablehlo.process_groups import (
     CHANNEL,
     ID_TABLE,
@@ -36,8 +36,9 @@ from meshir.dialects.stablehlo.process_groups import (
     rows_of,
     sources_by_target,
 )
+from meshir.dialects.stablehlo.rooted import Rooted
 from meshir.dialects.stablehlo.rules import communicating as rules
-from meshir.ir.arrays import Array, dtype_of, np
+from meshir.ir.arrays import Array, np
 from meshir.ir.blocks import Region
 from meshir.ir.builder import Builder
 from meshir.ir.dense import DenseElements
@@ -45,7 +46,7 @@ from meshir.ir.derivatives import Batch, Derivatives, Derived, shifted
 from meshir.ir.effects import PURE
 from meshir.ir.fields import attribute, operand, operands, region, result_type, result_types
 from meshir.ir.kinds import FLAG, I64_ATTR
-from meshir.ir.sharding_rule import ShardingRule, pointwise_rule
+from meshir.ir.sharding_rule import RuleBuilder, ShardingRule, pointwise_rule
 from meshir.ir.spelling import counted
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import DYNAMIC, UI32, TensorType, Type
@@ -62,6 +63,7 @@ __all__ = [
     "Collective",
     "CollectiveBroadcast",
     "CollectivePermute",
+    "CollectiveReduce",
     "CrossReplicaSum",
     "MeshAxesGroups",
     "PartitionId",
@@ -150,10 +152,10 @@ class AllReduce(Collective):
         return (index,)
 
     def flops(self) -> int | None:
-        return _element_count(self.operands)
+        return total_elements(self.operands)
 
     def combine(self, machine: Machine, group: Sequence[Device], parts: Parts) -> Parts:
-        return [_reduced(machine, self.computation, parts)] * len(parts)
+        return [reduced(machine, self.computation, parts)] * len(parts)
 
     def jvp(self, emit: Builder, tangents: Derivatives) -> Derived:
         combine = combined_by(self.computation)
@@ -207,10 +209,10 @@ class ReduceScatter(Collective):
         return self.resizing_rule(self.scatter_dimension)
 
     def flops(self) -> int | None:
-        return _element_count(self.operands)
+        return total_elements(self.operands)
 
     def combine(self, machine: Machine, group: Sequence[Device], parts: Parts) -> Parts:
-        whole = _reduced(machine, self.computation, parts)
+        whole = reduced(machine, self.computation, parts)
         return self.split(whole, len(parts), self.scatter_dimension)
 
     def jvp(self, emit: Builder, tangents: Derivatives) -> Derived:
@@ -308,24 +310,78 @@ class _ShapeKeeping(Collective, abstract=True):
         return batch.rebuilt()
 
 
-class CollectiveBroadcast(_ShapeKeeping):
-    """Gives a group the operand of its first member. A device in no group gets zeros."""
+class CollectiveBroadcast(Rooted):
+    """Gives a group the operands of its root. A device in no group gets zeros."""
 
     __slots__ = ()
+    x: Value = operand(TENSOR)
     replica_groups: DenseElements | MeshAxesGroups = attribute(REPLICA_GROUPS)
     channel_handle: ChannelHandle | None = attribute(CHANNEL, default=None)
+    has_dynamic_root: bool = attribute(FLAG, default=False)
+    others: Sequence[Value] = operands(TENSOR, default=())
 
     def verify(self) -> None:
+        super().verify()
         self.check_groups(complete=False)
 
-    def combine(self, machine: Machine, group: Sequence[Device], parts: Parts) -> Parts:
-        return [parts[0]] * len(parts)
+    def infer(self) -> Sequence[Type]:
+        return [value.type for value in self.data]
+
+    def sharding_rule(self) -> ShardingRule | None:
+        if any(value.shape != self.x.shape for value in self.data):
+            return None
+        rule = RuleBuilder(self)
+        for dim, size in enumerate(self.x.shape):
+            rule.add(size, [dim] * len(self.data), dim)
+        return rule.build()
+
+    def with_root(self, machine: Machine, parts: Parts, root: int) -> Parts:
+        return [parts[root]] * len(parts)
 
     def left_out(self, device: Device, operands: Parts) -> Parts:
-        return [np.zeros_like(operands[0])]
+        return [np.zeros_like(x) for x in operands[: len(self.results)]]
 
     def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
-        return rules.sent_back(self, build.sole(cotangents))
+        sums = [found and rules.sent_back(self, found, i) for i, found in enumerate(cotangents)]
+        return sums + [None] * self.has_dynamic_root
+
+
+class CollectiveReduce(Rooted):
+    """Combines the operands of a group element by element on its root. The others get zeros."""
+
+    __slots__ = ()
+    inputs: Sequence[Value] = operands(TENSOR)
+    computation: Region = region()
+    replica_groups: DenseElements | MeshAxesGroups = attribute(REPLICA_GROUPS)
+    channel_handle: ChannelHandle | None = attribute(CHANNEL, default=None)
+    use_global_device_ids: bool = attribute(FLAG, default=False)
+    has_dynamic_root: bool = attribute(FLAG, default=False)
+    mode_with_channel = GroupMode.CROSS_REPLICA_AND_PARTITION
+
+    def verify(self) -> None:
+        super().verify()
+        self.check_groups(padded=True)
+        self.check_channel(lowest=1)
+        for source in self.data:
+            verify_combiner(self, self.computation, [source.tensor_type])
+
+    def infer(self) -> Sequence[Type]:
+        elements = accumulator_elements(self.computation)
+        return [source.tensor_type.with_element_type(elements[0]) for source in self.data]
+
+    def flops(self) -> int | None:
+        return total_elements(self.data)
+
+    def with_root(self, machine: Machine, parts: Parts, root: int) -> Parts:
+        total = reduced(machine, self.computation, parts)
+        zeros = np.zeros_like(total)
+        return [total if rank == root else zeros for rank in range(len(parts))]
+
+    def jvp(self, emit: Builder, tangents: Derivatives) -> Derived:
+        if combined_by(self.computation) not in (hlo.Add, hlo.Maximum, hlo.Minimum):
+            return None
+        changes = enumerate(tangents[: len(self.results)])
+        return [t and rules.tangent_on_root(self, t, index) for index, t in changes]
 
 
 class CollectivePermute(_ShapeKeeping):
@@ -371,7 +427,7 @@ class CrossReplicaSum(_ShapeKeeping, mnemonic="cross-replica-sum"):
     effects = PURE
 
     def flops(self) -> int | None:
-        return _element_count(self.operands)
+        return total_elements(self.operands)
 
     def combine(self, machine: Machine, group: Sequence[Device], parts: Parts) -> Parts:
         return [np.asarray(reduce(np.add, parts))] * len(parts)
@@ -409,13 +465,6 @@ class ReplicaId(_DeviceId):
         return [np.array(machine.device.replica, np.uint32)]
 
 
-def _reduced(machine: Machine, combiner: Region, parts: Parts) -> Array:
-    """Combined from left to right, in the combiner's element type."""
-    dtype = dtype_of(accumulator_elements(combiner)[0])
-    widened = (part.astype(dtype, copy=False) for part in parts)
-    return reduce(lambda total, part: machine.map_region(combiner, (total, part))[0], widened)
-
-
 def _is_multiple(whole: int, part: int) -> bool:
     return part != 0 and (DYNAMIC in (whole, part) or whole % part == 0)
 
@@ -423,8 +472,3 @@ def _is_multiple(whole: int, part: int) -> bool:
 def _alike(values: Sequence[Value]) -> bool:
     """One rule can relate several operands only if they have one rank."""
     return len({value.rank for value in values}) == 1
-
-
-def _element_count(values: Sequence[Value]) -> int | None:
-    counts = [value.tensor_type.element_count for value in values]
-    return None if DYNAMIC in counts else sum(counts)

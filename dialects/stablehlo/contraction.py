@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import reduce
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from meshir.dialects import stablehlo as hlo
 from meshir.dialects.stablehlo import building as build
 from meshir.dialects.stablehlo.arithmetic import Arithmetic, rounded
 from meshir.dialects.stablehlo.base import (
@@ -14,9 +16,16 @@ from meshir.dialects.stablehlo.base import (
     TENSOR,
     bounded_tensor,
     bounds_of,
+    is_complex,
     types_agree,
 )
 from meshir.dialects.stablehlo.dims import DimPairs, spell_shape
+from meshir.dialects.stablehlo.encodings import (
+    BLOCK_SCALING,
+    SPARSITY,
+    BlockScalingConfig,
+    SparsityConfig,
+)
 from meshir.dialects.stablehlo.precision import (
     ALGORITHM,
     PRECISIONS,
@@ -34,7 +43,7 @@ from meshir.ir.fields import attribute, operand, result_type
 from meshir.ir.kinds import STRING, instance_of
 from meshir.ir.sharding_rule import FactorKind, RuleBuilder, ShardingRule
 from meshir.ir.spelling import bracketed, quoted
-from meshir.ir.syntax import Directive, Draft, OpPrinter
+from meshir.ir.syntax import Directive, Draft, OpPrinter, ValueName
 from meshir.ir.types import I1, Shape, TensorType, Type, shapes_compatible, sizes_compatible
 from meshir.ir.values import Value
 
@@ -136,13 +145,17 @@ class Contraction(Product, abstract=True):
             )
 
     def evaluate(self, lhs: Array, rhs: Array) -> Array:
-        numbers, element = self.numbers, self.result.element_type
+        element = self.result.element_type
+        return rounded(self.product(*promoted((lhs, rhs), element)), element)
+
+    def product(self, lhs: Array, rhs: Array) -> Array:
+        """In the one dtype that both have."""
+        numbers = self.numbers
         batch, summed = numbers.batching, numbers.contracting
-        lhs, rhs = promoted((lhs, rhs), element)
         self.check_affordable(numbers.result_shape(lhs.shape, rhs.shape), lhs.dtype)
         lhs = lhs.transpose((*batch[0], *numbers.free(0, lhs.ndim), *summed[0]))
         rhs = rhs.transpose((*batch[1], *summed[1], *numbers.free(1, rhs.ndim)))
-        return rounded(contract(lhs, rhs, len(batch[0]), len(summed[0])), element)
+        return contract(lhs, rhs, len(batch[0]), len(summed[0]))
 
     def fold(self) -> DenseElements | None:
         is_empty_sum = any(self.lhs.shape[dim] == 0 for dim in self.numbers.contracting[0])
@@ -209,7 +222,19 @@ class DotGeneral(Contraction):
     type: TensorType = result_type(TENSOR)
     precision_config: tuple[str, ...] | None = attribute(PRECISIONS, default=None)
     algorithm: DotAlgorithm | None = attribute(ALGORITHM, default=None)
-    syntax = "$lhs `,` $rhs `,` custom<DotDimensions> custom<DotOptions>" + FUNCTION_TYPE_SYNTAX
+    block_scaling_config: BlockScalingConfig | None = attribute(BLOCK_SCALING, default=None)
+    sparsity_config: SparsityConfig | None = attribute(SPARSITY, default=None)
+    syntax = (
+        "$lhs `,` $rhs `,` custom<DotExtras> custom<DotDimensions> custom<DotOptions>"
+        + FUNCTION_TYPE_SYNTAX
+    )
+
+    @classmethod
+    def create(cls, operands: Iterable[Value] = (), *parts: Any, **named: Any) -> Any:
+        """With further operands it is an `EncodedDot`, which no rule for plain dots matches."""
+        operands = list(operands)
+        create = hlo.EncodedDot.create if len(operands) > 2 else super().create
+        return create(operands, *parts, **named)
 
     @staticmethod
     def of(
@@ -233,6 +258,25 @@ class DotGeneral(Contraction):
 
     def verify(self) -> None:
         check_precisions(self, self.precision_config, self.algorithm)
+        if config := self.block_scaling_config or self.sparsity_config:
+            raise self.error(f"has only two operands, so none that {config} could name")
+
+    def evaluate(self, lhs: Array, rhs: Array) -> Array:
+        algorithm = self.algorithm
+        if algorithm is None or is_complex(self.lhs.element_type):
+            return super().evaluate(lhs, rhs)
+        terms = (self.product(a, b) for a, b in algorithm.factors(lhs, rhs))
+        total = rounded(reduce(np.add, terms), algorithm.accumulation_type)
+        return rounded(total, self.result.element_type)
+
+
+@STABLEHLO.directive
+class DotExtras(Directive):
+    def read(self, draft: Draft, parsed: list[list[ValueName] | None]) -> None:
+        draft.operands += parsed[0] or ()
+
+    def write(self, op: Product, printer: OpPrinter) -> str:
+        return f"[{printer.values(op.operands[2:])}]," if len(op.operands) > 2 else ""
 
 
 @STABLEHLO.directive

@@ -11,6 +11,7 @@ from meshir.dialects.stablehlo import identities as ids
 from meshir.dialects.stablehlo import kernels
 from meshir.dialects.stablehlo.base import (
     BOOLEANS,
+    COMPLEX_PARTS,
     COMPLEXES,
     ELEMENTS,
     FLOATS,
@@ -44,8 +45,6 @@ from meshir.ir.diagnostics import Error
 from meshir.ir.fields import operand
 from meshir.ir.syntax import Directive, Draft, OpPrinter
 from meshir.ir.types import (
-    F32,
-    F64,
     I1,
     ComplexType,
     FunctionType,
@@ -74,7 +73,7 @@ SIGNED = Constraint(
     lambda element: NUMBER.accepts(element) and not getattr(element, "is_unsigned", False),
 )
 BITS = BOOLEANS | INTEGERS
-PARTS = Constraint("f32 or f64", lambda element: element in (F32, F64))
+PARTS = Constraint("f16, bf16, f32 or f64", lambda element: element in COMPLEX_PARTS)
 
 
 def part_of(element: Type) -> Type:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 from itertools import chain
 from typing import Any, ClassVar
 
-from meshir.dialects.stablehlo.base import (
-    StableHloOp,
-)
+from meshir.dialects.stablehlo.base import StableHloOp
+from meshir.dialects.stablehlo.combiner import accumulator_elements
 from meshir.dialects.stablehlo.dims import with_size
 from meshir.dialects.stablehlo.process_groups import (
     ChannelHandle,
@@ -20,7 +20,8 @@ from meshir.dialects.stablehlo.process_groups import (
     rows_of,
     unpadded_rows_of,
 )
-from meshir.ir.arrays import Array, np
+from meshir.ir.arrays import Array, dtype_of, np
+from meshir.ir.blocks import Region
 from meshir.ir.dense import DenseElements
 from meshir.ir.effects import COMMUNICATES
 from meshir.ir.machine import Device, Grid, Machine
@@ -28,6 +29,7 @@ from meshir.ir.sharding_rule import FactorKind, RuleBuilder, ShardingRule
 from meshir.ir.spelling import counted
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import DYNAMIC, TensorType, shapes_compatible
+from meshir.ir.values import Value
 
 Parts = Sequence[Array]  # one array per device of a group
 
@@ -109,22 +111,31 @@ class Collective(StableHloOp, abstract=True):
         """What each device of a group ends up with."""
         raise NotImplementedError
 
+    def combine_all(
+        self, machine: Machine, group: Sequence[Device], by_operand: Sequence[Parts]
+    ) -> list[Parts]:
+        """`combine` for each result."""
+        return [self.combine(machine, group, parts) for parts in by_operand]
+
     def keeps_operands(self, symbols: SymbolTable) -> bool:
         """Whether the first device, like all that are listed, only gets back what it gives."""
         groups = self.groups(symbols)
         is_alone = (0,) in groups and all(len(group) == 1 for group in groups)
-        return is_alone and self.operand_types == self.result_types
+        return is_alone and self.operand_types[: len(self.results)] == self.result_types
 
     def execute(self, machine: Machine, operands: Sequence[Any]) -> Sequence[Any]:
         # For a `shard_map` over axes of size 1, JAX writes no manual computation around these.
         if machine.grid == Grid() and self.keeps_operands(machine.symbols):
-            return operands
+            return operands[: len(self.results)]
         members = groups_by_device(self.groups(machine.symbols), self.mode, machine.grid)
         if (group := members.get(machine.device)) is None:
             return self.left_out(machine.device, operands)
 
         def combine_each(contributions: list[Parts]) -> list[Parts]:
-            outcomes = [self._combined(machine, group, parts) for parts in zip(*contributions)]
+            by_operand = list(zip(*contributions))
+            for parts in by_operand:
+                self._check_shapes(group, parts)
+            outcomes = self.combine_all(machine, group, by_operand)
             return [[parts[rank] for parts in outcomes] for rank in range(len(group))]
 
         results: Parts = machine.exchange(self, group, operands, combine_each)
@@ -139,14 +150,13 @@ class Collective(StableHloOp, abstract=True):
         """The results on a device that is in no group."""
         raise self.error(f"runs on {device}, which is in none of its replica_groups")
 
-    def _combined(self, machine: Machine, group: Sequence[Device], parts: Parts) -> Parts:
+    def _check_shapes(self, group: Sequence[Device], parts: Parts) -> None:
         for device, part in zip(group, parts):
             if part.shape != parts[0].shape:
                 raise self.error(
                     f"gets the shape {list(parts[0].shape)} from {group[0]}, "
                     f"but {list(part.shape)} from {device}"
                 )
-        return self.combine(machine, group, parts)
 
     def split(self, whole: Array, count: int, dim: int) -> Parts:
         if whole.shape[dim] % count:
@@ -154,3 +164,15 @@ class Collective(StableHloOp, abstract=True):
                 f"cannot split dimension {dim} of size {whole.shape[dim]} among {count} devices"
             )
         return np.split(whole, count, dim)
+
+
+def reduced(machine: Machine, combiner: Region, parts: Parts) -> Array:
+    """Combined from left to right, in the combiner's element type."""
+    dtype = dtype_of(accumulator_elements(combiner)[0])
+    widened = (part.astype(dtype, copy=False) for part in parts)
+    return reduce(lambda total, part: machine.map_region(combiner, (total, part))[0], widened)
+
+
+def total_elements(values: Sequence[Value]) -> int | None:
+    counts = [value.tensor_type.element_count for value in values]
+    return None if DYNAMIC in counts else sum(counts)

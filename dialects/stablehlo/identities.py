@@ -17,7 +17,7 @@ def all_bits(element: Type) -> Scalar | None:
 
 def zero(element: Type) -> Scalar | None:
     if isinstance(element, FloatType):
-        return 0.0 if element.format.signed else None  # f8E8M0FNU holds only powers of two
+        return 0.0 if element.format.fraction_bits else None  # f8E8M0FNU has only powers of two
     return 0j if isinstance(element, ComplexType) else integer_zero(element)
 
 

@@ -18,7 +18,7 @@ from meshir.dialects.stablehlo.numerics import (
 )
 from meshir.ir.arrays import Array, LazyModule, np
 from meshir.ir.diagnostics import Error
-from meshir.ir.types import FloatType
+from meshir.ir.types import ComplexType, FloatType
 
 special = LazyModule("scipy.special")
 
@@ -90,7 +90,7 @@ def make_complex(real: Array, imaginary: Array) -> Array:
     shape = np.broadcast_shapes(real.shape, imaginary.shape)
     result = np.empty(shape, np.result_type(real.dtype, np.complex64))
     result.real, result.imag = real, imaginary
-    return result
+    return convert(result, ComplexType(element_of(real.dtype)))
 
 
 @widened

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import cache, wraps
 
 from meshir.ir.arrays import Array, DType, dtype_of, element_type_for, np
-from meshir.ir.types import F32, I1, FloatType, IntegerType, Type
+from meshir.ir.types import F32, I1, ComplexType, FloatType, IntegerType, Type
 
 Kernel = Callable[..., Array]
 
@@ -38,6 +38,8 @@ def wide_dtype(dtype: DType) -> DType:
     element = element_of(dtype)
     if isinstance(element, FloatType) and element.bit_width < 32:
         return dtype_of(F32)
+    if isinstance(element, ComplexType) and element.bit_width < 64:
+        return dtype_of(ComplexType(F32))
     if isinstance(element, IntegerType) and 1 < element.width < 8:
         return dtype_of(element.replace(width=8))
     return dtype
@@ -61,6 +63,8 @@ def widened(kernel: Kernel) -> Kernel:
         if wide_dtype(dtype) == dtype:
             return kernel(*operands)
         result = np.asarray(kernel(*map(widen, operands)))
+        if isinstance(element := element_of(dtype), ComplexType) and result.dtype.kind == "f":
+            dtype = dtype_of(element.part)
         return result if result.dtype == bool else result.astype(dtype)
 
     return run
@@ -108,7 +112,10 @@ def convert(x: Array, element: Type) -> Array:
     dtype = dtype_of(element)
     if x.dtype == dtype:
         return x
-    x = widen(x.real if x.dtype.kind == "c" and dtype.kind != "c" else x)
+    x = widen(x)
+    if isinstance(element, ComplexType):
+        return x.astype(wide_dtype(dtype)).astype(dtype, copy=False)
+    x = x.real
     if element is I1:
         return np.asarray(x != 0)
     if isinstance(element, IntegerType):

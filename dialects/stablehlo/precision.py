@@ -1,13 +1,17 @@
 """How precisely dots and convolutions ask to be computed.
 
-The interpreter always works in at least f32, which is as precise as any of these requests.
+The interpreter works in at least f32, which meets any `precision`. An algorithm it follows.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from meshir.dialects.stablehlo.base import STABLEHLO
+from meshir.dialects.stablehlo.kernels import reduce_precision
+from meshir.dialects.stablehlo.numerics import convert, widen
+from meshir.ir.arrays import Array, np
 from meshir.ir.attributes import StructAttr
 from meshir.ir.diagnostics import Error
 from meshir.ir.dialect import read_struct
@@ -63,6 +67,26 @@ class DotAlgorithm(StructAttr):
                 f"not {self.num_primitive_operations}"
             )
         return ""
+
+    def factors(self, lhs: Array, rhs: Array) -> list[tuple[Array, Array]]:
+        """The operands of each primitive dot: of the pairs of pieces, those that weigh most."""
+        count = self.num_primitive_operations
+        depth = {1: 1, 3: 2}.get(count, 3)
+        left = _pieces(lhs, self.lhs_precision_type, depth)
+        right = _pieces(rhs, self.rhs_precision_type, depth)
+        pairs = sorted(np.ndindex(depth, depth), key=sum)[:count]
+        # Only the leading pieces keep infinities, which a later piece of zero would make NaN.
+        finite = partial(np.nan_to_num, posinf=0, neginf=0)
+        return [(finite(left[i]), finite(right[j])) for i, j in pairs[:0:-1]] + [(left[0], right[0])]
+
+
+def _pieces(x: Array, type: Type, count: int) -> list[Array]:
+    """`x` rounded to `type`, then what that left over, and so on; each in a dtype for BLAS."""
+    if str(type) == "tf32":
+        piece = reduce_precision(convert(x, F32), 8, 10)
+    else:
+        piece = widen(convert(x, type))
+    return [piece, *(_pieces(convert(x, F32) - piece, type, count - 1) if count > 1 else ())]
 
 
 ALGORITHM = instance_of(DotAlgorithm, "a #stablehlo.dot_algorithm<...>")
