@@ -161,7 +161,9 @@ def _unmet_annotation(annotation: str, value: object) -> str:
         (str, "a string"),
         (Type, "a type"),
     ):
-        if annotation.removesuffix(" | None") in (cls.__name__, str(cls)) and not isinstance(value, cls):
+        if annotation.removesuffix(" | None") in (cls.__name__, str(cls)) and not isinstance(
+            value, cls
+        ):
             return description
     return ""
 

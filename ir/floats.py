@@ -24,7 +24,7 @@ class FloatFormat(NamedTuple):
     def encode(self, value: float) -> int:
         """The bits of the nearest value, ties to even."""
         negative = self.signed and math.copysign(1, value) < 0
-        if math.isnan(value):
+        if math.isnan(value) or (value < 0 and not self.signed):
             return self._nan()
         if math.isinf(value):
             return self._overflow(negative)

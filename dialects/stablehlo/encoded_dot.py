@@ -103,7 +103,8 @@ class EncodedDot(Product, abstract=True):
         known = {Value(type, None, 0): array for type, array in zip(types, arrays)}
 
         def computed(value: Value) -> Array:
-            return value.op.evaluate(*map(computed, value.op.operands)) if value.op else known[value]
+            op = value.op
+            return known[value] if op is None else op.evaluate(*map(computed, op.operands))
 
         return computed(self._decoded(list(known)))
 

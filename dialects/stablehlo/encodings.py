@@ -60,7 +60,9 @@ class BlockScaling(StructAttr):
         if min(self.block_sizes, default=1) < 1 or any(
             min(pair) < 1 and any(pair) for pair in zip(self.strides, self.steps)
         ):
-            return "block_sizes must be positive, and so must a stride and its step unless both are 0"
+            return (
+                "block_sizes must be positive, and so must a stride and its step unless both are 0"
+            )
         for dim, (size, scales) in enumerate(zip(x.shape, scale.shape)):
             if DYNAMIC in (size, scales):
                 continue
@@ -92,7 +94,9 @@ class BlockScaling(StructAttr):
                 x = build.reshape(x, (*before, count // ways, ways, *after))
                 dims = [d for d in range(x.rank + 2) if d not in (dim + 1, dim + 3)]
                 spread = (*before, count // ways, block // run, ways, run, *after)
-                x = build.reshape(build.broadcast(x, spread, dims), (*before, count * block, *after))
+                x = build.reshape(
+                    build.broadcast(x, spread, dims), (*before, count * block, *after)
+                )
                 x = build.slice_along(x, dim, 0, size)
         return x
 
@@ -125,7 +129,9 @@ class Sparsity(StructAttr):
 
     def dense_shape(self, shape: Shape) -> Shape:
         size = shape[self.dimension]
-        return shape if size == DYNAMIC else with_size(shape, self.dimension, size * self.block_size)
+        return (
+            shape if size == DYNAMIC else with_size(shape, self.dimension, size * self.block_size)
+        )
 
     def decoded(self, x: Value, operands: Sequence[Value]) -> Value:
         dim, indices = self.dimension, operands[self.idx]

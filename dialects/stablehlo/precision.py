@@ -77,7 +77,9 @@ class DotAlgorithm(StructAttr):
         pairs = sorted(np.ndindex(depth, depth), key=sum)[:count]
         # Only the leading pieces keep infinities, which a later piece of zero would make NaN.
         finite = partial(np.nan_to_num, posinf=0, neginf=0)
-        return [(finite(left[i]), finite(right[j])) for i, j in pairs[:0:-1]] + [(left[0], right[0])]
+        return [(finite(left[i]), finite(right[j])) for i, j in pairs[:0:-1]] + [
+            (left[0], right[0])
+        ]
 
 
 def _pieces(x: Array, type: Type, count: int) -> list[Array]:

@@ -4,29 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from meshir.dialects import stablehlo as hlo
 from meshir.dialects.stablehlo import building as build
-from meshir.dialects.stablehlo.base import TENSOR, types_agree
-from meshir.dialects.stablehlo.combiner import accumulator_elements, combined_by, verify_combiner
-from meshir.dialects.stablehlo.exchange import Collective, Parts, reduced, total_elements
-from meshir.dialects.stablehlo.process_groups import (
-    CHANNEL,
-    REPLICA_GROUPS,
-    ChannelHandle,
-    GroupMode,
-    MeshAxesGroups,
-)
-from meshir.dialects.stablehlo.rules import communicating as rules
-from meshir.ir.arrays import np
-from meshir.ir.blocks import Region
+from meshir.dialects.stablehlo.base import types_agree
+from meshir.dialects.stablehlo.exchange import Collective, Parts
 from meshir.ir.builder import Builder
-from meshir.ir.dense import DenseElements
 from meshir.ir.derivatives import Batch, Derivatives, Derived
-from meshir.ir.fields import attribute, operand, operands, region
-from meshir.ir.kinds import FLAG
 from meshir.ir.machine import Device, Machine
-from meshir.ir.sharding_rule import RuleBuilder, ShardingRule
-from meshir.ir.types import I32, TensorType, Type
+from meshir.ir.types import I32, TensorType
 from meshir.ir.values import Value
 
 __all__ = ["Rooted"]

@@ -42,7 +42,14 @@ def densified(stored, slots, stride):
     return dense
 
 
-A, B, S, Z, T, K = floats(4, 16), floats(16, 6), floats(4, 4), floats(4, 4), floats(2, 6), np.r_[:16]
+A, B, S, Z, T, K = (
+    floats(4, 16),
+    floats(16, 6),
+    floats(4, 4),
+    floats(4, 4),
+    floats(2, 6),
+    np.r_[:16],
+)
 STORED, SLOTS = floats(4, 4), RNG.integers(0, 4, (4, 4), np.int32)
 STRIDED = [0, 0, 1, 1, 0, 0, 1, 1, 2, 2, 3, 3, 2, 2, 3, 3]
 CASES = {

@@ -91,7 +91,7 @@ def test_arith_constants_fold_and_scalar_ones_are_carried():
       %b = stablehlo.add %a, %a : tensor<4xf32>
       %r = stablehlo.add %x, %b : tensor<4xf32>"""
     module = main("4xf32", body, "4xf32")
-    assert "%c3_i32 = arith.constant 3 : i32" in str(meshir.parse(module.to_text(generic=True)))
+    assert "%n = arith.constant 3 : i32" in str(meshir.parse(module.to_text(generic=True)))
     meshir.run_passes(module, "optimize")
     assert "arith" not in str(module)
     assert meshir.evaluate(module, X)[0].tolist() == (X + 1).tolist()
