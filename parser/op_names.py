@@ -44,8 +44,7 @@ def is_upstream(name: str) -> bool:
 
 
 def unimplemented(op: Operation) -> Error:
-    problem = f"meshir does not implement the '{op.name.partition('.')[0]}' dialect of '{op.name}'"
-    return Error.at(op.location, problem + _CARRY_ALONG)
+    return Error.at(op.location, f"meshir does not implement '{op.name}'{_CARRY_ALONG}")
 
 
 def _unknown(name: str, advice_for_unknown_dialect: str) -> Error:

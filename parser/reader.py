@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from meshir.ir.attributes import Attribute, Dictionary
 from meshir.ir.blocks import Block, Region
-from meshir.ir.diagnostics import Diagnostic, Error, did_you_mean, report
+from meshir.ir.diagnostics import Diagnostic, Error
 from meshir.ir.invariants import check_fields
 from meshir.ir.limits import MAX_ERRORS
 from meshir.ir.locations import Source, TextLocation
@@ -242,22 +242,11 @@ class Reader(TermReader):
         if properties is not None and not draft.cls.is_registered:
             draft.attributes[PROPERTIES] = properties
         elif properties is not None:
-            self._add_properties(draft, properties)
+            drafts.add_properties(draft, properties)
         drafts.add_attributes(draft, attributes)
         self._is_repeatable &= not labels
         successors = tuple(body.labels.use(label, draft.location) for label in labels or ())
         return drafts.pair_types(draft, draft.operands, function.inputs), successors
-
-    def _add_properties(self, draft: Draft, properties: Dictionary) -> None:
-        """MLIR drops the properties that an op does not have. So does this, but says so."""
-        known = draft.cls.layout.attributes
-        for name, value in properties.items:
-            if name in known:
-                draft.attributes[name] = value
-            else:
-                self._is_repeatable = False
-                message = f"'{draft.cls.name}' op has no property '{name}', so it is dropped"
-                report(Diagnostic("warning", draft.location, message + did_you_mean(name, known)))
 
     def _build(self, draft: Draft, written_types: drafts.OperandTypes) -> Operation:
         op = draft.cls.create(

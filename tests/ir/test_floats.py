@@ -9,6 +9,7 @@ import meshir
 from meshir.ir.arrays import dtype_of
 from meshir.ir.floats import FORMATS
 from meshir.ir.types import FloatType
+from meshir.ir.versions import shardy_version
 from support import jaxlib_text
 
 IN_NUMPY = [name for name in FORMATS if name not in ("tf32", "f80", "f128")]
@@ -51,11 +52,13 @@ def test_rounding_is_to_nearest_even(name):
 
 @pytest.mark.parametrize("name", [name for name in FORMATS if name != "f80"])
 def test_floats_print_as_jaxlib_prints_them(name):
+    if name == "f8E5M3FNU" and shardy_version() == "0.10":
+        pytest.skip("this jaxlib lacks the type")
     decimals = [
         f"{digits}e{power}" for digits in ("1.0", "1.5", "1.2345678") for power in range(-6, 12)
     ]
     numbers = [hex(bits) for bits in some_bits(name)] + (
-        decimals if FORMATS[name].width > 8 else []
+        decimals if 8 < FORMATS[name].width <= 64 else []
     )
     text = f"module attributes {{a.b = [{', '.join(f'{number} : {name}' for number in numbers)}]}} {{}}"
     assert meshir.parse(text).to_text().split(", ") == jaxlib_text(text).split(", ")

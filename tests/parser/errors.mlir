@@ -70,7 +70,7 @@ func.func @names(%x: tensor<f32>, %i: tensor<i32>) {
 // -----
 
 func.func @misspelt_property(%x: tensor<2xf32>) {
-  // expected-warning @+1 {{no property 'is_stabel', so it is dropped; did you mean 'is_stable'?}}
+  // expected-error @+1 {{has no property 'is_stabel'; did you mean 'is_stable'?}}
   %a = "stablehlo.sort"(%x) <{is_stabel = true}> ({
   ^bb0(%p: tensor<f32>, %q: tensor<f32>):
     %less = stablehlo.compare LT, %p, %q : (tensor<f32>, tensor<f32>) -> tensor<i1>
@@ -103,7 +103,7 @@ func.func @wrong_kind_in_a_dictionary(%x: tensor<f32>) {
 // -----
 
 func.func @upstream(%x: f32) {
-  // expected-error @+1 {{meshir does not implement the 'arith' dialect}}
+  // expected-error @+1 {{meshir does not implement 'arith.negf'}}
   %y = "arith.negf"(%x) : (f32) -> f32
   return
 }
