@@ -23,7 +23,8 @@ BUILTIN = Dialect("builtin")
 class Module(Operation, dialect=BUILTIN):
     """The top-level container of functions and meshes. Calling it runs `@main`."""
 
-    __slots__ = ("python_interface",)  # set by tracing: how results nest, and what was hoisted
+    # The front end sets these: how Python calls the module, and who hears of `run_passes` on it.
+    __slots__ = ("observer", "python_interface")
     body: Region = region()
     sym_name: str | None = attribute(SYMBOL_NAME, default=None)
     sym_visibility: str | None = attribute(STRING, default=None)

@@ -15,8 +15,9 @@ from meshir.ir.rewriter import Replacement, Rewriter, replacement_values
 from meshir.ir.spelling import comma_separated
 from meshir.ir.values import Value
 from meshir.passes.analysis import Analyses
+from meshir.passes.directives import has_directives
 from meshir.passes.effect_analysis import EffectAnalysis
-from meshir.passes.kept_shardings import has_shardings, with_sharding, would_lose_sharding
+from meshir.passes.kept_shardings import has_annotations, with_sharding, would_lose_sharding
 
 DEAD_OPS = "dead ops removed"
 _SPARE_REWRITES = 100  # so that the limit is generous for a tiny program too
@@ -38,12 +39,13 @@ def apply_patterns(
 
     An op is erased if it is dead, else folded, else offered to its patterns by falling benefit.
     New ops get the location of the one they replace. With `keep_shardings`, a replaced result's
-    sharding moves to the new op or into a constraint, and no rewrite may bypass a sharded op.
+    sharding moves to the new op or into a constraint, an op with directives for XLA stays as it
+    is, and no rewrite may bypass either kind of op.
     More than `max_iterations` rewrites per op are an error that names the patterns at fault.
     """
     ops = root.walk()[1:]
     counts = Counter[str]() if statistics is None else statistics
-    driver = _Driver(root, patterns, counts, fold, keep_shardings and has_shardings(ops))
+    driver = _Driver(root, patterns, counts, fold, keep_shardings and has_annotations(ops))
     budget = None if max_iterations is None else max_iterations * (len(ops) + _SPARE_REWRITES)
     return driver.run(ops[::-1] if top_down else ops, budget, max_rewrites)
 
@@ -60,13 +62,13 @@ class _Driver(Rewriter):
         patterns: PatternSet,
         statistics: Counter[str],
         folds: bool,
-        minds_shardings: bool,
+        minds_annotations: bool,
     ) -> None:
         self._root = root
         self._patterns = patterns
         self._statistics = statistics
         self._folds = folds
-        self._minds_shardings = minds_shardings
+        self._minds_annotations = minds_annotations
         self._index: dict[tuple[type, ...], list[Pattern]] = {}  # by the op and those that feed it
         self._pending: dict[Operation, None] = {}  # a stack without repeats
         # Ops that a change came near. They wait, or a wide one would be seen once per operand.
@@ -110,6 +112,8 @@ class _Driver(Rewriter):
 
     def _rewrite(self, op: Operation) -> str | None:
         """Apply the first pattern that matches, and give its name."""
+        if self._minds_annotations and has_directives(op):
+            return None
         before = op.operands[:]
         classes: list[type] = [type(op)]
         for value in before:
@@ -137,7 +141,7 @@ class _Driver(Rewriter):
         ]
 
     def _replaced(self, op: Operation, replacement: Replacement) -> bool:
-        if self._minds_shardings and op.results:
+        if self._minds_annotations and op.results:
             values = replacement_values(replacement)
             if would_lose_sharding(op, values):
                 return False

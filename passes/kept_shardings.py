@@ -1,4 +1,4 @@
-"""What a rewrite must respect so that no sharding that the user wrote is lost."""
+"""What a rewrite must respect so that no sharding or directive that the user wrote is lost."""
 
 from __future__ import annotations
 
@@ -9,15 +9,14 @@ from meshir.ir.effects import ANNOTATES
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import SHARDING, TensorSharding
 from meshir.ir.values import Value
+from meshir.passes.directives import has_directives
 
-_GSPMD_SHARDING = "mhlo.sharding"  # opaque here, so it cannot be moved to another op
 _PATTERN_DEPTH = 3  # how many ops above its root a rule is taken to look through
 
 
-def is_sharded(op: Operation) -> bool:
-    """Whether a sharding is attached to `op`, as opposed to being the point of it."""
-    entries = op.attributes.entries
-    return SHARDING in entries or _GSPMD_SHARDING in entries
+def is_opaque(op: Operation) -> bool:
+    """Whether a sharding or a directive is attached to `op`, so that no rule looks through it."""
+    return SHARDING in op.attributes.entries or has_directives(op)
 
 
 def is_annotation(op: Operation) -> bool:
@@ -29,10 +28,10 @@ def is_annotated(value: Value) -> bool:
     return any(is_annotation(user) for user, _ in value.uses)
 
 
-def has_shardings(ops: Sequence[Operation]) -> bool:
+def has_annotations(ops: Sequence[Operation]) -> bool:
     samples = {(type(op), op.attributes): op for op in ops}.values()
     return any(
-        is_sharded(op) or op.effects is ANNOTATES or any(result.sharding for result in op.results)
+        is_opaque(op) or op.effects is ANNOTATES or any(result.sharding for result in op.results)
         for op in samples
     )
 
@@ -55,8 +54,6 @@ def would_lose_sharding(op: Operation, replacements: Sequence[Value]) -> bool:
     """
     if not all(region.blocks and region.arguments for region in op.regions):
         return False
-    if _GSPMD_SHARDING in op.attributes.entries:
-        return True
     for old, new in zip(op.results, replacements):
         if new.block is not None and is_annotated(old):
             return True
@@ -77,13 +74,13 @@ def _existing_sources(values: Iterable[Value]) -> set[Value]:
 
 
 def _bypasses(values: Sequence[Value], targets: set[Value], depth: int, is_hidden: bool) -> bool:
-    """Whether one of `targets` lies above `values` with a sharded op in between."""
+    """Whether one of `targets` lies above `values` with an opaque op in between."""
     for value in values:
         if value in targets:
             if is_hidden:
                 return True
             continue
         op = value.op
-        if op and depth and _bypasses(op.operands, targets, depth - 1, is_hidden or is_sharded(op)):
+        if op and depth and _bypasses(op.operands, targets, depth - 1, is_hidden or is_opaque(op)):
             return True
     return False

@@ -10,30 +10,36 @@ from meshir.dialects.builtin import Module
 from meshir.dialects.func import Func
 from meshir.dialects.stablehlo.calls import Composite
 from meshir.ir.attributes import StringAttr
-from meshir.ir.blocks import Block, ValueMap
+from meshir.ir.blocks import Block
 from meshir.ir.effects import ANNOTATES
 from meshir.ir.equality import structural_key
 from meshir.ir.locations import (
     UNKNOWN_LOCATION,
-    CallSiteLocation,
     FusedLocation,
     Location,
     TextLocation,
 )
 from meshir.ir.operation import Operation
 from meshir.ir.rewriter import Rewriter
-from meshir.ir.symbols import SymbolTable, referenced_symbols
+from meshir.ir.symbols import SymbolTable
 from meshir.passes.analysis import Analyses
-from meshir.passes.base import Pass, requires
-from meshir.passes.call_graph import CallGraph
+from meshir.passes.base import Pass
+from meshir.passes.derivative_rules import custom_kind
+from meshir.passes.inlining import Inliner, inline_call
 from meshir.passes.pipeline_text import parse_pipeline
 
 KERNEL_PREFIX = "meshir."  # of the composite's name, and of its decomposition's
 FUSE_OPTIONS = "meshir.fuse_options"  # on the module, if `fuse` did not run with its defaults
+# Beside it, as TOML, the figures of a hardware file. `fuse{hardware=recorded}` reads them.
+FUSE_HARDWARE, RECORDED = "meshir.fuse_hardware", "recorded"
 
 
 def is_kernel(op: Operation) -> bool:
-    return isinstance(op, Composite) and op.composite_name.startswith(KERNEL_PREFIX)
+    return (
+        isinstance(op, Composite)
+        and op.composite_name.startswith(KERNEL_PREFIX)
+        and not custom_kind(op)
+    )
 
 
 def kernel_location(ops: Sequence[Operation]) -> Location:
@@ -48,78 +54,56 @@ def between_unfuse_and_fuse(analyses: Analyses, passes: Iterable[Pass[Any]]) -> 
     if not any(name.startswith(KERNEL_PREFIX) for name in analyses.get(SymbolTable).symbols):
         yield from passes
         return
-    stored = analyses.module.attributes.get(FUSE_OPTIONS)
+    stored, hardware = map(analyses.module.attributes.get, (FUSE_OPTIONS, FUSE_HARDWARE))
     options = stored.value if isinstance(stored, StringAttr) else ""
     if not re.fullmatch(r"[\w=, -]*", options):
         raise analyses.module.error(f"{FUSE_OPTIONS} must hold options of 'fuse', not {stored}")
     again = parse_pipeline(f"fuse{{{options}}}")
     yield Unfuse()
     yield from passes
+    analyses.module.set_attribute(FUSE_HARDWARE, hardware)
     yield from again
 
 
-class Unfuse(Pass[Module], name="unfuse", preserves=(SymbolTable,)):
+class Unfuse(Inliner, name="unfuse"):
     """Replaces each kernel that `fuse` made with its ops. Other composites stay."""
 
-    symbols: SymbolTable = requires(SymbolTable)
-    graph: CallGraph = requires(CallGraph)
-
     def run(self, root: Module, rewriter: Rewriter) -> None:
-        self.graph.check_expansion()
-        opened: dict[Func, None] = {}
-        for function in self.graph.bottom_up:
-            kernels = {
-                op: callee
-                for op, callee in self.graph.calls[function]
-                if is_kernel(op) and len(callee.body.blocks) == 1
-                if callee not in self.graph.recursive
-            }
-            for block in dict.fromkeys(op.block for op in kernels if op.block):
-                _open_kernels(block, kernels)
-            opened.update(dict.fromkeys(kernels.values()))
-            self.statistics["kernels opened"] += len(kernels)
-        needed = set(referenced_symbols(*{op.attributes for op in root.walk()}))
-        for function in opened:
-            if not function.is_public and function.sym_name not in needed:
-                self.symbols.erase(function)
-        root.set_attribute(FUSE_OPTIONS, None)
+        self._origins: dict[Operation, Location | None] = {}  # of the ops that come back
+        super().run(root, rewriter)
+        for block in dict.fromkeys(op.block for op in self._origins if op.block):
+            self._merge_copies(block)
+        root.attributes = root.attributes.without((FUSE_OPTIONS, FUSE_HARDWARE))
 
+    def opens(self, call: Operation, callee: Func) -> bool:
+        return is_kernel(call)
 
-def _open_kernels(block: Block, kernels: dict[Operation, Func]) -> None:
-    """An op that `fuse` copied into several kernels comes back once."""
-    present: dict[Hashable, Operation] = {}
-    for op in block:
-        if op in kernels:
-            _open(op, kernels[op], present)
-        elif _is_shareable(op) and not op.is_unused:
-            present.setdefault((op.location.exported(), structural_key(op)), op)
-            present.setdefault((None, structural_key(op)), op)
+    def open(self, call: Operation, callee: Func) -> Sequence[Operation]:
+        self.statistics["kernels opened"] += 1
+        block, names = call.block, {result.authored_name for result in call.results}
+        copies = inline_call(call, callee, keeps_shardings=False)
+        ops = [op for op in copies if op.block is block]
+        for op, location in zip(ops, _locations(call, len(ops))):
+            self._origins[op] = location and location.exported()
+            for inner in op.walk():
+                inner.location = location or inner.location
+            for result in op.results:  # the decomposition has the names of another kernel
+                result.name = result.name if result.name in names and len(op.results) == 1 else None
+        return copies
 
-
-def _open(kernel: Operation, function: Func, present: dict[Hashable, Operation]) -> None:
-    assert kernel.block is not None
-    *body, end = function.body.block
-    mapping: ValueMap = dict(zip(function.arguments, kernel.operands))
-    for op, location in zip(body, _locations(kernel, len(body))):
-        copy = op.clone(mapping)
-        same = copy
-        if _is_shareable(copy):
-            same = present.setdefault(
-                (location and location.exported(), structural_key(copy)), copy
-            )
-        if same is copy:
-            kernel.block.insert(copy, kernel)
-            for inner in copy.walk():
-                inner.location = location or _called(inner.location, kernel.location)
-            for result in copy.results:
-                result.name = None
-        mapping.update(zip(op.results, same.results))
-    for result, returned in zip(kernel.results, end.operands):
-        value = mapping[returned]
-        if value.op and len(value.op.results) == 1:
-            value.name = value.name or result.authored_name
-        result.replace_uses(value)
-    kernel.erase()
+    def _merge_copies(self, block: Block) -> None:
+        """An op that `fuse` copied into several kernels comes back once."""
+        present: dict[Hashable, Operation] = {}
+        for op in filter(_is_shareable, block):
+            key = structural_key(op)
+            if op not in self._origins:
+                for origin in () if op.is_unused else (op.location.exported(), None):
+                    present.setdefault((origin, key), op)
+            elif (same := present.setdefault((self._origins[op], key), op)) is not op:
+                for old, new in zip(op.results, same.results):
+                    new.name = new.name or old.name
+                    old.replace_uses(new)
+                op.erase()
 
 
 def _is_shareable(op: Operation) -> bool:
@@ -133,7 +117,3 @@ def _locations(kernel: Operation, count: int) -> Sequence[Location | None]:
         location = location.exported()
     is_whole = isinstance(location, FusedLocation) and len(location.parts) == count
     return location.children()[::-1] if is_whole else [None] * count
-
-
-def _called(inner: Location, outer: Location) -> Location:
-    return inner if outer is UNKNOWN_LOCATION else CallSiteLocation(inner, outer)

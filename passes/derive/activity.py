@@ -14,15 +14,15 @@ from meshir.ir.derivatives import is_differentiable
 from meshir.ir.operation import Operation
 from meshir.ir.types import TensorType, TupleType, Type, UnrankedTensorType
 from meshir.ir.values import Value
-from meshir.passes.derive.custom import STOP_GRADIENT, custom_kind
+from meshir.passes.derivative_rules import STOP_GRADIENT, custom_kind
+from meshir.passes.derive.callees import Callees
 from meshir.passes.derive.editing import captures_of, discard
-from meshir.passes.derive.program import Program
 from meshir.passes.derive.transfers import Flow, Transfers
-from meshir.passes.optimize.inline import inline_call
+from meshir.passes.inlining import inline_call
 
 
 def active_values(
-    program: Program, block: Block, inputs: Iterable[Value], outputs: Iterable[int] | None = None
+    callees: Callees, block: Block, inputs: Iterable[Value], outputs: Iterable[int] | None = None
 ) -> set[Value]:
     """`outputs` are positions among the values that `block` returns, by default all of them.
 
@@ -33,7 +33,7 @@ def active_values(
     positions = range(len(end.operands)) if outputs is None else list(outputs)
 
     def analyse() -> tuple[set[Value], list[Operation]]:
-        transfers = Transfers(program, block)
+        transfers = Transfers(callees, block)
         flows = [*_flows(block), *transfers.flows()]
         returned = [end.operands[position] for position in positions]
         active = _reached(inputs, flows) & _reached(returned, [flow[::-1] for flow in flows])
@@ -42,8 +42,8 @@ def active_values(
     active, senders = analyse()
     calls = [op for op in block.walk() if _is_call(op) and not active.isdisjoint(op.results)]
     if calls:
-        program.graph.check_expansion()
-        _inline(program, calls)
+        callees.graph.check_expansion()
+        _inline(callees, calls)
     if _unpack_tuples(block) or calls:
         active, senders = analyse()
     while senders:  # only the body of a call shows which of its arguments it sends
@@ -53,8 +53,8 @@ def active_values(
                     "cannot be differentiated: no derivative travels from a send to its recv; "
                     "use collective_permute, or stop the gradient before it"
                 )
-        program.graph.check_expansion()
-        _inline(program, senders)
+        callees.graph.check_expansion()
+        _inline(callees, senders)
         active, senders = analyse()
     return active
 
@@ -102,15 +102,15 @@ def _is_call(op: Operation) -> bool:
     return isinstance(op, Call | hlo.Composite | NamedComputation) and not custom_kind(op)
 
 
-def _inline(program: Program, calls: Sequence[Operation]) -> None:
+def _inline(callees: Callees, calls: Sequence[Operation]) -> None:
     pending = [(call, True) for call in calls]
     while pending:
         call, is_active = pending.pop()
         if isinstance(call, NamedComputation):
             callee = _as_function(call)
         elif is_active:
-            callee = program.callee(call, call.callees()[0], "differentiated")
-        elif program.obstacle(callee := program.symbols.get(call.callees()[0], Func)):
+            callee = callees.callee(call, call.callees()[0], "differentiated")
+        elif callees.obstacle(callee := callees.symbols.get(call.callees()[0], Func)):
             continue
         copies = inline_call(call, callee)
         if isinstance(call, NamedComputation):

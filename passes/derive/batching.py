@@ -23,27 +23,24 @@ from meshir.ir.sharding import OPEN_DIM, SHARDING, TensorSharding
 from meshir.ir.symbols import referenced_symbols
 from meshir.ir.types import TensorType, TupleType, Type
 from meshir.ir.values import Value
+from meshir.passes.derivative_rules import LOST_RULES, RULE_KEYS, STOP_GRADIENT, custom_kind
 from meshir.passes.derive import batching_control, editing
-from meshir.passes.derive.custom import (
-    RULE_KEYS,
-    STOP_GRADIENT,
-    custom_kind,
-    let_shardings_through,
-    rules_of,
-)
-from meshir.passes.derive.program import HARMLESS_EFFECTS, Program
+from meshir.passes.derive.callees import HARMLESS_EFFECTS, Callees
+from meshir.passes.derive.custom import let_shardings_through, rules_of
+from meshir.passes.derive.mapped_values import surely_mapped
 
 
 class Batcher:
     """`copies` takes each value of the source to its latest copy."""
 
-    def __init__(self, program: Program, size: int) -> None:
-        self.program = program
+    def __init__(self, callees: Callees, size: int) -> None:
+        self.callees = callees
         self.size = size
         self.copies: ValueMap = {}
         self._variants: dict[tuple[Func, tuple[Type, ...], bool], str] = {}
         self._made: dict[str, Func] = {}
         self._depth = 0
+        self._surely_mapped: dict[tuple[Value, ...], set[Value]] = {}
 
     def body(self, source: Block, emit: Builder, arguments: Sequence[Value]) -> list[Value]:
         """Copy the ops of `source` to `emit`, and give the copies of what it returns."""
@@ -56,6 +53,13 @@ class Batcher:
     def is_mapped(self, source: Value) -> bool:
         return self.copies[source].type is not source.type
 
+    def surely_mapped_around(self, op: Operation) -> set[Value]:
+        function = op.enclosing(Func)
+        arguments = tuple(filter(self.is_mapped, function.arguments if function else ()))
+        if arguments not in self._surely_mapped:
+            self._surely_mapped[arguments] = surely_mapped(self.callees, arguments)
+        return self._surely_mapped[arguments]
+
     def repeated(self, value: Value) -> Value:
         """A value that is not mapped, once for each element of the batch."""
         if isinstance(value.type, TupleType):
@@ -65,7 +69,7 @@ class Batcher:
 
     def extended(self, sharding: TensorSharding | None, at: int = 0) -> TensorSharding | None:
         """The new dimension is open, so that propagation decides it."""
-        if sharding is None or sdy.resolve_mesh(sharding, self.program.symbols).is_maximal:
+        if sharding is None or sdy.resolve_mesh(sharding, self.callees.symbols).is_maximal:
             return sharding
         return sharding.replace(dims=(*sharding.dims[:at], OPEN_DIM, *sharding.dims[at:]))
 
@@ -89,7 +93,7 @@ class Batcher:
                 names = referenced_symbols(attributes)
                 pending += (self._made.pop(name) for name in names if name in self._made)
         for function in self._made.values():
-            self.program.symbols.erase(function)
+            self.callees.symbols.erase(function)
 
     def _visit(self, op: Operation, outer: Builder) -> Sequence[Value]:
         emit = editing.rule_builder(op, outer.block, outer.anchor)
@@ -110,7 +114,7 @@ class Batcher:
 
     def _can_be_shared(self, op: Operation) -> bool:
         """Whether one run serves the whole batch, as for an assertion, but not for `rng`."""
-        if self.program.effects.of(op) <= HARMLESS_EFFECTS:
+        if self.callees.effects.of(op) <= HARMLESS_EFFECTS:
             return True
         gives_data = self.mapped_types(op.results) != list(op.result_types)
         return not (gives_data or op.regions or op.callees())
@@ -140,7 +144,7 @@ class Batcher:
 
     @cached_property
     def _group_offset(self) -> int:
-        ops = self.program.symbols.root.walk()
+        ops = self.callees.symbols.root.walk()
         ids = [op.group_id for op in ops if isinstance(op, sdy.ShardingGroup)]
         return max(ids) - min(ids) + 1
 
@@ -155,7 +159,7 @@ class Batcher:
                 local.erase()
             if results is not None:
                 return results
-        if ordered := [e.name for e in self.program.effects.of(op) - HARMLESS_EFFECTS if e.ordered]:
+        if ordered := [e.name for e in self.callees.effects.of(op) - HARMLESS_EFFECTS if e.ordered]:
             raise op.error(
                 f"cannot be batched: it has no batching rule, and its ordered effect "
                 f"'{min(ordered)}' would be reordered among the elements of the batch"
@@ -215,12 +219,15 @@ class Batcher:
             types = [batched_type(type, self.size) for type in function.function_type.inputs]
             return self._variant(op, function.sym_name, types, maps_all=True)
 
-        rules = zip(RULE_KEYS[op.composite_name], rules_of(op, self.program.symbols))
+        attributes = op.composite_attributes
+        if LOST_RULES not in attributes:
+            rules = zip(RULE_KEYS[op.composite_name], rules_of(op, self.callees.symbols))
+            attributes = Dictionary.of({key: SymbolRef(batched(rule)) for key, rule in rules})
         copy = op.rebuild(
             self.conformed(operands, self.mapped_types(op.operands)),
             self.mapped_types(op.results),
-            decomposition=batched(self.program.symbols.get(op.decomposition, Func)),
-            composite_attributes=Dictionary.of({k: SymbolRef(batched(rule)) for k, rule in rules}),
+            decomposition=batched(self.callees.symbols.get(op.decomposition, Func)),
+            composite_attributes=attributes,
         )
         emit.insert(copy)
         if op.composite_name == STOP_GRADIENT:
@@ -231,7 +238,7 @@ class Batcher:
         self, call: Operation, name: str, types: Sequence[Type], maps_all: bool = False
     ) -> str:
         """The name of the copy of a function that takes `types`."""
-        source = self.program.callee(call, name, "batched")
+        source = self.callees.callee(call, name, "batched")
         key = source, tuple(types), maps_all
         if key in self._variants:
             return self._variants[key]
@@ -241,7 +248,7 @@ class Batcher:
         emit = looping.new_block(types, source.location)
         function = Func.around(f"{name}_vmap", emit.block)
         function.location = source.location
-        self._variants[key] = self.program.symbols.insert(function)
+        self._variants[key] = self.callees.symbols.insert(function)
         self._made[function.sym_name] = function
         outer, self.copies = self.copies, {}
         self._depth += 1
@@ -253,6 +260,7 @@ class Batcher:
         emit.insert(Return(returned))
         function.update_type()
         function.update(no_inline=source.no_inline)
+        function.set_attribute(LOST_RULES, source.attributes.get(LOST_RULES))
         ins, outs = source.input_shardings(), source.output_shardings()
         function.set_argument_shardings(self._shardings(ins, source.arguments, function.arguments))
         function.set_output_shardings(self._shardings(outs, source.body.returned, returned))

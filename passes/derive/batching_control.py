@@ -13,7 +13,7 @@ from meshir.ir.operation import Operation
 from meshir.ir.types import I1, TensorType, Type
 from meshir.ir.values import Value
 from meshir.passes.derive import editing
-from meshir.passes.derive.program import HARMLESS_EFFECTS
+from meshir.passes.derive.callees import HARMLESS_EFFECTS
 
 if TYPE_CHECKING:
     from meshir.passes.derive.batching import Batcher
@@ -22,8 +22,10 @@ if TYPE_CHECKING:
 def of_loop(
     batcher: Batcher, loop: hlo.While, emit: Builder, initial: Sequence[Value]
 ) -> Sequence[Value]:
-    """Which carried values are mapped is found by trial: those that the body makes so, are."""
-    types = [value.type for value in initial]
+    """The carried values that the body makes mapped, are. The first try seldom misses one."""
+    mapped = batcher.surely_mapped_around(loop)
+    pairs = zip(loop.results, initial, batcher.mapped_types(loop.operands))
+    types = [type if result in mapped else value.type for result, value, type in pairs]
     while True:
         test, (verdict,) = _copy(batcher, loop.cond, types)
         step, returned = _copy(batcher, loop.body, types)
@@ -128,7 +130,7 @@ def _chosen(mask: Value, on_true: Sequence[Value], on_false: Sequence[Value]) ->
 
 
 def _check_no_effects(batcher: Batcher, op: Operation, decision: str) -> None:
-    if effects := batcher.program.effects.of(op) - HARMLESS_EFFECTS:
+    if effects := batcher.callees.effects.of(op) - HARMLESS_EFFECTS:
         raise op.error(
             f"cannot be batched: its {decision} differs along the batch, so the effect "
             f"'{min(effects).name}' would also happen for elements that skip it"

@@ -9,21 +9,22 @@ from collections.abc import Sequence
 
 from meshir.dialects.func import Func, Return
 from meshir.dialects.stablehlo import Composite
-from meshir.ir.attributes import Dictionary, SymbolRef
+from meshir.ir.attributes import Dictionary, StringAttr, SymbolRef
 from meshir.ir.blocks import Block
 from meshir.ir.derivatives import is_differentiable
 from meshir.ir.diagnostics import did_you_mean
-from meshir.ir.operation import Operation
 from meshir.ir.sharding import SHARDING_RULE
 from meshir.ir.sharding_rule import pointwise_rule
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import FunctionType, TensorType, Type
 from meshir.ir.values import Value
-
-STOP_GRADIENT = "meshir.stop_gradient"
-CUSTOM_JVP = "meshir.custom_jvp"
-CUSTOM_VJP = "meshir.custom_vjp"
-RULE_KEYS = {STOP_GRADIENT: (), CUSTOM_JVP: ("jvp",), CUSTOM_VJP: ("forward", "backward")}
+from meshir.passes.derivative_rules import (
+    CUSTOM_JVP,
+    CUSTOM_VJP,
+    LOST_RULES,
+    RULE_KEYS,
+    STOP_GRADIENT,
+)
 
 
 def stop_gradient(symbols: SymbolTable, x: Value) -> Composite:
@@ -70,14 +71,10 @@ def _composite(name: str, function: Func, operands: Sequence[Value], *rules: Fun
     return Composite(name, operands, types, function.sym_name, Dictionary.of(named))
 
 
-def custom_kind(op: Operation) -> str | None:
-    """Which of the three composites `op` is, if any."""
-    name = op.composite_name if isinstance(op, Composite) else None
-    return name if name in RULE_KEYS else None
-
-
 def rules_of(op: Composite, symbols: SymbolTable) -> list[Func]:
     """The functions of `RULE_KEYS`, once their types are checked."""
+    if isinstance(cause := op.composite_attributes.get(LOST_RULES), StringAttr):
+        raise op.error(f"cannot be differentiated: {cause.value}")
     keys = RULE_KEYS[op.composite_name]
     rules = [_rule(op, key, symbols) for key in keys]
     inputs, outputs = op.operand_types, op.result_types

@@ -14,6 +14,7 @@ from meshir.ir.sharding import SHARDING, SHARDING_RULE, TensorSharding
 from meshir.ir.spelling import counted
 from meshir.ir.types import TensorType, Type, UnrankedTensorType, compatible
 from meshir.ir.values import Value
+from meshir.passes.directives import hand_down_directives, has_directives
 
 Shardings = Sequence[TensorSharding | None]
 # These describe the types of one op, so they do not hold for a copy on other operands.
@@ -21,14 +22,15 @@ SHAPE_BOUND_ATTRIBUTES = (SHARDING, SHARDING_RULE, "mhlo.sharding")
 
 
 def rule_builder(op: Operation, block: Block, anchor: Operation | None = None) -> Builder:
-    """The builder for a rule of `op`: new ops get its location, but never its shardings."""
+    """The builder for a rule of `op`: new ops get its location and directives, not shardings."""
     inherited = [name for name in SHAPE_BOUND_ATTRIBUTES if name in op.attributes]
 
-    def strip(new: Operation) -> None:
+    def adopt(new: Operation) -> None:
         if type(new) is type(op):
             new.attributes = new.attributes.without(inherited)
+        hand_down_directives(op, [new])
 
-    return Builder(block, anchor, op.location, strip if inherited else None)
+    return Builder(block, anchor, op.location, adopt if inherited or has_directives(op) else None)
 
 
 def check_static(op: Operation, purpose: str, needs_only_ranks: bool = False) -> None:

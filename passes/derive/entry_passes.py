@@ -5,10 +5,10 @@ from __future__ import annotations
 from meshir.dialects.builtin import Module
 from meshir.dialects.func import Func, entry_function, functions
 from meshir.ir.diagnostics import did_you_mean
-from meshir.ir.operation import Operation
 from meshir.ir.rewriter import Rewriter
-from meshir.ir.symbols import SymbolTable, referenced_symbols
 from meshir.passes.base import Pass, option
+from meshir.passes.deferred_rules import install_rules
+from meshir.passes.derive.callees import reachable
 from meshir.passes.derive.functions import Axes, Positions, add_grad, add_jvp, add_vjp, add_vmap
 
 
@@ -44,7 +44,7 @@ class _Transformation(Pass[Module]):
 
     def run(self, root: Module, rewriter: Rewriter) -> None:
         function = self._find(root)
-        name, reached = function.sym_name, _reachable(root, [function])
+        name, reached = function.sym_name, reachable(root, [function])
         for op in root.walk():
             if name in op.callees() and op.enclosing(Func) is not function:
                 raise op.error(f"calls @{name}, whose type --{self.name} is about to change")
@@ -54,7 +54,7 @@ class _Transformation(Pass[Module]):
         function.erase()
         # Private functions that only the old one used go with it.
         roots = [f for f in functions(root) if f.is_public or f not in reached]
-        for unused in reached - _reachable(root, roots) - {function}:
+        for unused in reached - reachable(root, roots) - {function}:
             unused.erase()
 
     def _find(self, module: Module) -> Func:
@@ -68,23 +68,16 @@ class _Transformation(Pass[Module]):
         raise module.error(f"has no function @{name}{hint}")
 
 
-def _reachable(module: Operation, roots: list[Func]) -> set[Func]:
-    symbols, reached = SymbolTable(module), set(roots)
-    while roots:
-        for attributes in {op.attributes for op in roots.pop().walk()}:
-            for name in referenced_symbols(attributes):
-                if (function := symbols.lookup(name, Func)) and function not in reached:
-                    reached.add(function)
-                    roots.append(function)
-    return reached
-
-
 class _Derivative(_Transformation):
     argnums: Positions = option(
         default=None,
         help="the arguments to differentiate by; by default all floats",
         parse=_positions,
     )
+
+    def run(self, root: Module, rewriter: Rewriter) -> None:
+        install_rules(root)
+        super().run(root, rewriter)
 
 
 class Grad(_Derivative, name="grad"):

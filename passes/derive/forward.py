@@ -13,31 +13,32 @@ from meshir.ir.builder import Builder
 from meshir.ir.derivatives import Derivatives, is_differentiable
 from meshir.ir.operation import Operation
 from meshir.ir.values import Value
+from meshir.passes.derivative_rules import CUSTOM_VJP, custom_kind
 from meshir.passes.derive import editing
 from meshir.passes.derive.activity import active_values
-from meshir.passes.derive.custom import CUSTOM_VJP, custom_kind, rules_of
-from meshir.passes.derive.program import Program
+from meshir.passes.derive.callees import Callees
+from meshir.passes.derive.custom import rules_of
 
 
 def push_forward(
-    program: Program,
+    callees: Callees,
     block: Block,
     tangents: Mapping[Value, Value],
     outputs: Iterable[int] | None = None,
 ) -> Derivatives:
     """Add tangents to `block`, starting from the given ones. Gives those of what it returns."""
-    forward = _Forward(program, active_values(program, block, tangents, outputs), dict(tangents))
+    forward = _Forward(callees, active_values(callees, block, tangents, outputs), dict(tangents))
     forward.run(block)
     return [forward.tangents.get(value) for value in block.terminator.operands]
 
 
 def tangents_of(
-    program: Program, op: Operation, emit: Builder, known: Mapping[Value, Value]
+    callees: Callees, op: Operation, emit: Builder, known: Mapping[Value, Value]
 ) -> Derivatives:
     """The tangents of the results of `op`, from those of its operands and of what it captures."""
     tangents = [known.get(value) for value in op.operands]
     if isinstance(op, hlo.Composite) and custom_kind(op):
-        return _by_custom_rule(program, op, emit, tangents)
+        return _by_custom_rule(callees, op, emit, tangents)
     editing.check_static(op, "differentiated", op.derives_dynamic_shapes)
     captured = {value: known[value] for value in editing.captures_of(op) if value in known}
     outcome = None if captured else op.jvp(emit, tangents)
@@ -49,17 +50,17 @@ def tangents_of(
             f"has no derivative rule{target}; give it a custom rule, or stop the gradient before it"
         )
     given = {value: tangent for value, tangent in zip(op.operands, tangents) if tangent}
-    results = push_forward(program, block, given | captured)
+    results = push_forward(callees, block, given | captured)
     editing.splice(block, emit)
     return results
 
 
 def _by_custom_rule(
-    program: Program, op: hlo.Composite, emit: Builder, tangents: Derivatives
+    callees: Callees, op: hlo.Composite, emit: Builder, tangents: Derivatives
 ) -> Derivatives:
     if op.composite_name == CUSTOM_VJP:
         raise op.error("has only a custom vjp rule, so it cannot be differentiated in forward mode")
-    (rule,) = rules_of(op, program.symbols)
+    (rule,) = rules_of(op, callees.symbols)
     given = [or_zeros(t, x) for t, x in zip(tangents, op.operands) if is_differentiable(x.type)]
     call = emit.insert(Call(rule.sym_name, [*op.operands, *given], rule.function_type.results))
     found = iter(call.results[len(op.results) :])
@@ -74,8 +75,8 @@ def active_carried(loop: hlo.While, active: set[Value]) -> list[int]:
 class _Forward:
     """Ops with regions get more operands and results, so the primal is computed only once."""
 
-    def __init__(self, program: Program, active: set[Value], tangents: dict[Value, Value]) -> None:
-        self.program = program
+    def __init__(self, callees: Callees, active: set[Value], tangents: dict[Value, Value]) -> None:
+        self.callees = callees
         self.active = active
         self.tangents = tangents
 
@@ -97,7 +98,7 @@ class _Forward:
         if not any(value in self.tangents for value in op.operands + editing.captures_of(op)):
             return
         emit = editing.rule_builder(op, block, op.next)
-        for result, tangent in zip(op.results, tangents_of(self.program, op, emit, self.tangents)):
+        for result, tangent in zip(op.results, tangents_of(self.callees, op, emit, self.tangents)):
             if tangent is not None and result in self.active:
                 self.tangents[result] = editing.annotated(emit, tangent, result.sharding, op)
 

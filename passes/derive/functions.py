@@ -15,7 +15,7 @@ from meshir.dialects import sdy
 from meshir.dialects.func import Func, Return
 from meshir.dialects.stablehlo import building
 from meshir.dialects.stablehlo.base import is_complex
-from meshir.ir.attributes import NO_ATTRIBUTES, Dictionary
+from meshir.ir.attributes import NO_ATTRIBUTES, Dictionary, StringAttr
 from meshir.ir.builder import Builder
 from meshir.ir.derivatives import (
     Derivatives,
@@ -29,11 +29,15 @@ from meshir.ir.sharding import SHARDING, TensorSharding
 from meshir.ir.spelling import counted
 from meshir.ir.types import TensorType, Type
 from meshir.ir.values import Value
+from meshir.passes.deferred_rules import install_rules
+from meshir.passes.derivative_rules import LOST_RULES
 from meshir.passes.derive import editing
 from meshir.passes.derive.batching import Batcher
+from meshir.passes.derive.callees import Callees, reachable
 from meshir.passes.derive.forward import push_forward
-from meshir.passes.derive.program import Program
 from meshir.passes.derive.reverse import pull_back
+from meshir.passes.directives import is_foreign_annotation
+from meshir.passes.optimize.signatures import drop_aliases
 
 Positions = Sequence[int] | None
 Axes = int | Sequence[int | None] | None  # one for all values, or one each; None is not mapped
@@ -43,12 +47,12 @@ def add_jvp(
     module: Operation, function: Func, argnums: Positions = None, results: Positions = None
 ) -> Func:
     """Forward mode: `(*arguments, *tangents of argnums) -> (*all results, *those of results)`."""
-    with _copy_of(module, function, "jvp") as (program, derived):
+    with _copy_of(module, function, "jvp") as (callees, derived):
         inputs, outputs = _chosen(function, argnums, results)
         ins, outs = function.input_shardings(), function.output_shardings()
         primals = [derived.arguments[index] for index in inputs]
         tangents = _add_arguments(derived, primals, [ins[index] for index in inputs], "tangent")
-        found = push_forward(program, derived.body.block, dict(zip(primals, tangents)), outputs)
+        found = push_forward(callees, derived.body.block, dict(zip(primals, tangents)), outputs)
         returned = derived.body.returned
         values = [building.or_zeros(found[index], returned[index]) for index in outputs]
         _add_results(derived, values, [outs[index] for index in outputs])
@@ -59,12 +63,12 @@ def add_vjp(
     module: Operation, function: Func, argnums: Positions = None, results: Positions = None
 ) -> Func:
     """Reverse mode: `(*arguments, *cotangents of results) -> (*all results, *those of argnums)`."""
-    with _copy_of(module, function, "vjp") as (program, derived):
+    with _copy_of(module, function, "vjp") as (callees, derived):
         inputs, outputs = _chosen(function, argnums, results)
         outs = editing.cotangent_shardings(function.output_shardings())
         primals = [derived.body.returned[index] for index in outputs]
         given = _add_arguments(derived, primals, [outs[index] for index in outputs], "cotangent")
-        _add_cotangents(program, derived, inputs, dict(zip(outputs, given)))
+        _add_cotangents(callees, derived, inputs, dict(zip(outputs, given)))
     return derived
 
 
@@ -79,7 +83,7 @@ def add_grad(
 
     It is `(*arguments) -> (*gradients of argnums)`. `with_value` puts all the results in front.
     """
-    with _copy_of(module, function, "grad") as (program, derived):
+    with _copy_of(module, function, "grad") as (callees, derived):
         inputs, (output, *_) = _chosen(function, argnums, None if result is None else [result])
         value, count = derived.body.returned[output], len(derived.body.returned)
         if is_complex(value.element_type):
@@ -89,7 +93,7 @@ def add_grad(
             )
         emit = Builder.before(derived.body.block.terminator)
         seed = emit.place(building.full_like(value, 1))
-        _add_cotangents(program, derived, inputs, {output: seed})
+        _add_cotangents(callees, derived, inputs, {output: seed})
         if not with_value:
             attributes = derived.result_attributes()[count:]
             derived.body.block.terminator.set_operands(derived.body.returned[count:])
@@ -110,7 +114,7 @@ def add_vmap(
     An argument whose axis is None is shared by the batch. A result whose axis is None must not
     depend on a mapped argument. Negative axes count from the end.
     """
-    with _copy_of(module, function, "vmap") as (program, derived):
+    with _copy_of(module, function, "vmap") as (callees, derived):
         if size < 0:
             raise function.error(f"cannot be mapped over a batch of the negative size {size}")
         ins = _axes(function, "argument", in_axes, function.function_type.inputs)
@@ -122,7 +126,7 @@ def add_vmap(
             if axis is not None:
                 argument.type = _with_dim(argument.type, axis, size)
             arguments.append(emit.place(_moved(argument, axis, 0)))
-        batcher = Batcher(program, size)
+        batcher = Batcher(callees, size)
         returned = batcher.body(function.body.block, emit, arguments)
         for index, (source, axis) in enumerate(zip(end.operands, outs)):
             if axis is None and batcher.is_mapped(source):
@@ -136,36 +140,51 @@ def add_vmap(
         extend = partial(_batched, batcher)
         derived.set_argument_attributes(map(extend, function.argument_attributes(), ins))
         derived.set_result_attributes(map(extend, function.result_attributes(), outs))
+        drop_aliases(derived, lambda argument, result: ins[argument] != outs[result])
         batcher.drop_unused_functions(derived)
     return derived
 
 
 @contextmanager
-def _copy_of(module: Operation, function: Func, suffix: str) -> Iterator[tuple[Program, Func]]:
+def _copy_of(module: Operation, function: Func, suffix: str) -> Iterator[tuple[Callees, Func]]:
     """A copy to transform, which joins the module if that goes well."""
     with bulk_work():
-        program = Program(module)
-        symbols, before = program.symbols, set(program.symbols.symbols)
-        if problem := program.obstacle(function):
+        if suffix != "vmap":
+            _require_rules(module, function)
+        callees = Callees(module)
+        symbols, before = callees.symbols, set(callees.symbols.symbols)
+        if problem := callees.obstacle(function):
             raise function.error(f"cannot be transformed: @{function.sym_name} {problem}")
         for op in function.walk():
             if isinstance(op, sdy.DataFlowEdgeOp | sdy.FuncDataFlowEdge):
                 raise op.error(
                     "belongs to a propagation under way; finish that before transforming"
                 )
+            if is_foreign_annotation(op):
+                raise op.error("holds a sharding in XLA's form; run import-shardings first")
         derived = function.clone()
         derived.update(sym_name=f"{function.sym_name}_{suffix}", sym_visibility="private")
         # A donated argument is tied to a result by position, and those change.
-        donations = ("tf.aliasing_output",)
-        derived.set_argument_attributes(a.without(donations) for a in derived.argument_attributes())
+        drop_aliases(derived, lambda argument, result: True)
         symbols.insert(derived)
         try:
-            yield program, derived
+            yield callees, derived
         except Error:
             for name in symbols.symbols.keys() - before:
                 symbols.erase(symbols.symbols[name])
             raise
-        program.remove_dead(derived.body.block)
+        callees.remove_dead(derived.body.block)
+
+
+def _require_rules(module: Operation, function: Func) -> None:
+    """A derivative without a rule that the author gave would be wrong, so it is refused."""
+    install_rules(module)
+    if function.block is None:
+        raise function.error("lacks JAX's derivative rules; only @main gets them")
+    for reached in reachable(module, [function]):
+        if isinstance(cause := reached.attributes.get(LOST_RULES), StringAttr):
+            problem = f"@{reached.sym_name} has lost its derivative rules: {cause.value}"
+            raise function.error(f"cannot be differentiated, as {problem}")
 
 
 def _chosen(function: Func, argnums: Positions, results: Positions) -> tuple[list[int], list[int]]:
@@ -221,11 +240,11 @@ def _add_results(function: Func, values: Sequence[Value], shardings: editing.Sha
 
 
 def _add_cotangents(
-    program: Program, function: Func, inputs: Sequence[int], given: dict[int, Value]
+    callees: Callees, function: Func, inputs: Sequence[int], given: dict[int, Value]
 ) -> None:
     arguments = [function.arguments[index] for index in inputs]
     cotangents: Derivatives = [given.get(index) for index in range(len(function.body.returned))]
-    found = pull_back(program, function.body.block, arguments, cotangents)
+    found = pull_back(callees, function.body.block, arguments, cotangents)
     shardings = editing.cotangent_shardings(argument.sharding for argument in arguments)
     _add_results(function, building.all_or_zeros(found, arguments), shardings)
 

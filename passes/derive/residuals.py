@@ -8,19 +8,19 @@ from meshir.ir.blocks import Block, ValueMap
 from meshir.ir.operation import Operation
 from meshir.ir.types import TensorType
 from meshir.ir.values import Value
+from meshir.passes.derive.callees import Callees
 from meshir.passes.derive.editing import substitute
-from meshir.passes.derive.program import Program
 
 
 def residuals(
-    program: Program, forward: Block, backward: Block, at_hand: Container[Value] = ()
+    callees: Callees, forward: Block, backward: Block, at_hand: Container[Value] = ()
 ) -> list[Value]:
     """The values of `forward` that the finished `backward` still uses.
 
     What takes no arithmetic and saves memory, such as a broadcast or a slice of a weight, is first
     copied into `backward` to be made again. Arguments that are `at_hand` there cost no memory.
     """
-    program.remove_dead(backward)
+    callees.remove_dead(backward)
     needed, again = set(_used(forward, backward)), []
     for op in reversed(_worth_repeating(forward, at_hand)):
         if op.result in needed:

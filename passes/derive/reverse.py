@@ -15,17 +15,18 @@ from meshir.ir.builder import Builder
 from meshir.ir.derivatives import Derivatives, is_differentiable
 from meshir.ir.operation import Operation
 from meshir.ir.values import Value
+from meshir.passes.derivative_rules import CUSTOM_VJP, custom_kind
 from meshir.passes.derive import editing, reverse_regions
 from meshir.passes.derive.activity import active_values
-from meshir.passes.derive.custom import CUSTOM_VJP, custom_kind, rules_of
+from meshir.passes.derive.callees import Callees
+from meshir.passes.derive.custom import rules_of
 from meshir.passes.derive.forward import tangents_of
-from meshir.passes.derive.program import Program
 
 Pairs = Iterable[tuple[Value, Value | None]]  # primals, each with a term of its cotangent
 
 
 def pull_back(
-    program: Program,
+    callees: Callees,
     block: Block,
     inputs: Sequence[Value],
     cotangents: Derivatives,
@@ -33,7 +34,7 @@ def pull_back(
 ) -> Derivatives:
     """The cotangents of `inputs`, from those of what `block` returns. They are made at its end."""
     outputs = [index for index, cotangent in enumerate(cotangents) if cotangent]
-    reverse = Reverse(program, active_values(program, block, inputs, outputs), transposing)
+    reverse = Reverse(callees, active_values(callees, block, inputs, outputs), transposing)
     end = block.terminator
     return reverse.through(block, Builder.before(end), zip(end.operands, cotangents), inputs)
 
@@ -42,9 +43,9 @@ class Reverse:
     """`transposing` has the signatures of the ops whose `jvp` rules this sweep is within."""
 
     def __init__(
-        self, program: Program, active: set[Value], transposing: frozenset[Hashable]
+        self, callees: Callees, active: set[Value], transposing: frozenset[Hashable]
     ) -> None:
-        self.program = program
+        self.callees = callees
         self.active = active
         self.transposing = transposing
 
@@ -88,7 +89,7 @@ class Reverse:
         return self._by_transposing(op, emit, given)
 
     def _by_custom_rule(self, op: hlo.Composite, emit: Builder, given: Derivatives) -> Pairs:
-        forward, backward = rules_of(op, self.program.symbols)
+        forward, backward = rules_of(op, self.callees.symbols)
         call = Call(forward.sym_name, op.operands, forward.function_type.results)
         Builder.before(op).insert(call)
         count = len(op.results)
@@ -108,13 +109,13 @@ class Reverse:
         inputs = [value for value in used if value in self.active]
         block = Block(value.type for value in inputs)
         linear = editing.rule_builder(op, block)
-        tangents = tangents_of(self.program, op, linear, dict(zip(inputs, block.arguments)))
+        tangents = tangents_of(self.callees, op, linear, dict(zip(inputs, block.arguments)))
         pairs = [(t, cotangent) for t, cotangent in zip(tangents, given) if t and cotangent]
         end = linear.insert(hlo.Return([tangent for tangent, _ in pairs]))
         within = self.transposing | {op.signature()}
-        terms = pull_back(self.program, block, block.arguments, [g for _, g in pairs], within)
+        terms = pull_back(self.callees, block, block.arguments, [g for _, g in pairs], within)
         end.set_operands(filter(None, terms))
-        self.program.remove_dead(block)
+        self.callees.remove_dead(block)
         for argument, value in zip(block.arguments, inputs):
             if argument.uses:
                 argument.replace_uses(emit.place(building.full_like(value, 0)))

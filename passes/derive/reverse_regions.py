@@ -64,7 +64,7 @@ def _stack_residuals(reverse: Reverse, loop: hlo.While, backward: Block, count: 
     pairs = zip(loop.body.arguments, loop.operands)
     fixed: dict[Value, Value] = {a: x for a, x in pairs if is_invariant(loop, a.index)}
     kept = [
-        v for v in residuals(reverse.program, loop.body.block, backward, fixed) if v not in fixed
+        v for v in residuals(reverse.callees, loop.body.block, backward, fixed) if v not in fixed
     ]
     if kept:
         initial = [building.scalar(I32, 0), *(looping.empty_stack(value, count) for value in kept)]
@@ -87,7 +87,7 @@ def of_branches(reverse: Reverse, op: hlo.Conditional, emit: Builder, given: Der
         terms = reverse.through(branch.block, inner, zip(branch.returned, given), inputs)
         inner.insert(hlo.Return(building.all_or_zeros(terms, inputs)))
         blocks.append(inner.block)
-        kept += residuals(reverse.program, branch.block, inner.block)
+        kept += residuals(reverse.callees, branch.block, inner.block)
     passed = editing.add_results(op, [value.type for value in kept], [None] * len(kept))
     for branch, block in zip(op.regions, blocks):
         own = (value if value.block is branch.block else None for value in kept)
@@ -101,7 +101,7 @@ def of_manual(
     reverse: Reverse, op: sdy.ManualComputation, emit: Builder, given: Derivatives
 ) -> Pairs:
     """A replicated result shares its cotangent out, and a replicated operand adds its own up."""
-    axes, body, ins = _ManualAxes(op, reverse.program.symbols), op.body, op.in_shardings
+    axes, body, ins = _ManualAxes(op, reverse.callees.symbols), op.body, op.in_shardings
     inner = looping.new_block((), op.location)
     feeds: list[tuple[Value, TensorSharding]] = []  # the operands of the backward op
 
@@ -118,7 +118,7 @@ def of_manual(
     found = {index: term for index, term in enumerate(terms) if term}
     inner.insert(sdy.Return([axes.add_up(term, ins[index]) for index, term in found.items()]))
 
-    needed = residuals(reverse.program, body.block, inner.block, set(body.arguments))
+    needed = residuals(reverse.callees, body.block, inner.block, set(body.arguments))
     passed = {v: feed(op.operands[v.index], ins[v.index], v) for v in needed if v.op is None}
     kept = [value for value in needed if value.op]
     start = Builder(inner.block, inner.block.first, op.location)

@@ -10,8 +10,8 @@ from meshir.ir.blocks import Block
 from meshir.ir.operation import Operation
 from meshir.ir.types import F32, TensorType
 from meshir.ir.values import Value
-from meshir.passes.derive.custom import custom_kind
-from meshir.passes.derive.program import Program
+from meshir.passes.derivative_rules import custom_kind
+from meshir.passes.derive.callees import Callees
 
 Flow = tuple[Sequence[Value], Sequence[Value]]  # each of the first may change each of the second
 
@@ -22,11 +22,11 @@ class Transfers:
     A made-up value stands for all that travels over a channel.
     """
 
-    def __init__(self, program: Program, block: Block) -> None:
+    def __init__(self, callees: Callees, block: Block) -> None:
         channels: dict[int, Value] = {}
         self._ends: list[tuple[Operation, Value, bool]] = []  # with the channel, and if it sends
-        for op in block.walk() if program.has_sends else ():
-            for end in _ends_reached(program, op):
+        for op in block.walk() if callees.has_sends else ():
+            for end in _ends_reached(callees, op):
                 channel = Value(TensorType((), F32), None, 0)
                 channel = channels.setdefault(end.channel_handle.handle, channel)
                 self._ends.append((op, channel, isinstance(end, hlo.Send)))
@@ -41,7 +41,7 @@ class Transfers:
         return [op for op in dict.fromkeys(found) if not active.isdisjoint(op.operands)]
 
 
-def _ends_reached(program: Program, op: Operation) -> Iterator[hlo.Send | hlo.Recv]:
+def _ends_reached(callees: Callees, op: Operation) -> Iterator[hlo.Send | hlo.Recv]:
     """A custom rule answers for all that its function does."""
     pending, seen = [op], set[str]()
     while pending:
@@ -49,6 +49,6 @@ def _ends_reached(program: Program, op: Operation) -> Iterator[hlo.Send | hlo.Re
         if isinstance(op, hlo.Send | hlo.Recv) and not op.is_host_transfer:
             yield op
         for name in () if custom_kind(op) else op.callees():
-            if name not in seen and (callee := program.symbols.lookup(name, Func)):
+            if name not in seen and (callee := callees.symbols.lookup(name, Func)):
                 seen.add(name)
                 pending += callee.walk()

@@ -17,6 +17,7 @@ from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import TensorType
 from meshir.ir.values import Value
 from meshir.passes.base import Pass, Pipeline, option
+from meshir.passes.directives import has_directives
 from meshir.passes.greedy import apply_patterns
 from meshir.passes.optimize import relayout
 from meshir.passes.optimize.inline import Inline
@@ -59,7 +60,7 @@ class ReorderDimensions(Pass[Func], preserves=(SymbolTable,)):
         return to_last if self.features_last else inverse(to_last)
 
     def _is_in_wrong_layout(self, op: Operation) -> bool:
-        if not isinstance(op, Convolution | Pooling) or "mhlo.sharding" in op.attributes:
+        if not isinstance(op, Convolution | Pooling) or has_directives(op):
             return False
         rank = op.operands[0].rank
         spatial = set(range(2, rank) if self.features_last else range(1, rank - 1))

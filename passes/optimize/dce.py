@@ -13,7 +13,7 @@ from meshir.ir.symbols import SymbolTable
 from meshir.ir.values import Value
 from meshir.passes.base import Pass, option
 from meshir.passes.optimize import signatures
-from meshir.passes.optimize.liveness import Liveness
+from meshir.passes.optimize.needed import Needed
 
 
 class Dce(Pass[Module], name="dce", preserves=(SymbolTable,)):
@@ -24,7 +24,7 @@ class Dce(Pass[Module], name="dce", preserves=(SymbolTable,)):
     )
 
     def run(self, root: Module, rewriter: Rewriter) -> None:
-        live = Liveness(root, self.analyses, keeps_annotations=not self.drop_annotations)
+        live = Needed(root, self.analyses, keeps_annotations=not self.drop_annotations)
         for op in live.members:
             if op in live.ops:
                 if op.regions:
@@ -34,7 +34,7 @@ class Dce(Pass[Module], name="dce", preserves=(SymbolTable,)):
                 self.statistics["ops removed"] += 1
         self._shrink_functions(live)
 
-    def _shrink_control_flow(self, op: Operation, live: Liveness) -> None:
+    def _shrink_control_flow(self, op: Operation, live: Needed) -> None:
         if isinstance(op, While) and (dead := _dead(op.results, live)):
             signatures.drop_carried_values(op, dead)
             self.statistics["loop-carried values removed"] += len(dead)
@@ -42,7 +42,7 @@ class Dce(Pass[Module], name="dce", preserves=(SymbolTable,)):
             signatures.drop_branch_results(op, dead)
             self.statistics["branch results removed"] += len(dead)
 
-    def _shrink_functions(self, live: Liveness) -> None:
+    def _shrink_functions(self, live: Needed) -> None:
         for function, calls in live.calls.items():
             arguments = _dead(function.arguments, live)
             results = set(range(len(function.body.returned)))
@@ -58,11 +58,11 @@ class Dce(Pass[Module], name="dce", preserves=(SymbolTable,)):
             self.statistics["results removed"] += len(results)
 
 
-def _dead(values: Iterable[Value], live: Liveness) -> set[int]:
+def _dead(values: Iterable[Value], live: Needed) -> set[int]:
     return {value.index for value in values if value not in live.values}
 
 
-def _stays(op: Operation, live: Liveness) -> bool:
+def _stays(op: Operation, live: Needed) -> bool:
     """For an op that nothing needs: whether it ends a block, or annotates a value that stays."""
     if op.effects is ANNOTATES and live.values.issuperset(op.operands):
         return True

@@ -18,7 +18,8 @@ from meshir.ir.machine import Device, Grid
 from meshir.ir.operation import Operation
 from meshir.ir.types import TensorType
 from meshir.ir.values import Value
-from meshir.passes.kept_shardings import is_sharded
+from meshir.passes.directives import has_directives
+from meshir.passes.kept_shardings import is_opaque
 
 _MAX_OPS_RUN = 2_000  # within the regions of one op, so that an endless loop is given up on
 
@@ -46,7 +47,7 @@ def _foldable_elements(op: ConstantLike) -> DenseElements | None:
     elements = op.constant_value()
     if elements is None or is_quantized(elements.type.element_type):
         return None
-    return None if is_sharded(op) and elements.type.rank else elements
+    return None if has_directives(op) or (is_opaque(op) and elements.type.rank) else elements
 
 
 def known_splat(value: Value) -> DenseElements | None:
@@ -65,7 +66,7 @@ def is_evaluable(op: Operation) -> bool:
     return (
         all(_computes(member) and not member.own_effects() for member in (op, *inner))
         and all(is_plain(value) for member in (op, *inner) for value in member.results)
-        and not any(map(is_sharded, inner))
+        and not any(map(is_opaque, inner))
         and not any(region.captures() for region in op.regions)
     )
 
@@ -95,7 +96,7 @@ def constant_array(value: Value, depth: int, max_elements: int) -> Array | None:
         if (elements := known(value)) is not None:
             return to_array(elements)
         op = value.op
-        if op is None or not depth or op.regions or is_sharded(op) or not is_evaluable(op):
+        if op is None or not depth or op.regions or is_opaque(op) or not is_evaluable(op):
             return None
         if value.tensor_type.element_count > max_elements and not isinstance(op, BroadcastInDim):
             return None

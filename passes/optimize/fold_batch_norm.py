@@ -28,8 +28,9 @@ from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import TensorType
 from meshir.ir.values import Value
 from meshir.passes.base import Pass
+from meshir.passes.directives import has_directives
 from meshir.passes.greedy import apply_patterns
-from meshir.passes.kept_shardings import is_sharded, with_sharding
+from meshir.passes.kept_shardings import is_opaque, with_sharding
 from meshir.passes.optimize.evaluation import constant_array, is_plain
 
 _STATISTICS_DEPTH = 16  # ops between the constants and their use, as in rsqrt(variance + epsilon)
@@ -105,14 +106,18 @@ def _chain_after(start: Value, dim: int) -> _Affine:
     affine = _Affine(np.ones(start.shape[dim]), np.zeros(start.shape[dim]), start)
     while len(affine.end.uses) == 1:
         op = affine.end.users[0]
-        step = _step(op, affine.end, dim) if op.block is start.block else None
+        step = (
+            _step(op, affine.end, dim)
+            if op.block is start.block and not has_directives(op)
+            else None
+        )
         if step is None or op.result.type is not start.type:
             break
         scale, shift = step
         affine = _Affine(
             affine.scale * scale, affine.shift * scale + shift, op.result, affine.length + 1
         )
-        if is_sharded(op):
+        if is_opaque(op):
             break
     return affine
 

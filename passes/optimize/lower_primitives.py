@@ -9,6 +9,7 @@ from meshir.ir.operation import Operation
 from meshir.ir.rewriter import Rewriter
 from meshir.passes.base import Pass
 from meshir.passes.derive.editing import annotated, rule_outcome
+from meshir.passes.directives import hand_down_directives
 
 
 class LowerPrimitives(Pass[Module], name="lower-primitives"):
@@ -37,6 +38,7 @@ def _lower(op: Operation, rewriter: Rewriter) -> list[Operation]:
         raise op.error(
             "has no decomposition to be lowered to; give it one with define_decomposition"
         )
+    hand_down_directives(op, made)
     pairs = zip(filter(None, values), op.results)
     rewriter.replace(op, [annotated(emit, value, result.sharding, op) for value, result in pairs])
     return [member for new in made for member in new.walk()]

@@ -21,12 +21,14 @@ from meshir.ir.types import DYNAMIC, IntegerType, TensorType, TupleType, Type, U
 from meshir.ir.values import Value
 from meshir.passes.base import Pass, requires
 from meshir.passes.call_graph import CallGraph
+from meshir.passes.directives import hand_down_directives
+from meshir.passes.inlining import referenced_without_call
 from meshir.passes.kept_shardings import with_sharding
 from meshir.passes.optimize.evaluation import is_plain, known
-from meshir.passes.optimize.inline import referenced_without_call
 from meshir.passes.optimize.polymorphic_calls import check_assertion, static_call
 from meshir.passes.optimize.rules.constants import ConstantFolder
 from meshir.passes.optimize.rules.dynamic import SIZED_BY_OPERANDS, static_form
+from meshir.passes.optimize.signatures import drop_aliases
 
 _MAX_SIZE_ELEMENTS = 1 << 10  # what is larger is data, not a list of sizes
 
@@ -48,6 +50,7 @@ class RefineShapes(Pass[Module], name="refine-shapes", preserves=(SymbolTable,))
             if len(function.body.blocks) == 1 and function.sym_name not in called:
                 self._refine_block(function.body.block)
                 function.update_type()
+                drop_aliases(function)
 
     def _refine_block(self, block: Block) -> None:
         for op in block:
@@ -65,6 +68,7 @@ class RefineShapes(Pass[Module], name="refine-shapes", preserves=(SymbolTable,))
             op.erase()
         elif static := self._static_form(op):
             static.location = op.location
+            hand_down_directives(op, [static])
             static.verify()
             self._replace(op, static.results)
         elif constants := self._sizes_computed_by(op):

@@ -31,6 +31,7 @@ from meshir.ir.operation import Operation
 from meshir.ir.sharding import SHARDING_RULE
 from meshir.ir.types import TensorType
 from meshir.ir.values import Value
+from meshir.passes.directives import has_directives
 
 T = TypeVar("T")
 Order = tuple[int, ...]  # as for a transpose: new dimension `i` is old dimension `order[i]`
@@ -68,7 +69,7 @@ def is_reorderable(value: Value, rank: int) -> bool:
 
 def accepts_order(op: Operation, order: Order) -> bool:
     """Whether `op` can work with all of its tensors of that rank in that order."""
-    if "mhlo.sharding" in op.attributes or isinstance(op, BroadcastInDim | Iota):
+    if has_directives(op) or isinstance(op, BroadcastInDim | Iota):
         return False
     values = (*op.operands, *op.results)
     if not all(isinstance(v.type, TensorType) and not is_quantized(v.element_type) for v in values):

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import TypeVar
 
 from meshir.dialects.func import Call, Func
 from meshir.dialects.stablehlo.control_flow import While
+from meshir.ir.attributes import IntegerAttr
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import SHARDING_RULE
 
 T = TypeVar("T")
+ALIASED_RESULT = "tf.aliasing_output"  # on an argument: the result that takes over its buffer
 
 
 def without(items: Iterable[T], indices: Collection[int]) -> list[T]:
@@ -54,6 +56,17 @@ def shrink_function(function: Func, arguments: Collection[int], results: Collect
     function.update_type()
     function.set_argument_attributes(argument_attributes)
     function.set_result_attributes(result_attributes)
+
+
+def drop_aliases(function: Func, is_stale: Callable[[int, int], bool] | None = None) -> None:
+    """Untie each argument from its result if their types differ, or `is_stale` says so of them."""
+    attributes, results = list(function.argument_attributes()), function.function_type.results
+    for index, argument in enumerate(function.arguments):
+        if isinstance(alias := attributes[index].get(ALIASED_RESULT), IntegerAttr):
+            fits = 0 <= alias.value < len(results) and results[alias.value] is argument.type
+            if not fits or (is_stale and is_stale(index, alias.value)):
+                attributes[index] = attributes[index].without((ALIASED_RESULT,))
+    function.set_argument_attributes(attributes)
 
 
 def shrink_call(call: Call, arguments: Collection[int], results: Collection[int]) -> None:

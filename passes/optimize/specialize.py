@@ -29,12 +29,11 @@ from meshir.passes.optimize.dce import Dce
 from meshir.passes.optimize.inline import Inline
 from meshir.passes.optimize.pipeline import Optimize
 from meshir.passes.optimize.refine_shapes import RefineShapes
-from meshir.passes.optimize.signatures import shrink_function
+from meshir.passes.optimize.signatures import ALIASED_RESULT, drop_aliases, shrink_function
 from meshir.runtime.interpreter import find_entry
 from meshir.runtime.values import checked
 
 Key = str | int  # an argument or a result, by name or by index
-_ALIASED_RESULT = "tf.aliasing_output"
 
 
 def _assignments(text: str) -> dict[Key, str]:
@@ -126,6 +125,7 @@ class TidySignature(Pass[Module]):
         function = find_entry(root, self.settings.entry)
         if self.settings.drop_unused_arguments:
             shrink_function(function, {a.index for a in function.arguments if not a.uses}, ())
+        drop_aliases(function)
         types = {value.type for op in root.walk() for value in (*op.operands, *op.results)}
         if all(type.is_static for type in types if isinstance(type, TensorType)):
             root.set_attribute("jax.uses_shape_polymorphism", None)
@@ -245,6 +245,6 @@ def _keep_results(function: Func, kept: Sequence[int]) -> None:
         IntegerAttr(old, I32): IntegerAttr(new, I32) for new, old in enumerate(kept)
     }
     function.set_argument_attributes(
-        found.with_entry(_ALIASED_RESULT, renumbered.get(found.get(_ALIASED_RESULT)))
+        found.with_entry(ALIASED_RESULT, renumbered.get(found.get(ALIASED_RESULT)))
         for found in function.argument_attributes()
     )

@@ -27,7 +27,7 @@ from meshir.ir.equality import structural_key
 from meshir.ir.operation import Operation
 from meshir.ir.patterns import PatternSet
 from meshir.ir.values import Value
-from meshir.passes.kept_shardings import is_sharded
+from meshir.passes.kept_shardings import is_opaque
 from meshir.passes.optimize.evaluation import is_evaluable, is_plain, known, known_splat, run
 from meshir.passes.optimize.rules.sets import constant_rules, spread
 
@@ -110,9 +110,9 @@ def _source(value: Value) -> Hashable | None:
     op = value.op
     assert op is not None
     if type(op) is Iota:
-        return op.signature() if is_plain(value) and not is_sharded(op) else None
+        return op.signature() if is_plain(value) and not is_opaque(op) else None
     if type(op) is BroadcastInDim:
-        elements = known(op.operands[0]) if is_plain(value) and not is_sharded(op) else None
+        elements = known(op.operands[0]) if is_plain(value) and not is_opaque(op) else None
         return elements and (op.signature(), elements)
     return known(value)
 

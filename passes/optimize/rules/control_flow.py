@@ -14,7 +14,7 @@ from meshir.ir.builder import Builder
 from meshir.ir.diagnostics import Error
 from meshir.ir.patterns import canonicalization
 from meshir.ir.values import Value
-from meshir.passes.kept_shardings import is_sharded
+from meshir.passes.kept_shardings import is_opaque
 from meshir.passes.optimize.evaluation import constant_array, known
 from meshir.passes.optimize.rules.sets import constant_rules
 from meshir.passes.optimize.signatures import drop_branch_results, drop_carried_values
@@ -65,7 +65,7 @@ def _first_verdict(loop: While) -> bool | None:
 @canonicalization(While)
 def capture_loop_invariants(op: While) -> Sequence[Value] | None:
     """A value that the loop carries unchanged is used directly."""
-    if is_sharded(op):
+    if is_opaque(op):
         return None
     carried = zip(op.results, op.operands, op.cond.arguments, op.body.arguments, op.body.returned)
     invariant = {

@@ -15,7 +15,7 @@ from meshir.ir.symbols import SymbolTable
 from meshir.passes.base import Pass, option, requires
 from meshir.passes.call_graph import CallGraph
 from meshir.passes.effect_analysis import EffectAnalysis
-from meshir.passes.kernels import FUSE_OPTIONS, KERNEL_PREFIX
+from meshir.passes.kernels import FUSE_HARDWARE, FUSE_OPTIONS, KERNEL_PREFIX, RECORDED
 from meshir.passes.manager import PassManager
 from meshir.passes.optimize.inline import Inline
 from meshir.passes.planning.cost import CONTROL_FLOW, CostModel
@@ -26,7 +26,14 @@ from meshir.passes.planning.fusion.matching import PATTERNS, Matcher
 from meshir.passes.planning.fusion.outline import Outliner
 from meshir.passes.planning.fusion.traits import TraitTable
 from meshir.passes.planning.fusion.vertical import Sweep
-from meshir.passes.planning.hardware import DEFAULT_HARDWARE, HARDWARE_HELP, PRESETS, load_hardware
+from meshir.passes.planning.hardware import (
+    DEFAULT_HARDWARE,
+    HARDWARE_HELP,
+    PRESETS,
+    Hardware,
+    load_hardware,
+)
+from meshir.passes.planning.hardware_file import parse_hardware
 
 
 def _pattern_names(text: str) -> tuple[str, ...]:
@@ -65,7 +72,8 @@ class Fuse(Pass[Module], name="fuse"):
     costs: CostModel = requires(CostModel)
 
     def run(self, root: Module, rewriter: Rewriter) -> None:
-        limits = Limits(load_hardware(self.hardware), self.max_ops, self.max_scratch)
+        hardware = self._hardware(root)
+        limits = Limits(hardware, self.max_ops, self.max_scratch)
         if self.inline and any(
             isinstance(op, Call) for c in self.graph.calls.values() for op, _ in c
         ):
@@ -83,6 +91,14 @@ class Fuse(Pass[Module], name="fuse"):
             self.statistics.update(kernel.composite_name for kernel in kernels)
         if self.statistics:
             root.set_attribute(FUSE_OPTIONS, self._chosen_options())
+            figures = None if self.hardware in PRESETS else StringAttr(_as_toml(hardware))
+            root.set_attribute(FUSE_HARDWARE, figures)
+
+    def _hardware(self, root: Module) -> Hardware:
+        recorded = root.attributes.get(FUSE_HARDWARE)
+        if self.hardware == RECORDED and isinstance(recorded, StringAttr):
+            return parse_hardware(recorded.value, f"<{FUSE_HARDWARE}>")
+        return load_hardware(self.hardware)
 
     def _blocks(self) -> Iterator[Block]:
         """Those that run on whole tensors, outer ones first. Combiners and the like stay as is."""
@@ -98,12 +114,19 @@ class Fuse(Pass[Module], name="fuse"):
     def _chosen_options(self) -> StringAttr | None:
         """The options that differ from the defaults. No path of this machine goes into the IR."""
         chosen = [
-            declared.spelled(key, value)
+            declared.spelled(key, RECORDED if key == "hardware" and value not in PRESETS else value)
             for key, declared in self.options.items()
             if (value := getattr(self, key)) != declared.default
-            and (key != "hardware" or value in PRESETS)
         ]
         return StringAttr(" ".join(chosen)) if chosen else None
+
+
+def _as_toml(hardware: Hardware) -> str:
+    """The figures that decide how long a kernel takes, and the link, which a file must have."""
+    figures = {key: getattr(hardware, key) for key in ("flops", "memory_bandwidth", "launch")}
+    figures |= {f"flops_by_type.{name}": rate for name, rate in hardware.flops_by_type.items()}
+    figures |= {"link.bandwidth": hardware.link.bandwidth, "link.latency": hardware.link.latency}
+    return "\n".join(f"{key} = {number!r}" for key, number in figures.items())
 
 
 def _is_left_alone(function: Func) -> bool:

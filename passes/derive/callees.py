@@ -1,4 +1,4 @@
-"""The module around a function that is being transformed."""
+"""What a transformation must know of the functions that it may call."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from meshir.dialects.stablehlo import Send
 from meshir.ir.blocks import Block
 from meshir.ir.effects import ANNOTATES, COMMUNICATES
 from meshir.ir.operation import Operation
-from meshir.ir.symbols import SymbolTable
+from meshir.ir.symbols import SymbolTable, referenced_symbols
 from meshir.passes.call_graph import CallGraph
 from meshir.passes.effect_analysis import EffectAnalysis
 from meshir.passes.kept_shardings import is_annotation
@@ -18,7 +18,7 @@ from meshir.passes.kept_shardings import is_annotation
 HARMLESS_EFFECTS = ANNOTATES | COMMUNICATES
 
 
-class Program:
+class Callees:
     def __init__(self, module: Operation) -> None:
         self._module = module
         self.symbols = SymbolTable(module)
@@ -58,3 +58,15 @@ class Program:
         if is_annotation(op):
             return all(is_annotation(user) for value in op.operands for user, _ in value.uses)
         return self.effects.of(op) <= HARMLESS_EFFECTS
+
+
+def reachable(module: Operation, roots: list[Func]) -> set[Func]:
+    """These functions, and all that they name, however indirectly."""
+    symbols, reached = SymbolTable(module), set(roots)
+    while roots:
+        for attributes in {op.attributes for op in roots.pop().walk()}:
+            for name in referenced_symbols(attributes):
+                if (function := symbols.lookup(name, Func)) and function not in reached:
+                    reached.add(function)
+                    roots.append(function)
+    return reached

@@ -11,10 +11,10 @@ from meshir.ir.operation import Operation
 from meshir.ir.values import Value
 from meshir.passes.analysis import Analyses
 from meshir.passes.effect_analysis import EffectAnalysis
-from meshir.passes.optimize.inline import referenced_without_call
+from meshir.passes.inlining import referenced_without_call
 
 
-class Liveness:
+class Needed:
     """Everything is dead until an effect or a public result needs it, so dead cycles are found.
 
     `calls` has the functions whose signatures may shrink, each with all of its calls. Without

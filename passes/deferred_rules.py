@@ -1,0 +1,90 @@
+"""Derivative rules that a module gets only once something may differentiate it.
+
+Rules take time to import, and their composites stand in the way of other passes. So `from_jax`
+gives the plain program, and with it a way to build the one with rules.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from meshir.dialects.builtin import Module
+from meshir.dialects.func import entry_function, functions
+from meshir.ir.attributes import StringAttr
+from meshir.ir.diagnostics import Error
+from meshir.ir.operation import Operation
+from meshir.passes.base import Pass
+from meshir.passes.derivative_rules import LOST_RULES
+from meshir.passes.manager import Observer, PassManager
+
+
+class DeferredRules(Observer):
+    """Hears of the passes that run on the plain module, to repeat them on the one with rules.
+
+    `build` gives that module, or None if there are no rules.
+    """
+
+    def __init__(self, module: Module, build: Callable[[], Module | None]) -> None:
+        self._build = build
+        self._history: list[Pass[Any]] = []
+        self._running: Pass[Any] | None = None  # the outermost
+        self._state: list[Hashable] | None = _state_of(module)  # None after any other edit
+        setattr(module, "observer", self)  # noqa: B010 - a slot, not a field of the op
+
+    def before(self, current: Pass[Any], module: Operation) -> None:
+        if self._running is None:
+            self._running = current
+            self._state = self._state if self._state == _state_of(module) else None
+
+    def after(self, current: Pass[Any], module: Operation) -> None:
+        if current is self._running:
+            self._running = None
+            self._history.append(current)
+            self._state = self._state and _state_of(module)
+
+    def twin_of(self, module: Module) -> Module | None:
+        """If the rules cannot be had, it is a copy that says why to whoever differentiates it."""
+        try:
+            twin = self._build()
+            if twin is None:
+                return None
+            if self._state == _state_of(module):
+                PassManager().run(twin, self._history)
+                return twin
+            cause = "the module was edited after from_jax, other than by run_passes"
+        except Error as error:
+            cause = error.diagnostics[0].message
+        twin = module.clone()
+        for function in functions(twin):
+            function.set_attribute(LOST_RULES, StringAttr(cause))
+        return twin
+
+
+def _state_of(module: Operation) -> list[Hashable]:
+    return [(op.signature(), *op.operands) for op in module.walk()]
+
+
+def with_rules(module: Module) -> Module:
+    """`module`, or a new one that computes the same and has the rules that it defers."""
+    deferred = getattr(module, "observer", None)
+    return (isinstance(deferred, DeferredRules) and deferred.twin_of(module)) or module
+
+
+def install_rules(module: Operation) -> None:
+    """Make `module` what `with_rules` gives. Its entry function stays the same object."""
+    if not (isinstance(module, Module) and hasattr(module, "observer")):
+        return
+    twin = with_rules(module)
+    delattr(module, "observer")
+    entry, ruled = entry_function(module), entry_function(twin)
+    if twin is module or entry is None or ruled is None:
+        return
+    for op in module.body.block:
+        if op is not entry:
+            op.erase()
+    entry.body.take()
+    entry.body.append(ruled.body.take().block)
+    entry.attributes, module.attributes = ruled.attributes, twin.attributes
+    for op in twin.body.block:
+        module.body.block.append(entry if op is ruled else op)
