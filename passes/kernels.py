@@ -35,11 +35,8 @@ FUSE_HARDWARE, RECORDED = "meshir.fuse_hardware", "recorded"
 
 
 def is_kernel(op: Operation) -> bool:
-    return (
-        isinstance(op, Composite)
-        and op.composite_name.startswith(KERNEL_PREFIX)
-        and not custom_kind(op)
-    )
+    is_ours = isinstance(op, Composite) and op.composite_name.startswith(KERNEL_PREFIX)
+    return is_ours and not custom_kind(op)
 
 
 def kernel_location(ops: Sequence[Operation]) -> Location:

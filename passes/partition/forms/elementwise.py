@@ -111,6 +111,8 @@ class CustomCallForm(Form[hlo.CustomCall]):
 
     def make_rule(self) -> ShardingRule | None:
         written, target = self.op.attributes.get(SHARDING_RULE), self.op.call_target_name
+        if target == "CustomSPMDPartitioning":  # its rule only guides propagation
+            return None
         if isinstance(written, ShardingRule):
             return written
         if target in _CORE_RANKS:
