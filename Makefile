@@ -26,7 +26,7 @@ bench: $(VENV)/.installed-dev
 # mypy cannot follow the package-dir mapping, so it reads the folders through links.
 typed-tree:
 	@rm -rf build/typed/meshir && mkdir -p build/typed/meshir
-	@for path in $(SOURCES) api/*.py api/py.typed; do ln -s ../../../$$path build/typed/meshir/; done
+	@for path in $(SOURCES) api/*.py api/*.pyi api/py.typed; do ln -s ../../../$$path build/typed/meshir/; done
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

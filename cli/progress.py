@@ -6,19 +6,12 @@ import os
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from itertools import cycle
-from typing import TYPE_CHECKING, Any, TextIO
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, TextIO
 
 from meshir.ir.operation import Operation
 from meshir.passes.base import Pass
 from meshir.passes.manager import Observer
-
-if TYPE_CHECKING:
-    from threading import Event
-
-_CLEAR_LINE = "\r\x1b[K"
-_SECONDS_PER_FRAME = 0.1
 
 
 class Progress(Observer):
@@ -56,34 +49,32 @@ class Progress(Observer):
 
     @contextmanager
     def _showing(self) -> Iterator[None]:
-        from threading import Event, Thread
+        from threading import Timer
 
-        done = Event()
-        painter = Thread(target=self._paint_until, args=(done,), daemon=True)
-        painter.start()
-        try:
+        with ExitStack() as shown:
+            wait = self._start + self._delay - time.monotonic()
+            timer = Timer(wait, lambda: shown.enter_context(self._spinning()))
+            timer.start()
+            try:
+                yield
+            finally:
+                timer.cancel()
+                timer.join()
+
+    @contextmanager
+    def _spinning(self) -> Iterator[None]:
+        from rich.console import Console
+        from rich.live import Live
+        from rich.spinner import Spinner
+        from rich.text import Text
+
+        def line() -> Spinner:
+            doing = ": ".join(self._path[:1] + self._path[1:][-1:])
+            spinner.update(text=Text(f"{time.monotonic() - self._start:.1f}s {doing}"))
+            return spinner
+
+        spinner, console = Spinner("line"), Console(file=self._stream)
+        live = Live(console=console, get_renderable=line, transient=True, redirect_stdout=False)
+        with suppress(OSError), live:  # if the terminal has gone, the work still counts
+            console.show_cursor()  # or a run that is killed would leave it hidden
             yield
-        finally:
-            done.set()
-            painter.join()
-
-    def _paint_until(self, done: Event) -> None:
-        if done.wait(max(0, self._start + self._delay - time.monotonic())):
-            return
-        with suppress(OSError):  # the terminal has gone, and the work goes on
-            for spinner in cycle("|/-\\"):
-                self._write(self._line(spinner))
-                if done.wait(_SECONDS_PER_FRAME):
-                    break
-            self._write("")
-
-    def _line(self, spinner: str) -> str:
-        path = self._path[:]
-        doing = ": ".join(path[:1] + path[1:][-1:])
-        line = f"{spinner} {time.monotonic() - self._start:.1f}s {doing}"
-        width = os.get_terminal_size(self._stream.fileno()).columns or 80
-        return line[: width - 1]  # a line that wraps could not be cleared
-
-    def _write(self, line: str) -> None:
-        self._stream.write(_CLEAR_LINE + line)
-        self._stream.flush()

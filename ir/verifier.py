@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
 
 from meshir.ir.blocks import Block, Region
 from meshir.ir.diagnostics import Diagnostic, Error
@@ -12,7 +12,7 @@ from meshir.ir.invariants import check_fields, check_inferred_types
 from meshir.ir.limits import MAX_ERRORS, bulk_work
 from meshir.ir.operation import Operation
 from meshir.ir.spelling import counted
-from meshir.ir.symbols import SymbolTable, symbol_name
+from meshir.ir.symbols import OpT, SymbolTable, symbol_name
 from meshir.ir.values import Value
 
 
@@ -22,22 +22,24 @@ def verify(root: Operation) -> None:
         raise Error(faults)
 
 
-def find_faults(root: Operation) -> list[Diagnostic]:
+def find_faults(root: Operation, lost_symbols: Container[str] = ()) -> list[Diagnostic]:
+    """A check that needs one of the `lost_symbols`, which could not be read, is left out."""
     if not isinstance(root, Operation):
         found = type(root).__name__
         raise Error.at(
             None, f"expected a module, as meshir.parse gives, not a value of type {found}"
         )
-    verifier = _Verifier(root)
+    verifier = _Verifier(root, lost_symbols)
     with bulk_work():
         verifier.check_op(root, set())
     return (verifier.faults + verifier.faulty_calls)[:MAX_ERRORS]
 
 
 class _Verifier:
-    def __init__(self, root: Operation) -> None:
+    def __init__(self, root: Operation, lost_symbols: Container[str]) -> None:
         self.faults: list[Diagnostic] = []
         self.faulty_calls: list[Diagnostic] = []  # they come last, as the callee may be at fault
+        self._lost_symbols = lost_symbols
         self._symbols = SymbolTable.around(root)
         self._valid: set[Hashable] = set()  # signatures that passed `verify` and `infer`
         # The values that dominate the op being checked. Those from outside the root are trusted.
@@ -63,6 +65,8 @@ class _Verifier:
             return
         try:
             op.verify_in_context(self._symbols)
+        except _AlreadyReported:
+            pass
         except Error as error:
             faults = self.faulty_calls if op.callees() else self.faults
             faults += error.locate(op.location).diagnostics
@@ -77,11 +81,13 @@ class _Verifier:
                 self._check_declaration(op)
                 op.verify()
             op.verify_before_regions(self._symbols)
+        except _AlreadyReported:
+            self._malformed.add(op)
         except Error as error:
             self.faults += error.locate(op.location).diagnostics
             self._malformed.add(op)
         self._check_regions(op)
-        if len(self.faults) > faults_before:
+        if len(self.faults) > faults_before or op in self._malformed:
             raise _AlreadyReported
         if signature not in self._valid:
             check_inferred_types(op)
@@ -118,7 +124,7 @@ class _Verifier:
         if op.is_isolated:
             self._visible = set()
         if op.is_symbol_table:
-            self._symbols = SymbolTable(op)
+            self._symbols = _Symbols(op, self._lost_symbols)
         for region in op.regions:
             if len(region.blocks) == 1:
                 self._visible.difference_update(self._check_block(region.block, op))
@@ -194,6 +200,18 @@ class _Verifier:
 
 class _AlreadyReported(Exception):
     pass
+
+
+class _Symbols(SymbolTable):
+    def __init__(self, root: Operation, lost: Container[str]) -> None:
+        super().__init__(root)
+        self._lost = lost
+
+    def lookup(self, name: str, cls: type[OpT]) -> OpT | None:
+        op = super().lookup(name, cls)
+        if op is None and name in self._lost:
+            raise _AlreadyReported
+        return op
 
 
 def _defined_in(block: Block) -> list[Value]:

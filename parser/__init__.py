@@ -43,7 +43,7 @@ def parse_source(
             raise Error((reader.faults + error.diagnostics)[:MAX_ERRORS]) from None
         recovery.define_stand_ins(reader.values.stand_ins)
         later = recovery.independent_faults(
-            find_faults(module), reader.skipped, reader.lost_symbols
+            find_faults(module, reader.lost_symbols), reader.skipped
         )
     if faults := sorted(reader.faults, key=lambda fault: fault.line) + later + reader.unimplemented:
         raise Error(faults[:MAX_ERRORS])

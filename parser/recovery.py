@@ -73,13 +73,8 @@ def define_stand_ins(stand_ins: Iterable[Value]) -> None:
 
 
 def independent_faults(
-    faults: Iterable[Diagnostic], skipped: Iterable[Operation], lost_symbols: Iterable[str]
+    faults: Iterable[Diagnostic], skipped: Iterable[Operation]
 ) -> list[Diagnostic]:
-    """Leave out the verifier's faults that may only follow from a skipped statement."""
+    """Leave out the verifier's faults about an op whose terminator was skipped."""
     owners = {op.parent.location for op in skipped if op.next is None and op.parent}
-    lost = [re.compile(rf"@{re.escape(name)}(?![\w$])") for name in lost_symbols]
-    return [
-        fault
-        for fault in faults
-        if fault.location not in owners and not any(name.search(fault.message) for name in lost)
-    ]
+    return [fault for fault in faults if fault.location not in owners]

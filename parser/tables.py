@@ -9,8 +9,11 @@ import sys
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
+from importlib.util import find_spec
 from typing import Any
 
+from meshir import __version__
 from meshir.ir.dialect import read_lark
 
 # A row of the table is keyed by a literal token's text, or by one of these numbers, or by the
@@ -44,7 +47,7 @@ def bundled_grammar(filename: str) -> str:
 def load_tables(name: str, rules: str, starts: Sequence[str]) -> Tables:
     """The tables for `rules` together with common.lark. Any trouble with the cache is a miss."""
     grammar = f"{rules}\n{bundled_grammar('common.lark')}"
-    key = f"{_FORMAT} {sys.version_info[:2]} {starts}\n{grammar}".encode()
+    key = f"{_makers()} {starts}\n{grammar}".encode()
     path = os.path.join(cache_folder(), f"{name}-{zlib.crc32(key):08x}.tables")
     data = _read(path, key)
     if data is None:
@@ -55,6 +58,15 @@ def load_tables(name: str, rules: str, starts: Sequence[str]) -> Tables:
             _write(path, key, data)
             _prune(os.path.dirname(path), f"{name}-")
     return Tables(data)
+
+
+@cache
+def _makers() -> str:
+    """The versions of all that makes the tables. Lark's is read, as importing it is slow."""
+    lark, version = find_spec("lark"), []
+    with suppress(OSError), open((lark and lark.origin) or "", "rb") as file:
+        version = re.findall(rb"__version__.*", file.read())
+    return f"{_FORMAT} {__version__} {sys.version_info[:2]} {version}"
 
 
 def cache_folder() -> str:

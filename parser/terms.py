@@ -21,6 +21,7 @@ from meshir.parser.tables import (
     ATTRIBUTE,
     DICTIONARY,
     LOCATION,
+    REGION,
     TYPE,
     Tables,
     bundled_grammar,
@@ -41,11 +42,8 @@ _EXTENTS = {
 # Builtin types and attributes that no StableHLO op takes. They are carried as text.
 _OPAQUE_TYPES = ("memref", "vector")
 _OPAQUE_ATTRIBUTES = ("affine_map", "affine_set", "sparse", "strided")
-_TYPE_WORDS = {"(", "complex", "tuple", *NAMED_TYPES, *_OPAQUE_TYPES}
-_ATTRIBUTE_WORDS = {
-    *("true", "false", "unit", "array", "dense", "dense_resource", "loc", "[", "{", "-"),
-    *_OPAQUE_ATTRIBUTES,
-}
+# How the terms start that `_read_term` takes without the grammar: a terminal, or a word.
+_OTHER_STARTS = {TYPE: ("BANG_NAME", _OPAQUE_TYPES), ATTRIBUTE: ("HASH_NAME", _OPAQUE_ATTRIBUTES)}
 _BRACKET = re.compile(r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"|->|[][(){}<>]')
 _CLOSERS = {"<": ">", "(": ")", "[": "]", "{": "}"}
 
@@ -60,6 +58,21 @@ def core_tables() -> Tables:
     return load_tables("mlir", bundled_grammar("mlir.lark"), starts)
 
 
+def _can_start(island: int, token: str) -> bool:
+    """Whether `token` is in the island's FIRST set, which is the first row of its rule's table."""
+    if island == REGION:
+        return token == "{"
+    tables = core_tables()
+    first = tables.rows[tables.entry_points[_RULES[island]][0]]
+    match: Any = tables.scanner.match(token)
+    terminal, words = _OTHER_STARTS.get(island, ("", ()))
+    if token in first or token in words or match.lastgroup == terminal:
+        return True
+    if island == TYPE and match.lastgroup == "NAME":  # the grammar takes any name for a scalar
+        return token in NAMED_TYPES or INTEGER_TYPE.fullmatch(token) is not None
+    return match.lastindex in first or any(_can_start(i, token) for i in _RULES if i in first)
+
+
 class TermReader(Engine):
     def __init__(self, source: Source, actions: dict[str, Any], use_caches: bool) -> None:
         super().__init__(source)
@@ -67,6 +80,7 @@ class TermReader(Engine):
         self.core = Grammar(core_tables(), BUILTIN_ACTIONS | self.aliases.actions() | actions)
         self._extents = _EXTENTS if use_caches else {}
         self._terms: dict[str, Any] = {}
+        self._starts: dict[tuple[int, str], bool] = {}
         self.depth = 0
 
     def peek(self) -> tuple[str, int]:
@@ -91,21 +105,9 @@ class TermReader(Engine):
         self.depth += 1
 
     def starts_island(self, island: int, token: str) -> bool:
-        if island == TYPE:
-            return (
-                token in _TYPE_WORDS
-                or (token.startswith("tensor") and "<" in token)
-                or (token.startswith("!") and len(token) > 1)
-                or INTEGER_TYPE.fullmatch(token) is not None
-            )
-        if island == ATTRIBUTE:
-            return (
-                token in _ATTRIBUTE_WORDS
-                or (len(token) > 1 and token[0] in '"@#' and token != "#-}")
-                or "0" <= token[:1] <= "9"
-                or self.starts_island(TYPE, token)
-            )
-        return token == ("loc" if island == LOCATION else "{")
+        if (starts := self._starts.get((island, token))) is None:
+            starts = self._starts[island, token] = _can_start(island, token)
+        return starts
 
     def read_island(self, island: int, stack: list[Any]) -> Any:
         start, guess = self.offset, None

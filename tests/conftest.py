@@ -39,6 +39,9 @@ class MlirFile(pytest.File):
 
 
 class RunLine(pytest.Item):
+    fixturenames = ()  # plugins take every test for a function, which has these
+    funcargs = {}  # noqa: RUF012
+
     def __init__(self, *, line, **arguments):
         super().__init__(**arguments)
         self.words = [word.replace("%s", str(self.path)) for word in shlex.split(line)]

@@ -49,9 +49,10 @@ def errors(text):
 @cache
 def _jaxlib_context():
     pytest.importorskip("jaxlib")
-    from jax._src.interpreters.mlir import make_ir_context
+    from jax._src.interpreters import mlir
 
-    context = make_ir_context()
+    # From JAX 0.12, `make_ir_context` hands out a context several times.
+    context = getattr(mlir, "_create_ir_context", mlir.make_ir_context)()
     context.enable_multithreading(False)
     return context
 

@@ -34,7 +34,7 @@ def test_a_terminal_sees_the_pass_and_then_a_clean_line_even_after_an_error(term
         read_until(reader, b"work: cse")
         raise KeyError
     print("next", file=stream, flush=True)
-    assert b"\r\x1b[Knext" in read_until(reader, b"next")
+    assert b"\x1b[2Knext" in read_until(reader, b"next")
 
 
 def test_a_quick_run_shows_nothing(terminal):

@@ -1,10 +1,13 @@
 """Stamping out repeated statements, and the tables on disk."""
 
+from functools import partial
+
+import lark
 import pytest
 
 import meshir
 from meshir.ir.locations import Source
-from meshir.parser import parse_source
+from meshir.parser import parse_source, tables
 from meshir.parser.tables import load_tables
 
 WARM_UP = """func.func @main(%x: tensor<f32>, %n: tensor<i32>) {
@@ -62,3 +65,13 @@ def test_it_works_without_a_cache_folder(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("MESHIR_CACHE_DIR", str(tmp_path / "file" / "cache"))
     assert rows()
+
+
+def test_tables_of_another_lark_are_not_used(tmp_path, monkeypatch):
+    monkeypatch.setenv("MESHIR_CACHE_DIR", str(tmp_path))
+    makers = tables._makers()
+    assert lark.__version__ in makers
+    for version in (lark.__version__, "99"):
+        monkeypatch.setattr(tables, "_makers", partial(makers.replace, lark.__version__, version))
+        tables.load_tables("toy", "start: NAME", ["start"])
+    assert len(list(tmp_path.iterdir())) == 2

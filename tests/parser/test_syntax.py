@@ -126,3 +126,18 @@ def test_an_error_points_into_the_text_and_notes_the_origin():
     assert (caught.value.line, caught.value.column) == (3, 8)
     assert lines[0].startswith("f.mlir:3:8: error: 'stablehlo.not' op")
     assert lines[2:] == ["       ^", "model.py:10:4: note: the op was made from this line"]
+
+
+def test_uses_of_an_unreadable_symbol_are_no_further_faults():
+    text = """sdy.mesh @mesh = <["a"=]>
+func.func @f(%x: tensor<4xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"a"}]>}) {
+  %0 = sdy.sharding_constraint %x <@mesh, [{"a"}]> : tensor<4xf32>
+  %1 = stablehlo.transpose %x, dims = [1] : (tensor<4xf32>) -> tensor<4xf32>
+  call @broken() : () -> ()
+  call @absent() : () -> ()
+  return
+}
+func.func @broken(%x: oops) { return }"""
+    with pytest.raises(meshir.Error) as caught:
+        meshir.parse(text)
+    assert sorted(fault.line for fault in caught.value.diagnostics) == [1, 4, 6, 9]
