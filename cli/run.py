@@ -79,7 +79,7 @@ def main(arguments: Sequence[str]) -> int:
     module = read_module(options.input, options.allow_unregistered_dialect)
     check_device_limit(module)
     Analyses(module).get(CallGraph).check_expansion()  # such a run would never end
-    inputs = gather_inputs(find_entry(module, options.entry), options)
+    inputs, _ = gather_inputs(find_entry(module, options.entry), options)
     if options.compare:
         _compare(module, inputs, options)
         return 0

@@ -12,12 +12,12 @@ from meshir.cli.arguments import CommandParser, UsageError, whole_number
 from meshir.dialects.func import Func
 from meshir.dialects.stablehlo.base import TOKEN_TYPE
 from meshir.ir.arrays import Array, dtype_of
-from meshir.ir.diagnostics import Diagnostic, did_you_mean, report
+from meshir.ir.diagnostics import Diagnostic, Error, did_you_mean, report
 from meshir.ir.spelling import comma_separated, counted
 from meshir.ir.types import TensorType
 from meshir.ir.values import Value
 from meshir.runtime.array_files import load_arrays, typed_as
-from meshir.runtime.inputs import DYNAMIC_SIZE, random_input
+from meshir.runtime.inputs import DYNAMIC_SIZE, input_rows, random_input
 
 
 def add_input_flags(parser: CommandParser) -> None:
@@ -58,8 +58,8 @@ def add_input_flags(parser: CommandParser) -> None:
     )
 
 
-def gather_inputs(function: Func, options: Namespace) -> list[Any]:
-    """One value per argument: the given ones, and random ones for the rest."""
+def gather_inputs(function: Func, options: Namespace) -> tuple[list[Any], list[int]]:
+    """One value per argument, given or else random, and the positions of the random ones."""
     given = _Given(function)
     for name, value in options.value:
         given.add(given.argument(name), value)
@@ -71,12 +71,14 @@ def gather_inputs(function: Func, options: Namespace) -> list[Any]:
         listed = comma_separated(map(_label, missing[:5])) + ", ..." * (len(missing) > 5)
         message = f"using random values for {listed}; pass --seed to say that this is meant"
         report(Diagnostic("warning", None, message))
-    return [
+    seed, size, rows = options.seed or 0, options.dynamic_size, input_rows(function)
+    inputs = [
         given.values[argument]
         if argument in given.values
-        else random_input(argument, options.seed or 0, options.dynamic_size, shapes.get(argument))
+        else random_input(argument, seed, size, shapes.get(argument), rows)
         for argument in function.arguments
     ]
+    return inputs, [argument.index for argument in given.missing()]
 
 
 class _Given:
@@ -134,7 +136,10 @@ class _Given:
 
     def _add_array(self, argument: Value, array: Array) -> None:
         if isinstance(argument.type, TensorType):
-            array = typed_as(array, dtype_of(argument.element_type))
+            try:
+                array = typed_as(array, dtype_of(argument.element_type))
+            except Error as error:
+                raise error.locate(argument.location) from None
         self.add(argument, array)
 
 

@@ -29,6 +29,10 @@ class Grid(NamedTuple):
     replicas: int = 1
     partitions: int = 1
 
+    @property
+    def device_count(self) -> int:
+        return self.replicas * self.partitions
+
 
 def token() -> Array:
     """A token at run time: an array with no elements, as in JAX."""

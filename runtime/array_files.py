@@ -6,6 +6,7 @@ field, which has the name of the type and holds its bits.
 
 from __future__ import annotations
 
+import io
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -36,7 +37,7 @@ def load_arrays(path: str) -> dict[str, Array]:
         with open(path, "rb") as file:
             if file.read(6) == np.lib.format.MAGIC_PREFIX:
                 file.seek(0)
-                return {"": _restored(np.lib.format.read_array(file, allow_pickle=False))}
+                return {"": _read_array(file)}
             if not zipfile.is_zipfile(file):
                 raise Error.at(
                     None, f"{path} is not an .npy or .npz file; write it with numpy.save"
@@ -55,8 +56,17 @@ def _member(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> tuple[str, Arra
     if entry.file_size > MAX_ARRAY_BYTES:
         raise ValueError(f"{entry.filename} is over the limit of {MAX_ARRAY_BYTES >> 30} GiB")
     with archive.open(entry) as file:
-        array = np.lib.format.read_array(file, allow_pickle=False)
-    return entry.filename.removesuffix(".npy"), _restored(array)
+        return entry.filename.removesuffix(".npy"), _read_array(file)
+
+
+def _read_array(file: IO[bytes]) -> Array:
+    # NumPy writes float8_e5m2 as `f1`, a name that it refuses to read.
+    is_e5m2 = b"{'descr': '<f1'" in file.read(32)
+    file.seek(0)
+    if is_e5m2:
+        file = io.BytesIO(file.read().replace(b"<f1", b"|u1", 1))
+    array = np.lib.format.read_array(file, allow_pickle=False)
+    return array.view(ml_dtypes.float8_e5m2) if is_e5m2 else _restored(array)
 
 
 def write_array(file: IO[bytes], array: Array) -> None:
@@ -71,9 +81,14 @@ def write_arrays(file: IO[bytes], arrays: Mapping[str, Array]) -> None:
 
 
 def typed_as(array: Array, dtype: DType) -> Array:
-    """`numpy.save` writes bf16 and its like as untyped bytes. Read those as `dtype`."""
-    is_untyped = array.dtype == np.dtype(f"V{dtype.itemsize}")
-    return array.view(dtype) if is_untyped and hasattr(ml_dtypes, dtype.name) else array
+    """`numpy.save` writes most types of ml_dtypes as bare bytes. Only bf16 takes two of them."""
+    if array.dtype != np.dtype(f"V{dtype.itemsize}") or not hasattr(ml_dtypes, dtype.name):
+        return array
+    if dtype.itemsize == 1:
+        problem = f"the file for this {dtype.name} holds bare bytes, which could be of any format"
+        advice = 'name the format: numpy.save(path, x.view([(x.dtype.name, "u1")]))'
+        raise Error.at(None, problem).note(None, advice)
+    return array.view(dtype)
 
 
 def _storable(array: Array) -> Array:
@@ -85,5 +100,5 @@ def _restored(array: Array) -> Array:
     match array.dtype.names:
         case (name,) if isinstance(scalar := getattr(ml_dtypes, name, None), type):
             if issubclass(scalar, np.generic) and np.dtype(scalar).itemsize == array.itemsize:
-                return array.view(scalar)
+                return array.astype(array.dtype.newbyteorder("="), copy=False).view(scalar)
     return array

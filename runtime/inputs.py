@@ -24,6 +24,8 @@ from meshir.ir.types import (
     UnrankedTensorType,
 )
 from meshir.ir.values import Value
+from meshir.runtime.interpreter import program_grid
+from meshir.runtime.process import check_simulated
 from meshir.runtime.shape_checks import size_problem
 
 DYNAMIC_SIZE = 8
@@ -34,7 +36,15 @@ _INTEGER_END = 4
 
 def random_inputs(function: Func, seed: int = 0, dynamic_size: int = DYNAMIC_SIZE) -> list[Any]:
     """One value per argument. Each `?` becomes `dynamic_size`, or its bound if that is less."""
-    return [random_input(argument, seed, dynamic_size) for argument in function.arguments]
+    devices = input_rows(function)
+    return [random_input(value, seed, dynamic_size, None, devices) for value in function.arguments]
+
+
+def input_rows(function: Func) -> int:
+    """How many devices each get inputs of their own."""
+    count = program_grid(function.parent or function).device_count
+    check_simulated(count)
+    return count
 
 
 def random_input(
@@ -42,13 +52,17 @@ def random_input(
     seed: int = 0,
     dynamic_size: int = DYNAMIC_SIZE,
     shape: Sequence[int] | None = None,
+    devices: int = 1,
 ) -> Any:
     """The values depend on the seed and on the argument's position, not on other arguments."""
     type = argument.type
     if shape is not None and isinstance(type, TensorType | UnrankedTensorType):
         type = TensorType(tuple(shape), type.element_type)
+    generator = np.random.default_rng([seed, argument.index])
     try:
-        return _random_value(np.random.default_rng([seed, argument.index]), type, dynamic_size)
+        if devices == 1 or not isinstance(type, TensorType):
+            return _random_value(generator, type, dynamic_size)
+        return np.stack([_random_value(generator, type, dynamic_size) for _ in range(devices)])
     except Error as error:
         raise error.locate(argument.location) from None
 

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from meshir.dialects.func import Func, functions
+from meshir.dialects.stablehlo import Collective
 from meshir.ir.blocks import Block
+from meshir.ir.devices import declared_grid, device_count
 from meshir.ir.diagnostics import Error, did_you_mean
 from meshir.ir.limits import bulk_work, make_room_to_recurse
 from meshir.ir.machine import Device, Grid
@@ -18,9 +20,9 @@ from meshir.ir.symbols import SymbolTable
 from meshir.runtime.host import Host
 from meshir.runtime.lanes import Vectorizer
 from meshir.runtime.plan import Plan, plan_block
-from meshir.runtime.process import Process
-from meshir.runtime.scheduler import Scheduler
-from meshir.runtime.values import checked_arguments, detached, leaves
+from meshir.runtime.process import Process, check_simulated
+from meshir.runtime.scheduler import Scheduler, Work, finish
+from meshir.runtime.values import checked_arguments, detached, for_each_device, leaves, stacked
 
 # Called after each op with (op, device, operands, results). It may return other results to use.
 Observer = Callable[[Operation, Device, Sequence[Any], Sequence[Any]], Sequence[Any] | None]
@@ -44,6 +46,18 @@ def find_entry(module: Operation, name: str = "main") -> Func:
         shown = comma_separated(f"@{found}" for found in list(defined)[:8])
         hint = f"; choose an entry among {shown}{', ...' * (len(defined) > 8)}"
     raise Error.at(module.location, f"the module defines no function @{name} to run{hint}")
+
+
+def program_grid(module: Operation) -> Grid:
+    """The devices that each run the entry function.
+
+    Partitions count only if the program is already one device's part: collectives, but no mesh.
+    """
+    grid = declared_grid(module)
+    may_be_a_part = grid.partitions > 1 and device_count(module) == 1
+    if may_be_a_part and any(isinstance(op, Collective) for op in module.walk()):
+        return grid
+    return Grid(grid.replicas)
 
 
 class Interpreter:
@@ -71,25 +85,32 @@ class Interpreter:
         self.symbols = SymbolTable(module)
         self.vectorizer = Vectorizer(self.symbols)
         self._plans: dict[Block, Plan] = {}
+        self._grid = program_grid(module)
         self._ops_run = 0
 
     def run(self, *arrays: Any, entry: str = "main") -> list[Any]:
-        """Run on one device; a manual computation spreads out over its mesh."""
-        return self.run_on_grid(Grid(), [arrays], entry)[0]
+        """A manual computation spreads out over its mesh. With replicas, results are stacked."""
+        if (count := self._grid.device_count) == 1:
+            return self.run_on_grid(Grid(), [arrays], entry)[0]
+        check_simulated(count)
+        inputs = for_each_device(find_entry(self.module, entry), arrays, count)
+        return list(map(stacked, zip(*self.run_on_grid(self._grid, inputs, entry))))
 
     def run_on_grid(
         self, grid: Grid, inputs: Sequence[Sequence[Any]], entry: str = "main"
     ) -> list[list[Any]]:
         """Run a per-device program. Inputs and results are listed by device, replicas major."""
         function = find_entry(self.module, entry)
-        if min(grid) < 1 or len(inputs) != grid.replicas * grid.partitions:
+        if min(grid) < 1 or len(inputs) != grid.device_count:
             devices = f"{counted(grid.replicas, 'replica')} of {counted(grid.partitions, 'device')}"
             raise Error.at(None, f"there are {devices}, but inputs for {len(inputs)}")
         arguments = [checked_arguments(function, given) for given in inputs]
 
-        def run_function(process: Process) -> list[Any]:
+        def run_function(process: Process) -> Work[list[Any]]:
             replica, partition = process.device
-            return process.call(function.sym_name, arguments[replica * grid.partitions + partition])
+            return process.enter_function(
+                function.sym_name, arguments[replica * grid.partitions + partition]
+            )
 
         root = self.process_class(self, Scheduler(), Grid(), Device())
         self._ops_run = 0
@@ -97,7 +118,10 @@ class Interpreter:
         try:
             # Overflow, division by zero and NaN are ordinary outcomes in StableHLO.
             with np.errstate(all="ignore"):
-                returned = [run_function(root)] if grid == Grid() else root.fork(grid, run_function)
+                if grid == Grid():
+                    returned = [finish(run_function(root))]
+                else:
+                    returned = finish(root.fork(grid, run_function))
         except Error as error:
             raise error.locate(function.location) from error.__cause__
         taken = {id(array) for given in arguments for array in leaves(given)}

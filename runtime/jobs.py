@@ -28,6 +28,7 @@ from meshir.runtime.interpreter import Interpreter, Observer
 from meshir.runtime.lanes import Vectorized, Vectorizer
 from meshir.runtime.plan import Plan, Step
 from meshir.runtime.process import Process
+from meshir.runtime.scheduler import Work, finish
 
 _WORTH_A_THREAD = 1 << 14  # elements; a smaller op is over before another thread has woken
 
@@ -56,13 +57,13 @@ class ThreadedProcess(Process):
     # The runs of blocks that this process works within, each with its step there.
     within: tuple[tuple[_BlockRun, int], ...] = ()
 
-    def run_steps(self, steps: Sequence[Step]) -> None:
+    def run_steps(self, steps: Sequence[Step]) -> Work[None]:
         if any(run.failed_at < index for run, index in self.within):
             raise _Abandoned
         if graph := self.interpreter.graph(steps):
-            _BlockRun(self, steps, graph).run()
+            yield from _BlockRun(self, steps, graph).run()
         else:
-            super().run_steps(steps)
+            yield from super().run_steps(steps)
 
 
 class _BlockRun:
@@ -87,10 +88,10 @@ class _BlockRun:
             if not count:
                 self._offer(index)
 
-    def run(self) -> None:
+    def run(self) -> Work[None]:
         try:
             while (index := self._next_for_owner()) is not None:
-                self._run_step(index)
+                yield from self._run_step(index)
         except BaseException:
             self.failed_at = -1  # an interrupt: the helpers notice, and stop by themselves
             raise
@@ -117,7 +118,7 @@ class _BlockRun:
                 if (index := self._next_ready(len(self._steps))) is None:
                     self._process.interpreter.spare_threads.release()
                     return
-            self._run_step(index)
+            finish(self._run_step(index))
 
     def _next_ready(self, limit: int) -> int | None:
         if not self._ready or self._ready[0] > min(limit, self.failed_at):
@@ -140,7 +141,7 @@ class _BlockRun:
             heappush(self._ready, index)
             self._heavy_ready += self._graph.is_heavy[index]
 
-    def _run_step(self, index: int) -> None:
+    def _run_step(self, index: int) -> Work[None]:
         # A call swaps the values of its process, so each step needs a process of its own. Steps
         # that take turns share the real one, which has the random generator.
         process = self._process if self._graph.next_turn[index] == index else copy(self._twin)
@@ -148,7 +149,7 @@ class _BlockRun:
         process.values = {value: self._values[value] for value in self._graph.reads[index]}
         process.within = (*process.within, (self, index))
         try:
-            process.run_step(self._steps[index])
+            yield from process.run_step(self._steps[index])
             self._finish(index, process.values)
         except BaseException as failure:
             self._fail(index, failure)
@@ -175,7 +176,7 @@ class _BlockRun:
 
     def _fail(self, index: int, failure: BaseException) -> None:
         """Earlier steps still run, since one of them may fail too. An interrupt stops them all."""
-        position = -1 if isinstance(failure, KeyboardInterrupt) else index
+        position = -1 if isinstance(failure, KeyboardInterrupt | GeneratorExit) else index
         with self._changed:
             if position < self.failed_at:
                 self.failed_at, self._failure = position, failure

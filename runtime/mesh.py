@@ -25,9 +25,12 @@ from meshir.ir.machine import Grid
 from meshir.ir.sharding import Axes, AxisRef, Mesh, TensorSharding
 from meshir.ir.spelling import counted
 from meshir.ir.symbols import SymbolTable
+from meshir.runtime.scheduler import Work
 
 if TYPE_CHECKING:
     from meshir.runtime.process import Process
+
+_COMBINERS: dict[str, np.ufunc] = {"sum": np.add, "max": np.maximum, "min": np.minimum}
 
 
 class Layout:
@@ -41,10 +44,11 @@ class Layout:
         self.dim_axes = tuple(map(among_names, sharding.dim_axes))
         self.counts = tuple(map(mesh.size_of, self.dim_axes))
         self.unreduced = among_names(sharding.unreduced)
+        self.reduction = sharding.reduction
         self.axes = (*(axis for axes in self.dim_axes for axis in axes), *self.unreduced)
 
     def shard(self, whole: Any, device_id: int) -> Any:
-        """Along unreduced axes the first device gets the value, and the others zeros."""
+        """Of an unreduced sum the first device gets the value, and the others zeros."""
         if not self.axes:
             return whole
         block = []
@@ -54,7 +58,8 @@ class Layout:
             start = self.mesh.index_along(axes, device_id) * (size // count)
             block.append(slice(start, start + size // count))
         shard = whole[(*block, ...)]
-        return np.zeros_like(shard) if self.mesh.index_along(self.unreduced, device_id) else shard
+        is_zero = self.reduction == "sum" and self.mesh.index_along(self.unreduced, device_id)
+        return np.zeros_like(shard) if is_zero else shard
 
     def groups(self) -> Groups:
         """The sets of devices whose shards make up the whole once."""
@@ -66,8 +71,8 @@ class Layout:
             return shards[0]
         if len(shapes := {shard.shape for shard in shards}) > 1:
             raise Error.at(None, f"the devices return shards of unlike shapes: {sorted(shapes)}")
-        terms = self.mesh.size_of(self.unreduced)
-        blocks = [reduce(np.add, shards[at : at + terms]) for at in range(0, len(shards), terms)]
+        terms, combine = self.mesh.size_of(self.unreduced), _COMBINERS[self.reduction]
+        blocks = [reduce(combine, shards[at : at + terms]) for at in range(0, len(shards), terms)]
         for dim, count in reversed(list(enumerate(self.counts))):
             if count > 1:
                 starts = range(0, len(blocks), count)
@@ -76,41 +81,48 @@ class Layout:
         return whole
 
 
-def run_manual(process: Process, op: ManualComputation, operands: Sequence[Any]) -> list[Any]:
+def spread_over_mesh(
+    process: Process, op: ManualComputation, operands: Sequence[Any]
+) -> Work[list[Any]]:
     mesh = _mesh_of(op, process.symbols)
     if mesh is None or not op.manual_axes:
-        return process.run_region(op.body, operands)
+        return (yield from process.enter_region(op.body, operands))
     names = op.manual_axes
     ins = [_layout(mesh, sharding, names) for sharding in op.in_shardings]
     outs = [_layout(mesh, sharding, names) for sharding in op.out_shardings]
     seed = int(process.random_generator().integers(2**63))
 
-    def run_body(local: Process) -> list[Any]:
+    def run_body(local: Process) -> Work[list[Any]]:
         device_id = local.device.partition
         shards = [layout.shard(whole, device_id) for layout, whole in zip(ins, operands)]
         # Devices that hold copies of one shard must draw the same random numbers.
         with local.seeded(seed, mesh.index_along(tuple(map(AxisRef, names)), device_id)):
-            return local.run_region(op.body, shards)
+            return (yield from local.enter_region(op.body, shards))
 
     if process.grid.partitions == mesh.device_count:
-        return [_gather(process, op, *pair) for pair in zip(outs, run_body(process))]
+        wholes = []
+        for layout, shard in zip(outs, (yield from run_body(process))):
+            wholes.append((yield from _gather(process, op, layout, shard)))
+        return wholes
     if process.grid.partitions != 1:
         raise op.error(
             f"is on a mesh of {counted(mesh.device_count, 'device')}, "
             f"but runs inside a computation on {process.grid.partitions}"
         )
-    returned = process.fork(Grid(process.grid.replicas, mesh.device_count), run_body)
+    returned = yield from process.fork(Grid(process.grid.replicas, mesh.device_count), run_body)
     return [
         layout.assemble([returned[device_id][index] for device_id in layout.groups()[0]])
         for index, layout in enumerate(outs)
     ]
 
 
-def _gather(process: Process, op: ManualComputation, layout: Layout, shard: Any) -> Any:
+def _gather(process: Process, op: ManualComputation, layout: Layout, shard: Any) -> Work[Any]:
     """The whole of a nested computation's result, for a device that goes on running."""
     groups = groups_by_device(layout.groups(), GroupMode.CROSS_PARTITION, process.grid)
     group = groups[process.device]
-    return process.exchange(op, group, shard, lambda shards: [layout.assemble(shards)] * len(group))
+    return process.scheduler.exchange(
+        op, process.device, group, shard, lambda shards: [layout.assemble(shards)] * len(group)
+    )
 
 
 def _mesh_of(op: ManualComputation, symbols: SymbolTable) -> Mesh | None:

@@ -1,28 +1,32 @@
 """Runs simulated devices one at a time, in a fixed order, and lets them wait for each other.
 
-Each device has a thread only so that it can pause in the middle of a loop or a call. As no two
-ever run at once, a run is deterministic, and a deadlock is seen the moment nobody can go on.
+A device's work is a generator, which yields when it has to wait. A run is deterministic, and a
+deadlock is seen the moment nobody can go on.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from contextvars import copy_context
-from functools import partial
-from threading import Event, Lock, Thread
-from typing import Any, NamedTuple
+from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from meshir.ir.diagnostics import Error
 from meshir.ir.equality import structural_key
 from meshir.ir.machine import Device
 from meshir.ir.operation import Operation
 
-Jobs = Mapping[Device, Callable[[], Any]]
+T = TypeVar("T")
+Work: TypeAlias = Generator[None, None, T]
 
 
-class _Cancelled(BaseException):
-    """Unwinds a device after another one has failed."""
+def finish(work: Work[T]) -> T:
+    """The outcome of work that has nobody to wait for."""
+    try:
+        next(work)
+    except StopIteration as end:
+        outcome: T = end.value
+        return outcome
+    raise Error.at(None, "cannot wait for another device here")
 
 
 class _Wait(NamedTuple):
@@ -31,14 +35,11 @@ class _Wait(NamedTuple):
 
 
 class _Task:
-    def __init__(self, device: Device, job: Callable[[], Any], parent: _Task | None) -> None:
+    def __init__(self, device: Device, work: Work[Any], parent: _Task | None) -> None:
         self.device = device
-        self.job = job
+        self.work = work
         self.parent = parent
         self.children_left = 0
-        self.is_started = False
-        self.turn = Lock()  # held, except at the moment that the task is woken
-        self.turn.acquire()
         self.wait: _Wait | None = None
         self.outcome: Any = None
 
@@ -52,18 +53,15 @@ class _Meeting:
 
 class Scheduler:
     def __init__(self) -> None:
-        self.failure: BaseException | None = None
         self._running: _Task | None = None
         self._ready: deque[_Task] = deque()
         self._unfinished: dict[_Task, None] = {}
-        self._threads: list[Thread] = []
-        self._over = Event()
         self._meetings: defaultdict[Hashable, _Meeting] = defaultdict(_Meeting)
         self._meanings: dict[Operation, Hashable] = {}
         self._mail: defaultdict[Hashable, deque[Any]] = defaultdict(deque)
         self._awaiting_mail: dict[Hashable, _Task] = {}
 
-    def run(self, jobs: Jobs) -> dict[Device, Any]:
+    def run(self, jobs: Mapping[Device, Work[T]]) -> Work[list[T]]:
         """Run the jobs to their end, and give what each returned. A job may call this too."""
         parent = self._running
         tasks = [_Task(device, job, parent) for device, job in jobs.items()]
@@ -73,8 +71,8 @@ class Scheduler:
             self._run_to_the_end()
         else:
             parent.children_left = len(tasks)
-            self._pause(parent, None)
-        return {task.device: task.outcome for task in tasks}
+            yield
+        return [task.outcome for task in tasks]
 
     def exchange(
         self,
@@ -83,7 +81,7 @@ class Scheduler:
         group: tuple[Device, ...],
         value: Any,
         combine: Callable[[list[Any]], Sequence[Any]],
-    ) -> Any:
+    ) -> Work[Any]:
         """See `Machine.exchange`. Like ops meet even if they stand in different branches."""
         key = (self._meaning(op), group)
         meeting = self._meetings[key]
@@ -91,7 +89,8 @@ class Scheduler:
         if len(meeting.values) < len(group):
             assert self._running is not None
             meeting.tasks.append(self._running)
-            self._pause(self._running, _Wait(op, group))
+            self._running.wait = _Wait(op, group)
+            yield
         else:
             del self._meetings[key]
             outcomes = combine([meeting.values.pop(member) for member in group])
@@ -105,18 +104,17 @@ class Scheduler:
         if task := self._awaiting_mail.pop(key, None):
             self._ready.append(task)
 
-    def receive(self, op: Operation, channel: int | None, source: Device, target: Device) -> Any:
+    def receive(
+        self, op: Operation, channel: int | None, source: Device, target: Device
+    ) -> Work[Any]:
         key = (channel, source, target)
         if not self._mail[key]:
             if self._running is None:
                 raise op.error(f"waits on channel {channel}, but nothing was sent on it")
             self._awaiting_mail[key] = self._running
-            self._pause(self._running, _Wait(op, (source,)))
+            self._running.wait = _Wait(op, (source,))
+            yield
         return self._mail[key].popleft()
-
-    def stop_if_failed(self) -> None:
-        if self.failure is not None:
-            raise _Cancelled
 
     def _meaning(self, op: Operation) -> Hashable:
         if op not in self._meanings:
@@ -127,74 +125,30 @@ class Scheduler:
         return self._meanings[op]
 
     def _run_to_the_end(self) -> None:
-        """The calling thread only waits, so an interrupt cannot strike during a change of turns."""
         try:
-            self._start(self._pass_turn)
-            self._over.wait()
-        except BaseException as interruption:
-            self.failure = interruption  # the devices notice, and unwind by themselves
+            while self._ready:
+                self._advance(self._ready.popleft())
+            if self._unfinished:
+                raise self._deadlock()
+        finally:
+            for task in reversed(self._unfinished):
+                task.work.close()
+
+    def _advance(self, task: _Task) -> None:
+        """Let a device go on until it ends or has to wait."""
+        self._running, task.wait = task, None
+        try:
+            next(task.work)
+        except Error as error:
+            error.note(None, f"this happened on {task.device}")
             raise
-        for thread in self._threads:
-            thread.join()
-        if self.failure is not None:
-            raise self.failure
-
-    def _start(self, work: Callable[[], None]) -> None:
-        # The copied context carries NumPy's error state.
-        thread = Thread(target=copy_context().run, args=(work,), daemon=True)
-        try:
-            self._threads.append(thread)
-            thread.start()
-        except RuntimeError as problem:
-            self._threads.pop()
-            raise Error.at(None, f"cannot simulate more devices: {problem}") from None
-
-    def _pass_turn(self) -> None:
-        """Wake the next device that can go on; after a failure, the next that must unwind."""
-        while self._unfinished:
-            if self.failure is None and not self._ready:
-                self.failure = self._deadlock()
-            task = (
-                self._ready.popleft() if self.failure is None else next(reversed(self._unfinished))
-            )
-            self._running = task
-            if task.is_started:
-                task.turn.release()
-                return
-            if self.failure is not None:
-                del self._unfinished[task]
-                continue
-            try:
-                self._start(partial(self._work, task))
-                return
-            except Error as error:
-                self.failure = error
-        self._over.set()
-
-    def _work(self, task: _Task) -> None:
-        task.is_started = True
-        try:
-            task.outcome = task.job()
-        except _Cancelled:
-            pass
-        except BaseException as failure:
-            if isinstance(failure, Error):
-                failure.note(None, f"this happened on {task.device}")
-            self.failure = self.failure or failure
-        del self._unfinished[task]
-        if task.parent is not None:
-            task.parent.children_left -= 1
-            if not task.parent.children_left:
-                self._ready.append(task.parent)
-        self._pass_turn()
-
-    def _pause(self, task: _Task, wait: _Wait | None) -> None:
-        self.stop_if_failed()
-        task.wait = wait
-        self._pass_turn()
-        task.turn.acquire()
-        task.wait = None
-        self.stop_if_failed()
+        except StopIteration as end:
+            task.outcome = end.value
+            del self._unfinished[task]
+            if task.parent is not None:
+                task.parent.children_left -= 1
+                if not task.parent.children_left:
+                    self._ready.append(task.parent)
 
     def _deadlock(self) -> Error:
         waits = {task.device: task.wait for task in self._unfinished if task.wait}

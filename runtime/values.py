@@ -18,16 +18,7 @@ from meshir.ir.types import TensorType, TupleType, Type, UnrankedTensorType
 
 def checked_arguments(function: Func, given: Sequence[Any]) -> list[Any]:
     """The run-time values for the arguments of `function`. Tokens may be left out altogether."""
-    types, name = function.function_type.inputs, f"@{function.sym_name}"
-    if len(given) == len(types) - types.count(TOKEN_TYPE):
-        remaining = iter(given)
-        given = [None if type is TOKEN_TYPE else next(remaining) for type in types]
-    if len(given) != len(types):
-        listed = f" ({comma_separated(types)})" if 0 < len(types) <= 8 else ""
-        raise Error.at(
-            function.location,
-            f"{name} takes {counted(len(types), 'input')}{listed}, but was given {len(given)}",
-        )
+    name, given = f"@{function.sym_name}", _one_per_argument(function, given)
     values = []
     for argument, value in zip(function.arguments, given):
         label = f" (%{argument.name})" if argument.authored_name else ""
@@ -36,6 +27,43 @@ def checked_arguments(function: Func, given: Sequence[Any]) -> list[Any]:
         except Error as error:
             raise error.locate(argument.location).locate(function.location) from None
     return values
+
+
+def _one_per_argument(function: Func, given: Sequence[Any]) -> Sequence[Any]:
+    types = function.function_type.inputs
+    if len(given) == len(types) - types.count(TOKEN_TYPE):
+        remaining = iter(given)
+        return [None if type is TOKEN_TYPE else next(remaining) for type in types]
+    if len(given) != len(types):
+        listed = f" ({comma_separated(types)})" if 0 < len(types) <= 8 else ""
+        problem = f"takes {counted(len(types), 'input')}{listed}, but was given {len(given)}"
+        raise Error.at(function.location, f"@{function.sym_name} {problem}")
+    return given
+
+
+def for_each_device(function: Func, given: Sequence[Any], count: int) -> list[list[Any]]:
+    """An input with one more dimension in front has a row for each device; others are shared."""
+    columns = []
+    for type, value in zip(function.function_type.inputs, _one_per_argument(function, given)):
+        has_rows = isinstance(type, TensorType) and _rank(value) == type.rank + 1
+        if has_rows and len(value) != count:
+            problem = f"runs on {count} devices, but a {type} is given for {len(value)}"
+            raise Error.at(function.location, f"@{function.sym_name} {problem}")
+        columns.append(value if has_rows else [value] * count)
+    return [[column[device] for column in columns] for device in range(count)]
+
+
+def _rank(value: Any) -> int:
+    return int((value if hasattr(value, "ndim") else np.array(value, object)).ndim)
+
+
+def stacked(values: Sequence[Any]) -> Any:
+    """What each device has of one value, along a new first dimension."""
+    if isinstance(values[0], tuple):
+        return tuple(map(stacked, zip(*values)))
+    if len(shapes := {value.shape for value in values}) > 1:
+        raise Error.at(None, f"the devices return results of unlike shapes: {sorted(shapes)}")
+    return np.stack(values)
 
 
 def checked_values(given: Sequence[Any], types: Sequence[Type], what: str) -> list[Any]:

@@ -11,7 +11,7 @@ import numpy as np
 from meshir.dialects.func import Call, Func, Return, functions
 from meshir.dialects.stablehlo import Convert
 from meshir.ir.arrays import Array, type_of
-from meshir.ir.attributes import SymbolRef
+from meshir.ir.attributes import ArrayAttr, Dictionary, SymbolRef
 from meshir.ir.blocks import Block
 from meshir.ir.devices import device_count
 from meshir.ir.diagnostics import Diagnostic, Error, report
@@ -20,8 +20,17 @@ from meshir.ir.operation import Operation
 from meshir.ir.spelling import counted
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import TensorType
-from meshir.runtime.interpreter import find_entry
-from meshir.runtime.values import checked_arguments
+from meshir.runtime.interpreter import find_entry, program_grid
+from meshir.runtime.values import checked_arguments, for_each_device
+
+# How the caller lays out and places its buffers. Here they come from NumPy, and go back there.
+_BUFFER_ATTRIBUTES = frozenset(
+    {"mhlo.layout_mode", "mhlo.memory_kind"}
+    | {
+        f"mhlo.xla_entry_computation_{what}"
+        for what in ("parameter_layouts", "parameter_tiles", "result_layout", "result_tiles")
+    }
+)
 
 
 def evaluate_with_xla(module: Operation, *arrays: Any, entry: str = "main") -> list[Array]:
@@ -38,15 +47,28 @@ class XlaProgram:
         for type in (*function.function_type.inputs, *function.function_type.results):
             if not isinstance(type, TensorType):
                 raise function.error(f"has a {type} in its signature; XLA runs only on tensors")
-        self._types = [type_of(array) for array in checked_arguments(function, examples)]
-        self.devices = _find_devices(self._jax, device_count(module), module)
+        grid = program_grid(module)
+        self._replicas, self._partitions = grid.replicas, device_count(module)
+        if grid.partitions > 1:
+            raise function.error("is one partition's part, which XLA cannot take; run it on NumPy")
+        if self._replicas > 1 and (self._partitions > 1 or self._jax.process_count() > 1):
+            raise function.error("has replicas, which run on XLA only on one host, with no mesh")
+        self.devices = _find_devices(self._jax, self._replicas * self._partitions, module)
+        self._types = list(map(type_of, self._inputs(examples)[0]))
         is_fixed = is_static(module) and tuple(self._types) == function.function_type.inputs
         is_ready = is_fixed and function.sym_name == "main"
-        text = (module if is_ready else _with_main(module, function, self._types)).to_text()
+        program = module.clone() if is_ready else _with_main(module, function, self._types)
+        _use_default_buffers(program)
         try:
-            self._executable = self._compile(text, is_fixed)
+            self._executable = self._compile(program.to_text(), is_fixed)
         except Exception as problem:  # jaxlib's faults have no common base
-            raise _xla_error(function, "compile", problem) from problem
+            raise _missing_op(module) or _xla_error(function, "compile", problem) from problem
+
+    def _inputs(self, arrays: Sequence[Any]) -> list[list[Array]]:
+        """Those of each replica."""
+        function, count = self._function, self._replicas
+        each = for_each_device(function, arrays, count) if count > 1 else [list(arrays)]
+        return [checked_arguments(function, given) for given in each]
 
     def _compile(self, text: str, is_fixed: bool) -> Any:
         from jax.extend.backend import get_compile_options
@@ -60,17 +82,17 @@ class XlaProgram:
                 validate_static_shapes=True,
                 enable_shardy=True,
             )
-        ids = np.array([[device.id for device in self.devices]])
-        options = get_compile_options(1, len(self.devices), ids)
+        ids = np.reshape([device.id for device in self.devices], (self._replicas, -1))
+        options = get_compile_options(self._replicas, self._partitions, ids)
         build = options.executable_build_options
-        build.use_spmd_partitioning = len(self.devices) > 1
+        build.use_spmd_partitioning = self._partitions > 1
         build.use_shardy_partitioner = True
         client = self.devices[0].client
         return client.compile_and_load(code, xla_client.DeviceList(self.devices), options)
 
     def run(self, *arrays: Any) -> list[Array]:
-        inputs = checked_arguments(self._function, arrays)
-        for index, (array, type) in enumerate(zip(inputs, self._types)):
+        inputs = self._inputs(arrays)
+        for index, (array, type) in enumerate(zip(inputs[0], self._types)):
             if array.shape != type.shape:
                 problem = f"input {index} is a {type_of(array)}, but was compiled as a {type}"
                 raise Error.at(self._function.location, problem)
@@ -88,32 +110,42 @@ class XlaProgram:
         """XLA's own plan for one device, with fields such as `temp_size_in_bytes`."""
         return self._executable.get_compiled_memory_stats()
 
-    def _execute(self, inputs: Sequence[Array]) -> list[Array]:
-        jax, executable = self._jax, self._executable
-        placements = self._shardings(executable.get_parameter_shardings(), len(inputs))
-        placed = [
-            jax.make_array_from_callback(array.shape, sharding, array.__getitem__, array.dtype)
-            for array, sharding in zip(inputs, placements)
-        ]
+    def _execute(self, inputs: Sequence[Sequence[Array]]) -> list[Array]:
+        executable = self._executable
+        placements = self._shardings(executable.get_parameter_shardings(), len(inputs[0]))
+        placed = list(map(self._placed, zip(*inputs), placements))
         outputs = executable.execute_sharded(placed).disassemble_into_single_device_arrays()
+        if self._replicas > 1:
+            return list(map(np.stack, outputs))
         layouts = self._shardings(executable.get_output_shardings(), len(outputs))
         return list(map(self._assembled, outputs, layouts))
 
+    def _placed(self, rows: Sequence[Array], sharding: Any) -> Any:
+        jax, first = self._jax, rows[0]
+        if len(rows) == 1:
+            return jax.make_array_from_callback(
+                first.shape, sharding, first.__getitem__, first.dtype
+            )
+        # Each replica takes the buffer on its device, though the sharding calls them equal.
+        buffers = list(map(jax.device_put, rows, self.devices))
+        return jax.make_array_from_single_device_arrays(first.shape, sharding, buffers)
+
     def _assembled(self, shards: Sequence[Any], sharding: Any) -> Array:
         # XLA does not report the sizes that it chose for `?`, so scale up those of a shard.
-        probe = len(self.devices)
+        probe = self._partitions
         counts = (probe // part for part in sharding.shard_shape((probe,) * shards[0].ndim))
         shape = tuple(size * count for size, count in zip(shards[0].shape, counts))
+        sharding = sharding.with_memory_kind(shards[0].sharding.memory_kind)
         array = self._jax.make_array_from_single_device_arrays(shape, sharding, shards)
         if not array.is_fully_addressable:  # other hosts hold parts of it
             (everywhere,) = self._shardings(None, 1)
             array = self._jax.jit(lambda whole: whole, out_shardings=everywhere)(array)
-        return np.array(array)
+        return np.array(array, order="C")
 
     def _shardings(self, chosen: Sequence[Any] | None, count: int) -> list[Any]:
         from jax.extend.sharding import GSPMDSharding
 
-        if len(self.devices) == 1 or not chosen:
+        if self._partitions == 1 or not chosen:
             return [GSPMDSharding.get_replicated(self.devices)] * count
         return [GSPMDSharding(self.devices, sharding) for sharding in chosen]
 
@@ -156,6 +188,27 @@ def _cpu_client(count: int) -> Any:
     from jaxlib import xla_client
 
     return xla_client.make_cpu_client(num_devices=count)
+
+
+def _use_default_buffers(module: Operation) -> None:
+    module.attributes = module.attributes.without(_BUFFER_ATTRIBUTES)
+    main = find_entry(module)
+    for name in ("arg_attrs", "res_attrs"):
+        if isinstance(listed := main.attributes.get(name), ArrayAttr):
+            each = (found for found in listed.children() if isinstance(found, Dictionary))
+            main.set_attribute(name, ArrayAttr(tuple(d.without(_BUFFER_ATTRIBUTES) for d in each)))
+
+
+def _missing_op(module: Operation) -> Error | None:
+    import jaxlib
+    from jax.interpreters.mlir import make_ir_context
+
+    context = make_ir_context()
+    for op in module.walk():
+        if op.is_registered and not context.is_registered_operation(op.name):
+            problem = f"is unknown to the installed jaxlib {jaxlib.__version__}"
+            return op.error(f"{problem}; upgrade JAX, or run on NumPy")
+    return None
 
 
 def _with_main(module: Operation, entry: Func, types: Sequence[TensorType]) -> Operation:

@@ -28,15 +28,22 @@ def run(text):
     return ArenaInterpreter(meshir.parse(text)).run([1, 2, 3, 4])[0].tolist()
 
 
-def test_a_wrong_plan_gives_wrong_results():
-    assert run(planned_by_hand(16)) == [1, 2, 3, 4]
-    assert run(planned_by_hand(0)) == [4, 8, 12, 16]
-    assert run(planned_by_hand(12)) == [1, 2, 3, 10]
+@pytest.mark.parametrize(("extra", "size"), [("", 16), (SHARDED, 8)])
+def test_values_that_overlap_are_refused(extra, size):
+    assert run(planned_by_hand(size, extra)) == [1, 2, 3, 4]
+    for offset in (0, size - 4):
+        with pytest.raises(meshir.Error, match="another value has overwritten") as caught:
+            run(planned_by_hand(offset, extra))
+        assert caught.value.line == 6
 
 
-def test_a_sharded_value_takes_the_bytes_of_one_shard():
-    assert run(planned_by_hand(8, SHARDED)) == [1, 2, 3, 4]
-    assert run(planned_by_hand(4, SHARDED)) == [1, 6, 3, 4]
+def test_a_program_that_changed_after_planning_is_refused():
+    planned = planned_by_hand(16)
+    added = planned.replace("%c =", f"%d = stablehlo.abs %a : {T}\n%c =")
+    with pytest.raises(meshir.Error, match=r"abs' op has no meshir.offsets: .* stale"):
+        run(added)
+    with pytest.raises(meshir.Error, match="overwritten"):
+        run(planned.replace("} %c :", "} %a :"))
 
 
 @pytest.mark.parametrize("sample", ["loop", "manual_matmul", "nested_manual", "collective_matmul"])
@@ -62,7 +69,8 @@ def test_a_loop_that_swaps_needs_its_values_moved_aside():
     planned = str(transformed(text, "plan-memory"))
     assert run(planned) == [1, 2, 3, 4]
     not_moved = re.sub(r"(stablehlo.return .*) \{meshir.offsets[^}]*\}", r"\1", planned)
-    assert run(not_moved) == [-1, -2, -3, -4]
+    with pytest.raises(meshir.Error, match="before it has moved it"):
+        run(not_moved)
 
 
 @pytest.mark.parametrize(

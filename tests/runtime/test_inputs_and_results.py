@@ -5,10 +5,12 @@ import numpy as np
 import pytest
 
 import meshir
+from meshir.ir.arrays import dtype_of
 from meshir.runtime.array_files import load_arrays, typed_as, write_array, write_arrays
 from meshir.runtime.comparison import compare_results
 from meshir.runtime.inputs import random_inputs
 from meshir.runtime.interpreter import find_entry
+from support import command
 
 
 def function_of(*types):
@@ -94,6 +96,26 @@ def test_bf16_as_numpy_saves_it(tmp_path):
     array = np.array([1.5, -2], ml_dtypes.bfloat16)
     np.save(tmp_path / "x.npy", array)
     assert typed_as(load_arrays(tmp_path / "x.npy")[""], array.dtype).tolist() == [1.5, -2]
+
+
+@pytest.mark.parametrize("save", [np.save, np.savez])
+@pytest.mark.parametrize("element", ["f8E5M2", "f8E4M3FN", "f8E4M3FNUZ", "f4E2M1FN", "i4", "ui4"])
+@pytest.mark.parametrize("saved", ["float8_e5m2", "float8_e4m3fn", "int4"])
+def test_one_byte_formats_are_never_confused(tmp_path, save, element, saved):
+    type, path = f"tensor<3x{element}>", tmp_path / "x"
+    (program := tmp_path / "p.mlir").write_text(
+        f"func.func @main(%x: {type}) -> {type} {{ return %x : {type} }}"
+    )
+    x = np.float32([1, 2, 3]).astype(getattr(ml_dtypes, saved))
+    is_right = (
+        dtype_of(find_entry(meshir.parse(program.read_text())).arguments[0].element_type) == x.dtype
+    )
+    named = x.view([(saved, "u1")])
+    for array, loads in [(x, is_right and saved == "float8_e5m2"), (named, is_right)]:
+        with open(path, "wb") as file:
+            save(file, array)
+        status, stdout, _ = command("run", program, "-i", path)
+        assert (status, "[1 2 3]" in stdout) == (int(not loads), loads)
 
 
 def test_unreadable_files(tmp_path):

@@ -1,6 +1,5 @@
 import itertools
 import random
-import signal
 import threading
 from collections import Counter
 
@@ -255,29 +254,103 @@ def test_like_collectives_in_different_branches_meet():
     ],
     ids=range(7),
 )  # fmt: skip
-def test_faults_on_the_mesh_are_located_and_leave_no_threads(text, message):
-    threads = set(threading.enumerate())
+def test_faults_on_the_mesh_are_located(text, message):
     with pytest.raises(meshir.Error, match=message) as raised:
         meshir.evaluate(meshir.parse(text), numbers())
     assert raised.value.line > 3
-    assert set(threading.enumerate()) <= threads
 
 
 def test_an_interrupt_stops_devices_that_loop_forever():
     loop = f"""%yes = stablehlo.constant dense<true> : tensor<i1>
       %r = stablehlo.while(%z = %x) : {LOCAL} cond {{ stablehlo.return %yes : tensor<i1> }}
       do {{ {all_reduce(EVERYONE).replace("%r =", "%next =")} stablehlo.return %next : {LOCAL} }}"""
-    threads, steps = set(threading.enumerate()), itertools.count()
+    steps = itertools.count()
 
     def interrupt(*_):
         if next(steps) == 100:
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
         Interpreter(meshir.parse(on_mesh(loop)), observer=interrupt).run(numbers())
-    for thread in set(threading.enumerate()) - threads:
-        thread.join(10)
-        assert not thread.is_alive()
+
+
+def test_the_most_devices_run_on_the_calling_thread():
+    text = on_mesh(
+        all_reduce(f"{table([list(range(4096))])}, {GLOBAL_IDS}"),
+        mesh='["a"=64, "b"=64]',
+        count=4096,
+    )
+    x, threads = numbers(4 * 4096), set()
+    (result,) = Interpreter(
+        meshir.parse(text), observer=lambda *_: threads.add(threading.get_ident())
+    ).run(x)
+    np.testing.assert_array_equal(result[-4:], x.reshape(-1, 4, 8).sum(0))
+    assert threads == {threading.get_ident()}
+
+
+def test_an_op_that_waits_repeats_none_of_its_work():
+    row, seen = "tensor<8xi32>", Counter()
+    scan = f"""%r = "chlo.scan"(%x) <{{dimension = 0, operandSegmentSizes = array<i32: 1, 0>, resultSegmentSizes = array<i32: 1, 0>}}> ({{
+      ^bb0(%row: {row}):
+        %n = stablehlo.negate %row : {row}
+        {all_reduce(EVERYONE, type=row).replace("%r =", "%t =").replace("%x", "%n")}
+        stablehlo.return %t : {row}
+      }}) : ({LOCAL}) -> {LOCAL}"""
+    (result,) = Interpreter(
+        meshir.parse(on_mesh(scan)), observer=lambda op, *_: seen.update([op.name])
+    ).run(numbers())
+    np.testing.assert_array_equal(result[:4], -numbers().reshape(8, 4, 8).sum(0))
+    assert seen["stablehlo.negate"] == seen["stablehlo.all_reduce"] == 8 * 4
+
+
+@pytest.mark.parametrize(("reduction", "combine"), [("max", np.max), ("min", np.min)])
+def test_unreduced_maxima_and_minima(reduction, combine):
+    split, partial = '<@mesh, [{"a"}]>', f'<@mesh, [{{}}], unreduced={reduction}{{"a"}}>'
+    module = meshir.parse(f"""sdy.mesh @mesh = <["a"=2]>
+    func.func @main(%x: tensor<4xi32>) -> tensor<2xi32> {{
+      %0 = sdy.manual_computation(%x) in_shardings=[{split}] out_shardings=[{partial}] manual_axes={{"a"}} (%y: tensor<2xi32>) {{
+        sdy.return %y : tensor<2xi32>
+      }} : (tensor<4xi32>) -> tensor<2xi32>
+      %1 = sdy.manual_computation(%0) in_shardings=[{partial}] out_shardings=[{partial}] manual_axes={{"a"}} (%y: tensor<2xi32>) {{
+        sdy.return %y : tensor<2xi32>
+      }} : (tensor<2xi32>) -> tensor<2xi32>
+      return %1 : tensor<2xi32>
+    }}""")
+    x = np.int32([-5, 7, -3, 9])
+    assert meshir.evaluate(module, x)[0].tolist() == combine(x.reshape(2, 2), 0).tolist()
+
+
+REPLICAS = f"""module attributes {{mhlo.num_replicas = 3 : i32}} {{
+  func.func @main(%x: tensor<2xi32>, %y: tensor<2xi32>) -> tensor<2xi32> {{
+    {all_reduce(table([[0, 1, 2]]), type="tensor<2xi32>")}
+    %0 = stablehlo.add %r, %y : tensor<2xi32>
+    return %0 : tensor<2xi32>
+  }}
+}}"""
+
+
+@pytest.mark.parametrize("run", [meshir.evaluate, evaluate_with_xla])
+def test_replicas_share_an_input_or_each_get_a_row(run):
+    module, rows = meshir.parse(REPLICAS), [[1, 2], [3, 4], [5, 6]]
+    assert run(module, rows, [0, 100])[0].tolist() == [[9, 112]] * 3
+    assert run(module, [1, 2], np.int32(rows))[0].tolist() == [[4, 8], [6, 10], [8, 12]]
+    with pytest.raises(meshir.Error, match=r"runs on 3 devices, but .* is given for 2"):
+        run(module, rows[:2], [0, 0])
+
+
+def test_replicas_with_a_mesh_each():
+    text = f"module attributes {{mhlo.num_replicas = 2 : i32}} {{ {on_mesh(all_reduce(table([[0, 1]])))} }}"
+    module, x = meshir.parse(text), numbers(64).reshape(2, 32, 8)
+    np.testing.assert_array_equal(meshir.evaluate(module, x)[0], [x.sum(0)] * 2)
+    with pytest.raises(meshir.Error, match="with no mesh"):
+        evaluate_with_xla(module, x)
+
+
+def test_a_program_that_is_already_one_partition():
+    text = REPLICAS.replace("num_replicas", "num_partitions").replace(
+        "replica_groups", f"{GLOBAL_IDS}, replica_groups"
+    )
+    assert meshir.evaluate(meshir.parse(text), [1, 2], [0, 1])[0].tolist() == [[3, 7]] * 3
 
 
 def test_devices_that_hold_copies_of_a_shard_draw_the_same_numbers():

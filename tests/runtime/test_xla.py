@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import meshir
+from meshir.dialects.stablehlo import Negate
 from meshir.runtime.xla import evaluate_with_xla
 
 TWO_FUNCTIONS = """
@@ -26,6 +27,38 @@ def test_any_entry_with_dynamic_sizes_in_double_precision(entry, factor):
     (result,) = evaluate_with_xla(module, x, entry=entry)
     assert result.tolist() == (factor * x).tolist()
     assert str(module) == before
+
+
+@pytest.mark.parametrize("sharding", ["", ', sdy.sharding = #sdy.sharding<@mesh, [{"x"}, {}]>'])
+@pytest.mark.parametrize(
+    ("argument", "result"),
+    [
+        ('mhlo.layout_mode = "{0,1}"', "a.b"),
+        ("a.b", 'mhlo.layout_mode = "{0,1}"'),
+        ('mhlo.layout_mode = "auto"', 'mhlo.layout_mode = "auto"'),
+        ('mhlo.memory_kind = "pinned_host"', 'mhlo.memory_kind = "pinned_host"'),
+        ("tf.aliasing_output = 0 : i32", "a.b"),
+        ("jax.buffer_donor = true", "a.b"),
+    ],
+)
+def test_how_buffers_are_passed_changes_no_value(argument, result, sharding):
+    type = "tensor<4x32xf32>"
+    module = meshir.parse(f"""sdy.mesh @mesh = <["x"={2 if sharding else 1}]>
+    func.func @main(%x: {type} {{{argument}{sharding}}}) -> ({type} {{{result}{sharding}}}) {{
+      %0 = stablehlo.add %x, %x : {type}
+      return %0 : {type}
+    }}""")
+    x = np.arange(128, dtype=np.float32).reshape(4, 32)
+    for given in (x.copy(), np.asfortranarray(x)):
+        assert evaluate_with_xla(module, given)[0].tolist() == (2 * x).tolist()
+        assert given.tolist() == x.tolist()
+
+
+def test_an_op_that_jaxlib_lacks_is_named(monkeypatch):
+    module = meshir.parse(TWO_FUNCTIONS)
+    monkeypatch.setattr(Negate, "name", "stablehlo.newer_than_any")
+    with pytest.raises(meshir.Error, match="newer_than_any' op is unknown to the installed jaxlib"):
+        evaluate_with_xla(module, [1.0])
 
 
 def test_what_xla_refuses_becomes_an_error():
