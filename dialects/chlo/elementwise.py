@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from meshir.dialects import stablehlo as hlo
 from meshir.dialects.chlo import kernels
@@ -12,6 +13,7 @@ from meshir.dialects.stablehlo.base import COMPLEXES, FLOATS, INTEGERS, TENSOR
 from meshir.dialects.stablehlo.elementwise import boolean
 from meshir.dialects.stablehlo.pointwise import Pointwise, flat
 from meshir.dialects.stablehlo.terms import Term
+from meshir.ir.arrays import Array
 from meshir.ir.fields import operand
 from meshir.ir.values import Value
 
@@ -106,6 +108,10 @@ class Mulhi(Binary, on=INTEGERS, kernel=kernels.mulhi):
     """The high half of the full product of two integers."""
 
     __slots__ = ()
+
+    def differs_on_xla(self, operands: Sequence[Array]) -> bool:
+        return self.result.element_type.bit_width < 8
+
     lhs: Value = operand(TENSOR)
     rhs: Value = operand(TENSOR)
     is_commutative = True

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 
-from meshir.ir.arrays import DType
+from meshir.ir.arrays import Array, DType
 from meshir.ir.attributes import Attribute
 from meshir.ir.blocks import Region
 from meshir.ir.constraints import Constraint, tensor_of
@@ -192,6 +192,13 @@ class HloOp(Operation, abstract=True):
 
     def accepts_result(self, inferred: Type, written: Type) -> bool:
         return types_agree(inferred, written)
+
+    def differs_on_xla(self, operands: Sequence[Array]) -> bool:
+        """Whether XLA may give other results than `evaluate`; with no `operands`, for any at all.
+
+        Such an op is left unfolded. docs/numerics.md lists the cases.
+        """
+        return False
 
     def check_dims(self, what: str, dims: Sequence[int], rank: int) -> None:
         """Raise unless `dims` are distinct dimensions of a tensor of that rank."""

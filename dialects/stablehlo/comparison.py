@@ -11,6 +11,7 @@ from meshir.dialects.stablehlo.base import (
     FUNCTION_TYPE_SYNTAX,
     STABLEHLO,
     TENSOR,
+    is_complex,
     same_elements,
 )
 from meshir.dialects.stablehlo.elementwise import boolean
@@ -113,6 +114,9 @@ class Clamp(
                 )
             self.check_scalar_or_like(name, limit, self.x)
         return self.x.type
+
+    def differs_on_xla(self, operands: Sequence[Array]) -> bool:
+        return is_complex(self.x.element_type)
 
     def fold(self) -> Folded:
         element = self.x.element_type

@@ -18,10 +18,10 @@ from meshir.dialects.stablehlo.base import (
     is_quantized,
 )
 from meshir.dialects.stablehlo.elementwise import REAL
-from meshir.dialects.stablehlo.numerics import bitcast, convert
+from meshir.dialects.stablehlo.numerics import bitcast, convert, widen
 from meshir.dialects.stablehlo.pointwise import Folded, Unary
 from meshir.dialects.stablehlo.quantization import expressed_type, quantize, storage_type
-from meshir.ir.arrays import Array
+from meshir.ir.arrays import Array, np
 from meshir.ir.builder import Builder
 from meshir.ir.constraints import Constraint, tensor_of
 from meshir.ir.derivatives import Batch, Derivatives, Derived
@@ -30,7 +30,7 @@ from meshir.ir.fields import attribute, operand, result_type
 from meshir.ir.kinds import I32_ATTR
 from meshir.ir.sharding_rule import FactorKind, RuleBuilder, ShardingRule
 from meshir.ir.syntax import Directive, Draft, OpPrinter
-from meshir.ir.types import FloatType, TensorType, shapes_compatible
+from meshir.ir.types import F32, FloatType, TensorType, shapes_compatible
 from meshir.ir.values import Value
 
 __all__ = ["BitcastConvert", "Convert", "ReducePrecision", "UniformDequantize", "UniformQuantize"]
@@ -63,6 +63,15 @@ class Convert(_Cast, on=_UNQUANTIZED):
 
     def evaluate(self, x: Array) -> Array:
         return convert(x, self.type.element_type)
+
+    def differs_on_xla(self, operands: Sequence[Array]) -> bool:
+        """XLA may round to f32 on the way to a narrower float."""
+        source, target = self.x.element_type, self.type.element_type
+        is_narrow = isinstance(target, FloatType) and target.bit_width < 32
+        if not is_narrow or source is F32 or source.bit_width < 32:
+            return False
+        twice = (self.evaluate(convert(x, F32)) != self.evaluate(x) for x in operands)
+        return not operands or any(differs.any() for differs in twice)
 
     def jvp(self, emit: Builder, tangents: Derivatives) -> Derived:
         return build.convert(build.sole(tangents), self.type.element_type)
@@ -177,6 +186,9 @@ class ReducePrecision(Unary, on=REAL):
 
     def evaluate(self, x: Array) -> Array:
         return kernels.reduce_precision(x, self.exponent_bits, self.mantissa_bits)
+
+    def differs_on_xla(self, operands: Sequence[Array]) -> bool:
+        return not self.mantissa_bits and (not operands or bool(np.isnan(widen(operands[0])).any()))
 
     def fold(self) -> Folded:
         element = self.x.element_type

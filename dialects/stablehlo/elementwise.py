@@ -23,10 +23,12 @@ from meshir.dialects.stablehlo.base import (
     is_complex,
     is_integer,
 )
+from meshir.dialects.stablehlo.numerics import widen
 from meshir.dialects.stablehlo.pointwise import (
     Approximated,
     Binary,
     Elementwise,
+    Extreme,
     Folded,
     Involution,
     Lattice,
@@ -37,6 +39,7 @@ from meshir.dialects.stablehlo.pointwise import (
     with_elements,
 )
 from meshir.dialects.stablehlo.terms import Term
+from meshir.ir.arrays import Array
 from meshir.ir.builder import Builder
 from meshir.ir.constraints import Constraint
 from meshir.ir.dense import Scalar
@@ -107,7 +110,6 @@ class Negate             (Involution,   on=NUMBER,   ufunc="negative",
 class Not                (Involution,   on=BITS,     ufunc="invert"):                __slots__ = ()
 class Sign               (Unary,        on=SIGNED,   kernel=kernels.sign,
                           dx=flat):                                                  __slots__ = ()
-class Popcnt             (Unary,        on=INTEGERS, kernel=kernels.popcnt):         __slots__ = ()
 class CountLeadingZeros  (Unary,        on=INTEGERS, kernel=kernels.leading_zeros):  __slots__ = ()
 class Ceil               (Rounding,     on=REAL,     ufunc="ceil"):                  __slots__ = ()
 class Floor              (Rounding,     on=REAL,     ufunc="floor"):                 __slots__ = ()
@@ -149,19 +151,17 @@ class And      (Lattice, on=BITS,     ufunc="bitwise_and", neutral=ids.all_bits,
                                                            absorbing=ids.zero):      __slots__ = ()
 class Or       (Lattice, on=BITS,     ufunc="bitwise_or",  neutral=ids.zero,
                                                            absorbing=ids.all_bits):  __slots__ = ()
-class Maximum  (Lattice, on=ELEMENTS, ufunc="maximum",     kernel=kernels.maximum,
+class Maximum  (Extreme, on=ELEMENTS, ufunc="maximum",     kernel=kernels.maximum,
                          neutral=ids.least,    absorbing=ids.greatest_integer,
                 dx=lambda t, x, y, out: _share(t, x, y, out),
                 dy=lambda t, x, y, out: _share(t, y, x, out)):                       __slots__ = ()
-class Minimum  (Lattice, on=ELEMENTS, ufunc="minimum",     kernel=kernels.minimum,
+class Minimum  (Extreme, on=ELEMENTS, ufunc="minimum",     kernel=kernels.minimum,
                          neutral=ids.greatest, absorbing=ids.least_integer,
                 dx=lambda t, x, y, out: _share(t, x, y, out),
                 dy=lambda t, x, y, out: _share(t, y, x, out)):                       __slots__ = ()
 class Divide   (Binary,  on=NUMBER,   kernel=kernels.divide, neutral=ids.one,
                 dx=lambda t, x, y, out: t / y,
                 dy=lambda t, x, y, out: -(t * (out / y))):                           __slots__ = ()
-class Power    (Binary,  on=NUMBER,   kernel=kernels.power,  neutral=ids.one,
-                dx=_by_base, dy=_by_exponent):                                       __slots__ = ()
 class Remainder(Binary,  on=NUMBER,   kernel=kernels.remainder,
                 dx=lambda t, x, y, out: t, dy=_by_divisor):                          __slots__ = ()
 class Atan2    (Binary,  on=INEXACT,  kernel=kernels.atan2,
@@ -208,6 +208,25 @@ class Subtract(
     def fold(self) -> Folded:
         cancels = self.lhs is self.rhs and is_integer(self.lhs.element_type)
         return self.filled(0) if cancels else super().fold()
+
+
+class Power(Binary, on=NUMBER, kernel=kernels.power, neutral=ids.one, dx=_by_base, dy=_by_exponent):
+    """`lhs ** rhs`."""
+
+    __slots__ = ()
+
+    def differs_on_xla(self, operands: Sequence[Array]) -> bool:
+        is_whole = is_integer(self.lhs.element_type)
+        return is_whole and (not operands or bool((widen(operands[1]) >= 64).any()))
+
+
+class Popcnt(Unary, on=INTEGERS, kernel=kernels.popcnt):
+    """The number of bits that are set."""
+
+    __slots__ = ()
+
+    def differs_on_xla(self, operands: Sequence[Array]) -> bool:
+        return self.x.element_type.bit_width < 8
 
 
 class Fma(

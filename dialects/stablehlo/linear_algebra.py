@@ -78,6 +78,12 @@ class Cholesky(_OnSquareMatrices):
         factor = _lower_factor(widen(a if self.lower else a.mT))
         return rounded(factor if self.lower else factor.mT, self.result.element_type)
 
+    def differs_on_xla(self, operands: Sequence[Array]) -> bool:
+        return not operands or any(
+            np.isnan(widen(self.evaluate(a))).any() or widen(a).diagonal(0, -2, -1).imag.any()
+            for a in operands
+        )
+
     def static_flops(self) -> int:
         return math.prod(self.a.shape) * self.a.shape[-1] // 3
 

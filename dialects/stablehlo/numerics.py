@@ -70,6 +70,14 @@ def widened(kernel: Kernel) -> Kernel:
     return run
 
 
+def has_subnormals(x: Array) -> bool:
+    """Whether some element is too near zero for a normal f32 or f64, which XLA flushes to zero."""
+    x = widen(x if any(x.strides) else x.flat[:1])
+    if x.dtype.kind == "c":
+        return has_subnormals(x.real) or has_subnormals(x.imag)
+    return x.dtype.kind == "f" and bool(((x != 0) & (np.abs(x) < np.finfo(x.dtype).tiny)).any())
+
+
 def width_of(x: Array) -> int:
     return element_of(x.dtype).bit_width
 

@@ -14,6 +14,7 @@ from meshir.dialects.stablehlo.base import (
     StableHloOp,
     bounded_tensor,
     bounds_of,
+    is_complex,
     is_quantized,
     same_elements,
     types_agree,
@@ -294,3 +295,12 @@ class Lattice(Monoid, abstract=True):
 
     __slots__ = ()
     is_idempotent = True
+
+
+class Extreme(Lattice, abstract=True):
+    """It picks one of its operands by their order."""
+
+    __slots__ = ()
+
+    def differs_on_xla(self, operands: Sequence[Array]) -> bool:
+        return is_complex(self.lhs.element_type)

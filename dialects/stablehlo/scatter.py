@@ -146,6 +146,18 @@ class Scatter(StableHloOp):
         self._combine(machine, [result.reshape(-1) for result in results], targets.ravel(), values)
         return results
 
+    def differs_on_xla(self, operands: Sequence[Array]) -> bool:
+        """XLA drops all of a window that is partly outside."""
+        window, count = self.indexing.window_dims, len(self.inputs)
+        dims = self.indexing.operand_window_dims(self.inputs[0].rank)
+        sizes = zip(dims, (self.updates[0].shape[dim] for dim in window))
+        wide = {dim: size for dim, size in sizes if size != 1 and dim in self.indexing.index_map}
+        if not (wide and operands):
+            return bool(wide)
+        shape = operands[0].shape
+        starts = self.indexing.starts(operands[count], shape)
+        return any(((starts[d] < 0) | (starts[d] + n > shape[d])).any() for d, n in wide.items())
+
     def _combine(
         self, machine: Machine, results: list[Array], targets: Array, values: list[Array]
     ) -> None:

@@ -14,9 +14,11 @@ from meshir.dialects.stablehlo.combiner import (
     accumulator_elements,
     binary_combiner,
     combined_by,
+    deciding_op,
     same_but_for_precision,
     verify_combiner,
 )
+from meshir.dialects.stablehlo.pointwise import Monoid
 from meshir.dialects.stablehlo.reducer import Arrays, Reducer, fold_windows
 from meshir.dialects.stablehlo.reduction import Reduction
 from meshir.dialects.stablehlo.rules import reducing
@@ -123,6 +125,17 @@ class ReduceWindow(Reduction, Pooling):
         self.check_window()
         self.pooled(shape)
         self.check_body(self.window_dimensions)
+
+    def differs_on_xla(self, operands: Sequence[Array]) -> bool:
+        """XLA skips padding and holes, which matters unless they hold the body's identity."""
+        fills = any(max(pair) > 0 for pair in self.padding or ())
+        if not fills and set(self.base_dilations or ()) <= {1}:
+            return False
+        ops = (deciding_op(self.body, index) for index in range(len(self.inputs)))
+        return not operands or not all(
+            isinstance(op, Monoid) and (op.is_idempotent or op.identity(op.lhs.element_type) == x)
+            for op, x in zip(ops, operands[len(self.inputs) :])
+        )
 
     def infer(self) -> list[TensorType]:
         source = self.inputs[0].tensor_type

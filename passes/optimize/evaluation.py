@@ -8,8 +8,9 @@ from typing import Any
 
 from meshir.dialects.builtin import Module
 from meshir.dialects.sdy.constraints import ShardingConstraint
-from meshir.dialects.stablehlo.base import is_quantized
+from meshir.dialects.stablehlo.base import HloOp, is_quantized
 from meshir.dialects.stablehlo.constant import ConstantLike
+from meshir.dialects.stablehlo.numerics import has_subnormals
 from meshir.dialects.stablehlo.shape import BroadcastInDim
 from meshir.ir.arrays import Array, np, to_array
 from meshir.ir.blocks import Block, Region
@@ -85,6 +86,17 @@ def run(op: Operation, arrays: Sequence[Array]) -> list[Array]:
         return [np.asarray(result) for result in op.execute(machine, arrays)]  # type: ignore[arg-type]
 
 
+def run_like_xla(op: Operation, arrays: Sequence[Array]) -> list[Array] | None:
+    """`run`, or None where XLA may give other results, so that folding would change the program."""
+    cases = ((member, arrays if member is op else ()) for member in op.walk())
+    with np.errstate(all="ignore"):
+        if any(isinstance(one, HloOp) and one.differs_on_xla(given) for one, given in cases):
+            return None
+        results = run(op, arrays)
+        only_moves = op.flops() == 0 and not op.regions and not op.is_elementwise
+        return results if only_moves or not any(map(has_subnormals, (*arrays, *results))) else None
+
+
 def constant_array(value: Value, depth: int, max_elements: int) -> Array | None:
     """The elements of `value`, if constants at most `depth` ops above it decide them.
 
@@ -105,7 +117,8 @@ def constant_array(value: Value, depth: int, max_elements: int) -> Array | None:
             if (array := array_of(operand, depth - 1)) is None:
                 return None
             arrays.append(array)
-        return run(op, arrays)[value.index]
+        results = run_like_xla(op, arrays)
+        return results[value.index] if results else None
 
     return array_of(value, depth)
 

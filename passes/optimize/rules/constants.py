@@ -28,7 +28,14 @@ from meshir.ir.operation import Operation
 from meshir.ir.patterns import PatternSet
 from meshir.ir.values import Value
 from meshir.passes.kept_shardings import is_opaque
-from meshir.passes.optimize.evaluation import is_evaluable, is_plain, known, known_splat, run
+from meshir.passes.optimize.evaluation import (
+    is_evaluable,
+    is_plain,
+    known,
+    known_splat,
+    run,
+    run_like_xla,
+)
 from meshir.passes.optimize.rules.sets import constant_rules, spread
 
 MAX_FOLDED_ELEMENTS = 1 << 14
@@ -82,9 +89,10 @@ class ConstantFolder:
         splats = [splat for value in op.operands if (splat := known_splat(value))]
         try:
             if op.is_elementwise and len(splats) == len(op.operands):
-                return [_on_splats(op, splats)]
+                return _on_splats(op, splats)
             if self._is_worthwhile(op):
-                results = [from_array(x) for x in run(op, list(map(_array_of, op.operands)))]
+                arrays = run_like_xla(op, list(map(_array_of, op.operands)))
+                results = list(map(from_array, arrays or ()))
                 return results if tuple(x.type for x in results) == op.result_types else None
         except Error:
             pass  # the program fails there, or runs too long; leave that to whoever runs it
@@ -124,9 +132,10 @@ def _array_of(value: Value) -> Array:
     return run(value.op, list(map(_array_of, value.op.operands)))[0]
 
 
-def _on_splats(op: Operation, splats: Sequence[DenseElements]) -> DenseElements:
+def _on_splats(op: Operation, splats: Sequence[DenseElements]) -> list[DenseElements]:
     """An elementwise op needs to see only one element of each operand."""
     types = [value.tensor_type.with_shape(()) for value in (*op.operands, op.result)]
     small = op.rebuild([Value(type, None, 0) for type in types[:-1]], types[-1:])
     scalars = [to_array(DenseElements(type, splat.data)) for type, splat in zip(types, splats)]
-    return DenseElements(op.result.tensor_type, from_array(run(small, scalars)[0]).data)
+    results = run_like_xla(small, scalars) or ()
+    return [DenseElements(op.result.tensor_type, from_array(x).data) for x in results]
