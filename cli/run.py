@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from meshir.cli.arguments import CommandParser, whole_number
-from meshir.cli.files import output_file, read_module, write_text
+from meshir.cli.files import chosen_module, output_file, read_module, write_text
 from meshir.cli.run_inputs import add_input_flags, gather_inputs
 from meshir.dialects.builtin import Module
 from meshir.ir.arrays import Array, type_of
 from meshir.ir.devices import check_device_limit, device_count
-from meshir.ir.diagnostics import Error
-from meshir.ir.operation import Operation
-from meshir.ir.spelling import counted
+from meshir.ir.diagnostics import Diagnostic, Error, report
+from meshir.ir.spelling import comma_separated, counted
 from meshir.passes.analysis import Analyses
 from meshir.passes.call_graph import CallGraph
+from meshir.passes.sharding.foreign.entry import with_sdy_shardings
 from meshir.runtime.array_files import write_array, write_arrays
 from meshir.runtime.interpreter import Interpreter, find_entry
 from meshir.runtime.values import leaves
@@ -70,18 +70,20 @@ def _parser() -> CommandParser:
 def main(arguments: Sequence[str]) -> int:
     parser = _parser()
     options = parser.read(arguments)
+    parser.protect_inputs(options, options.output, *options.files)
     if options.backend == "xla" and options.max_ops is not None:
         parser.error("--max-ops works only with --backend numpy")
     if options.backend == "xla" and (options.jobs or options.arena):
         parser.error(f"--{'jobs' if options.jobs else 'arena'} works only with --backend numpy")
     if options.compare and (options.jobs or options.arena or options.partition is False):
         parser.error("--compare cannot be combined with --jobs, --arena or --no-partition")
-    module = read_module(options.input, options.allow_unregistered_dialect)
+    module = chosen_module(read_module(options.input, options.allow_unregistered_dialect), options)
+    module = with_sdy_shardings(module)
     check_device_limit(module)
     Analyses(module).get(CallGraph).check_expansion()  # such a run would never end
-    inputs, _ = gather_inputs(find_entry(module, options.entry), options)
+    inputs, drawn = gather_inputs(find_entry(module, options.entry), options)
     if options.compare:
-        _compare(module, inputs, options)
+        _compare(module, inputs, drawn, options)
         return 0
     if _is_to_be_partitioned(module, options):
         from meshir.passes.partition.comparing import partitioned
@@ -99,30 +101,38 @@ def _is_to_be_partitioned(module: Module, options: Namespace) -> bool:
     return device_count(module) > 1 and is_static(module)
 
 
-def _compare(module: Module, inputs: Sequence[Any], options: Namespace) -> None:
+def _compare(module: Module, inputs: Sequence[Any], drawn: list[int], options: Namespace) -> None:
     from meshir.passes.partition.comparing import compare_partitioned
+    from meshir.runtime.xla import evaluate_with_xla
 
-    def on_xla(program: Operation) -> Sequence[Any]:
-        from meshir.runtime.xla import evaluate_with_xla
-
-        return evaluate_with_xla(program, *inputs, entry=options.entry)
-
-    results, comparison, divergence = compare_partitioned(
+    results, comparison, divergence, blank, is_tested = compare_partitioned(
         module,
         *inputs,
         entry=options.entry,
-        run=on_xla if options.backend == "xla" else None,
+        evaluate=evaluate_with_xla if options.backend == "xla" else None,
+        drawn=drawn,
         seed=options.seed or 0,
         max_ops=options.max_ops,
     )
+    location = find_entry(module, options.entry).location
+    if not is_tested:
+        error = Error.at(location, comparison.problem)
+        raise (
+            error.note(None, "give inputs that suit the program, with -i or --value")
+            if blank
+            else error
+        )
     write_text("-", f"largest difference: {comparison.largest_difference:.3g}\n")
     if options.output != "-":
         _write(_numbered("result", results), options.output)
+    if blank:
+        problem = f"result {comma_separated(blank[:8])} had only NaN or infinities to compare"
+        report(Diagnostic("warning", location, problem))
     if comparison.agrees:
         return
     problem = f"partitioned, {comparison.problem}"
     if divergence is None:
-        error = Error.at(find_entry(module, options.entry).location, problem)
+        error = Error.at(location, problem)
         raise error.note(None, "on the simulated mesh, no op differs by more than rounding")
     raise divergence.op.error(f"is the first to differ: {divergence.problem}").note(None, problem)
 

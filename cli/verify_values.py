@@ -2,32 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
-from functools import partial
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from meshir.dialects.func import Func, functions
-from meshir.ir.arrays import Array
 from meshir.ir.diagnostics import Diagnostic, Error, report
+from meshir.ir.locations import Location
 from meshir.ir.operation import Operation
 from meshir.ir.types import element_type_of
 from meshir.passes.base import Pass, Pipeline
 from meshir.passes.manager import Observer
-from meshir.runtime.comparison import compare_results, rounding_noise
+from meshir.passes.sharding.foreign.entry import with_sdy_shardings
 from meshir.runtime.inputs import random_inputs
 from meshir.runtime.interpreter import Interpreter
+from meshir.runtime.judging import Judge
+from meshir.runtime.trials import Trial, run_trials, why_untested
+from meshir.runtime.values import leaves
 
 _SEEDS = (0, 1)
 _MAX_OPS_RUN = 2_000_000  # random inputs may keep a loop going for ever
-_SLACK = 4.0  # rounding errors grow along a whole program
 
 
-class _Runs(NamedTuple):
-    """What a function gave for each seed, or why it could not be run."""
+class _Baseline(NamedTuple):
+    """What a function gave before the pass. It has no trials if it could not be run."""
 
     signature: Hashable
-    results: list[list[Any]]
-    failure: Error | None
+    trials: list[Trial]
 
 
 class VerifyValues(Observer):
@@ -38,70 +38,69 @@ class VerifyValues(Observer):
     """
 
     def __init__(self) -> None:
-        self._runs: dict[str, _Runs] | None = None
+        self._module: Operation | None = None  # as it was before the pass
+        self._baselines: dict[str, _Baseline] = {}
         self._warned: set[str] = set()
 
     def before(self, current: Pass[Any], module: Operation) -> None:
-        if self._runs is None:
-            self._runs = self._run_all(module)
-            self._warn_of_failures(module)
+        if self._module is None:
+            self._check(current, module)
 
     def after(self, current: Pass[Any], module: Operation) -> None:
-        if isinstance(current, Pipeline):
-            return
-        earlier, self._runs = self._runs or {}, self._run_all(module)
-        for function in _entries(module):
-            old, new = earlier.get(function.sym_name), self._runs[function.sym_name]
-            if old is not None and old.signature == new.signature and old.failure is None:
-                _compare(current, module, function, old, new)
-        self._warn_of_failures(module)
+        if not isinstance(current, Pipeline):
+            self._check(current, module)
 
-    def _run_all(self, module: Operation) -> dict[str, _Runs]:
+    def _check(self, current: Pass[Any], module: Operation) -> None:
+        module = with_sdy_shardings(module.clone())
         interpreter = Interpreter(module, max_ops=_MAX_OPS_RUN)
-        return {found.sym_name: _run(interpreter, found) for found in _entries(module)}
+        earlier, self._baselines = self._baselines, {}
+        for function in functions(module):
+            if function.is_public and not function.is_declaration:
+                name, type = function.sym_name, function.function_type
+                # The shapes of results may be refined.
+                signature = type.inputs, tuple(map(element_type_of, type.results))
+                if (old := earlier.get(name)) and old.signature == signature and old.trials:
+                    trials = self._compared(current, interpreter, function, old.trials)
+                else:
+                    trials = self._first_trials(interpreter, function)
+                self._baselines[name] = _Baseline(signature, trials)
+        if not self._baselines and not self._warned:
+            self._warn("", module.location, "there is no public function to run")
+        self._module = module
 
-    def _warn_of_failures(self, module: Operation) -> None:
-        if not self._runs and not self._warned:
-            self._warned.add("")
-            report(Diagnostic("warning", module.location, "there is no public function to run"))
-        for name, runs in (self._runs or {}).items():
-            if runs.failure is not None and name not in self._warned:
-                self._warned.add(name)
-                cause = runs.failure.diagnostics[0]
-                message = f"the values of @{name} are not verified, as it cannot be run"
-                report(Diagnostic("warning", cause.location, f"{message}: {cause.message}"))
+    def _first_trials(self, interpreter: Interpreter, function: Func) -> list[Trial]:
+        name, everything = function.sym_name, range(len(function.arguments))
+        unverified, trials = f"the values of @{name} are not verified, as", []
+        try:
+            for seed in _SEEDS:
+                trials += run_trials(interpreter, name, random_inputs(function, seed), everything)
+        except Error as error:
+            cause = error.diagnostics[0]
+            self._warn(name, cause.location, f"{unverified} it cannot be run: {cause.message}")
+            return []
+        if reason := why_untested(trials):
+            self._warn(name, function.location, f"{unverified} {reason}")
+        return trials
 
+    def _compared(
+        self, current: Pass[Any], interpreter: Interpreter, function: Func, before: list[Trial]
+    ) -> list[Trial]:
+        """The same trials, with the results of now."""
+        assert self._module is not None
+        name, trials = function.sym_name, []
+        subject = f"the pass '{current.name}' changed what @{name} computes"
+        judge = Judge(self._module, interpreter.module, name)
+        for trial in before:
+            try:
+                results = leaves(interpreter.run(*trial.inputs, entry=name))
+            except Error as error:
+                raise error.note(function.location, f"{subject}: it ran before") from None
+            if problem := judge.compare(results, trial).problem:
+                raise Error.at(function.location, f"{subject}: on random inputs, {problem}")
+            trials.append(Trial.of(interpreter, trial.inputs, results))
+        return trials
 
-def _entries(module: Operation) -> list[Func]:
-    return [found for found in functions(module) if found.is_public and not found.is_declaration]
-
-
-def _run(interpreter: Interpreter, function: Func) -> _Runs:
-    type = function.function_type
-    signature = type.inputs, tuple(map(element_type_of, type.results))  # shapes may be refined
-    try:
-        inputs = [random_inputs(function, seed) for seed in _SEEDS]
-        return _Runs(
-            signature, [interpreter.run(*x, entry=function.sym_name) for x in inputs], None
-        )
-    except Error as error:
-        return _Runs(signature, [], error)
-
-
-def _compare(current: Pass[Any], module: Operation, function: Func, old: _Runs, new: _Runs) -> None:
-    subject = f"the pass '{current.name}' changed what @{function.sym_name} computes"
-    if new.failure is not None:
-        raise new.failure.note(function.location, f"{subject}: it ran before")
-
-    def run(inputs: Sequence[Any]) -> Sequence[Any]:
-        return Interpreter(module, max_ops=_MAX_OPS_RUN).run(*inputs, entry=function.sym_name)
-
-    def noise(seed: int, results: Sequence[Any]) -> list[Array]:
-        return rounding_noise(run, random_inputs(function, seed), results)
-
-    for seed, actual, expected in zip(_SEEDS, new.results, old.results):
-        comparison = compare_results(actual, expected, _SLACK, partial(noise, seed, actual))
-        if problem := comparison.problem:
-            raise Error.at(
-                function.location, f"{subject}: with the inputs of seed {seed}, {problem}"
-            )
+    def _warn(self, name: str, location: Location | None, message: str) -> None:
+        if name not in self._warned:
+            self._warned.add(name)
+            report(Diagnostic("warning", location, message))

@@ -1,9 +1,10 @@
 """Bounds on input, set far above real use, so that a runaway file fails fast and clearly."""
 
 import gc
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from meshir.ir.recursion import room_to_recurse
 
 MAX_INPUT_BYTES = 2 << 30
 MAX_NESTING = 200  # regions, types and attributes within one another, counted together
@@ -18,22 +19,15 @@ MAX_SIMULATED_DEVICES = 4096
 MAX_CHECKED_DEVICES = 1 << 16  # on which `check` follows a manual computation
 MAX_ERRORS = 50  # reported for one file
 
-_PYTHON_FRAMES = 30 * max(MAX_NESTING, MAX_CALL_DEPTH)
-
-
-def make_room_to_recurse() -> None:
-    # Never lowered again: another thread may be deep inside a module.
-    sys.setrecursionlimit(max(sys.getrecursionlimit(), _PYTHON_FRAMES))
-
 
 @contextmanager
 def bulk_work() -> Iterator[None]:
     """Pause the cyclic collector, which would rescan the growing IR, and make room to recurse."""
     was_collecting = gc.isenabled()
     gc.disable()
-    make_room_to_recurse()
     try:
-        yield
+        with room_to_recurse():
+            yield
     finally:
         if was_collecting:
             gc.enable()

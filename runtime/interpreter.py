@@ -12,9 +12,10 @@ from meshir.dialects.stablehlo import Collective
 from meshir.ir.blocks import Block
 from meshir.ir.devices import declared_grid, device_count
 from meshir.ir.diagnostics import Error, did_you_mean
-from meshir.ir.limits import bulk_work, make_room_to_recurse
+from meshir.ir.limits import bulk_work
 from meshir.ir.machine import Device, Grid
 from meshir.ir.operation import Operation
+from meshir.ir.recursion import room_to_recurse
 from meshir.ir.spelling import comma_separated, counted
 from meshir.ir.symbols import SymbolTable
 from meshir.runtime.host import Host
@@ -86,7 +87,7 @@ class Interpreter:
         self.vectorizer = Vectorizer(self.symbols)
         self._plans: dict[Block, Plan] = {}
         self._grid = program_grid(module)
-        self._ops_run = 0
+        self.ops_run = 0
 
     def run(self, *arrays: Any, entry: str = "main") -> list[Any]:
         """A manual computation spreads out over its mesh. With replicas, results are stacked."""
@@ -95,6 +96,14 @@ class Interpreter:
         check_simulated(count)
         inputs = for_each_device(find_entry(self.module, entry), arrays, count)
         return list(map(stacked, zip(*self.run_on_grid(self._grid, inputs, entry))))
+
+    def checked_inputs(self, arrays: Sequence[Any], entry: str = "main") -> list[Any]:
+        """What `run` makes of `arrays`: one value per argument, of exactly its type."""
+        function = find_entry(self.module, entry)
+        if (count := self._grid.device_count) == 1:
+            return checked_arguments(function, arrays)
+        check_simulated(count)
+        return list(map(stacked, zip(*for_each_device(function, arrays, count))))
 
     def run_on_grid(
         self, grid: Grid, inputs: Sequence[Sequence[Any]], entry: str = "main"
@@ -113,11 +122,10 @@ class Interpreter:
             )
 
         root = self.process_class(self, Scheduler(), Grid(), Device())
-        self._ops_run = 0
-        make_room_to_recurse()
+        self.ops_run = 0
         try:
             # Overflow, division by zero and NaN are ordinary outcomes in StableHLO.
-            with np.errstate(all="ignore"):
+            with room_to_recurse(), np.errstate(all="ignore"):
                 if grid == Grid():
                     returned = [finish(run_function(root))]
                 else:
@@ -135,8 +143,8 @@ class Interpreter:
         return plan
 
     def count_ops(self, count: int) -> None:
-        self._ops_run += count
-        if self.max_ops is not None and self._ops_run > self.max_ops:
+        self.ops_run += count
+        if self.max_ops is not None and self.ops_run > self.max_ops:
             raise Error.at(
                 None, f"the run was stopped at its limit of {counted(self.max_ops, 'op')}"
             )

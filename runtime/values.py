@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -50,7 +50,7 @@ def for_each_device(function: Func, given: Sequence[Any], count: int) -> list[li
             problem = f"runs on {count} devices, but a {type} is given for {len(value)}"
             raise Error.at(function.location, f"@{function.sym_name} {problem}")
         columns.append(value if has_rows else [value] * count)
-    return [[column[device] for column in columns] for device in range(count)]
+    return [checked_arguments(function, [x[device] for x in columns]) for device in range(count)]
 
 
 def _rank(value: Any) -> int:
@@ -119,6 +119,16 @@ def _from_python(value: Any, dtype: DType, what: str) -> Array:
 def is_exact(dtype: DType) -> bool:
     """Whether `dtype` holds booleans or integers, those of ml_dtypes included."""
     return dtype.name.startswith(("bool", "int", "uint"))
+
+
+def map_floats(function: Callable[[Array], Array], value: Any) -> Any:
+    """`value`, or each member of a tuple, changed if it holds floats. The dtypes stay."""
+    if isinstance(value, tuple):
+        return tuple(map_floats(function, member) for member in value)
+    if is_exact(value.dtype):
+        return value
+    with np.errstate(all="ignore"):
+        return np.asarray(function(value)).astype(value.dtype)
 
 
 def detached(value: Any, taken: set[int]) -> Any:

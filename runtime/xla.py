@@ -66,9 +66,9 @@ class XlaProgram:
 
     def _inputs(self, arrays: Sequence[Any]) -> list[list[Array]]:
         """Those of each replica."""
-        function, count = self._function, self._replicas
-        each = for_each_device(function, arrays, count) if count > 1 else [list(arrays)]
-        return [checked_arguments(function, given) for given in each]
+        if self._replicas == 1:
+            return [checked_arguments(self._function, arrays)]
+        return for_each_device(self._function, arrays, self._replicas)
 
     def _compile(self, text: str, is_fixed: bool) -> Any:
         from jax.extend.backend import get_compile_options

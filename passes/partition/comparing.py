@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,6 +13,8 @@ from meshir.dialects.stablehlo.dims import indexed
 from meshir.dialects.stablehlo.process_groups import groups_along
 from meshir.ir.arrays import Array
 from meshir.ir.blocks import OpT, ValueMap
+from meshir.ir.devices import device_count
+from meshir.ir.diagnostics import Error
 from meshir.ir.machine import Device
 from meshir.ir.operation import Operation
 from meshir.ir.symbols import SymbolTable
@@ -23,11 +25,14 @@ from meshir.passes.manager import run_passes
 from meshir.passes.partition.layout import Layout
 from meshir.passes.partition.pipeline import Partition, stages
 from meshir.passes.partition.to_local import convert_to_local
-from meshir.runtime.comparison import Comparison, compare_arrays, compare_results, rounding_noise
+from meshir.passes.sharding.foreign.entry import with_sdy_shardings
+from meshir.runtime.comparison import Comparison, compare_arrays, tolerance
 from meshir.runtime.interpreter import Interpreter, find_entry
+from meshir.runtime.judging import WIDE_SLACK, Evaluate, Judge
+from meshir.runtime.trials import Trial, blank_results, run_trials, why_untested
+from meshir.runtime.values import is_exact
+from meshir.runtime.widening import Widening, widened
 
-_SLACK = 4.0  # partial sums are rounded once more, and the ops after them magnify that
-Run = Callable[[Operation], Sequence[Any]]
 History = dict[Value, dict[int, list[Any]]]  # on each device, what a value was each time
 
 
@@ -39,11 +44,16 @@ class Divergence(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """`results` are those of the partitioned program."""
+    """`results` are those of the partitioned program, and `blank` those that were never finite.
+
+    A comparison that tested nothing does not agree, and has `is_tested` false.
+    """
 
     results: Sequence[Any]
     comparison: Comparison
     divergence: Divergence | None
+    blank: Sequence[int] = ()
+    is_tested: bool = True
 
 
 def partitioned(module: OpT, entry: str = "main") -> OpT:
@@ -54,22 +64,32 @@ def partitioned(module: OpT, entry: str = "main") -> OpT:
 
 
 def compare_partitioned(
-    module: Operation, *arrays: Any, entry: str = "main", run: Run | None = None, **settings: Any
+    module: Operation,
+    *arrays: Any,
+    entry: str = "main",
+    evaluate: Evaluate | None = None,
+    drawn: Collection[int] = (),
+    **settings: Any,
 ) -> Outcome:
-    """`run` takes the place of the simulated mesh. `settings` are those of `Interpreter`."""
+    """`evaluate` takes the place of the simulated mesh. `settings` are those of `Interpreter`.
 
-    def interpret(program: Operation, observer: Any = None) -> Sequence[Any]:
-        return Interpreter(program, observer=observer, **settings).run(*arrays, entry=entry)
-
-    def rerun(inputs: Sequence[Any]) -> Sequence[Any]:
-        return Interpreter(module, **settings).run(*inputs, entry=entry)
-
-    results = (run or interpret)(partitioned(module, entry))
-    expected = interpret(module)
-    noise = partial(rounding_noise, rerun, arrays, expected)
-    comparison = compare_results(results, expected, _SLACK, noise)
-    divergence = None if comparison.agrees else _first_divergence(module, entry, interpret)
-    return Outcome(results, comparison, divergence)
+    The inputs at the positions `drawn` are arbitrary, so others may be tried if they show little.
+    """
+    module = with_sdy_shardings(module)
+    local, whole = partitioned(module, entry), Interpreter(module, **settings)
+    run = partial(evaluate, local) if evaluate else Interpreter(local, **settings).run
+    judge = Judge(module, local, entry, evaluate, whole.seed)
+    trials = run_trials(whole, entry, arrays, drawn)
+    runs, largest = [], 0.0
+    for trial in trials:
+        runs.append(run(*trial.inputs, entry=entry))
+        comparison = judge.compare(runs[-1], trial)
+        if not comparison.agrees:
+            return Outcome(runs[0], comparison, _first_divergence(module, entry, trial, whole.seed))
+        largest = max(largest, comparison.largest_difference)
+    reason = why_untested(trials)
+    comparison = Comparison(reason and f"nothing was tested: {reason}", largest)
+    return Outcome(runs[0], comparison, None, blank_results(trials), not reason)
 
 
 def _copy_for(module: OpT, entry: str) -> OpT:
@@ -79,9 +99,7 @@ def _copy_for(module: OpT, entry: str) -> OpT:
     return copy
 
 
-def _first_divergence(
-    module: Operation, entry: str, interpret: Callable[[Operation, Any], object]
-) -> Divergence | None:
+def _first_divergence(module: Operation, entry: str, trial: Trial, seed: int) -> Divergence | None:
     """Hold each value of the program just before lowering against its shards just after."""
     local = _copy_for(module, entry)
     run_passes(local, [Unfuse(), *stages()[:-1]])
@@ -89,16 +107,25 @@ def _first_divergence(
     whole = local.clone(twins)
     lowerings = convert_to_local(local, SymbolTable(local))
     shards = {twins[value]: pair for found in lowerings for value, pair in found.shards().items()}
-    expected, actual = (_history(program, interpret) for program in (whole, local))
+    try:
+        calls = Widening(whole).calls | Widening(local).calls
+        trial = trial._replace(inputs=widened(tuple(trial.inputs)))
+        expected, actual = (_history(program, entry, trial, seed) for program in (whole, local))
+    except Error:
+        return None
+    # Values are as precise as the custom calls, which keep their types.
+    error = max(
+        [WIDE_SLACK * tolerance(np.dtype(float)), *(tolerance(t) / 2 for t in calls.values())]
+    )
     for value, wanted in expected.items():
         if value in shards and value.op is not None and isinstance(value.type, TensorType):
             shard, layout = shards[value]
-            if problem := _mismatch(wanted, actual.get(shard, {}), layout):
+            if problem := _mismatch(wanted, actual.get(shard, {}), layout, error):
                 return Divergence(value.op, problem)
     return None
 
 
-def _history(program: Operation, interpret: Callable[[Operation, Any], object]) -> History:
+def _history(program: Operation, entry: str, trial: Trial, seed: int) -> History:
     """Values are in the order in which they were first computed."""
     history: History = defaultdict(lambda: defaultdict(list))
 
@@ -106,11 +133,16 @@ def _history(program: Operation, interpret: Callable[[Operation, Any], object]) 
         for value, array in zip(op.results, results):
             history[value][device.partition].append(array)
 
-    interpret(program, record)
+    max_ops = trial.max_ops * device_count(program)
+    Interpreter(program, observer=record, seed=seed, max_ops=max_ops).run(
+        *trial.inputs, entry=entry
+    )
     return history
 
 
-def _mismatch(wanted: dict[int, list[Array]], found: dict[int, list[Array]], layout: Layout) -> str:
+def _mismatch(
+    wanted: dict[int, list[Array]], found: dict[int, list[Array]], layout: Layout, error: float
+) -> str:
     mesh = layout.scope.mesh
     terms = {id: group for group in groups_along(mesh, layout.unreduced) for id in group}
     for id in found:
@@ -121,7 +153,8 @@ def _mismatch(wanted: dict[int, list[Array]], found: dict[int, list[Array]], lay
             shard = np.asarray(sum(parts[1:], parts[0]))
             starts = (mesh.index_along(axes, id) * n for axes, n in zip(layout.dims, shard.shape))
             block = indexed(whole, (slice(at, at + n) for at, n in zip(starts, shard.shape)))
-            comparison = compare_arrays(indexed(shard, map(slice, block.shape)), block, _SLACK)
+            slack = 0 if is_exact(block.dtype) else error / tolerance(block.dtype)
+            comparison = compare_arrays(indexed(shard, map(slice, block.shape)), block, slack)
             if not comparison.agrees:
                 return f"on device {id}, its result {comparison.problem}"
     return ""
