@@ -1,12 +1,15 @@
 PYTHON ?= python3
 VENV ?= .venv
+PINS ?=  # such as jax==0.10.2
 BIN := $(VENV)/bin
 SOURCES := ir dialects parser printer runtime passes frontend cli
 
-.PHONY: demo test lint typed-tree docs bench clean
+.PHONY: demo install test lint typed-tree docs bench clean
 
 demo: $(VENV)/.installed
 	$(BIN)/meshir-opt samples/mlp.mlir --sdy-propagation-pipeline
+
+install: $(VENV)/.installed-dev
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -q -n auto
@@ -37,7 +40,7 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	@touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q -e ".[dev]"
+	$(BIN)/python -m pip install -q -e ".[dev]" $(PINS)
 	@$(BIN)/python -m compileall -q api $(SOURCES)
 	@touch $@ $(VENV)/.installed
 

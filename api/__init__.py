@@ -5,7 +5,10 @@ Each name in `__init__.pyi` is imported on first use, so that a command loads on
 
 import os
 import re
+from collections.abc import Sequence
 from importlib import import_module
+
+from meshir.dialects.builtin import Module
 
 __version__ = "0.1.0"
 
@@ -15,6 +18,15 @@ with open(os.path.join(os.path.dirname(__file__), "__init__.pyi"), encoding="utf
     }
 
 __all__ = sorted(_HOMES)
+
+
+def _call_module(module: Module, arguments: Sequence[object]) -> object:
+    from meshir.frontend.calling import call_module  # on first use, as it loads NumPy
+
+    return call_module(module, arguments)
+
+
+Module.caller = _call_module
 
 
 def __getattr__(name: str) -> object:

@@ -39,7 +39,7 @@ from meshir.passes.inspect.explainer import explain as explain
 from meshir.passes.inspect.report import report as report
 from meshir.passes.manager import run_passes as run_passes
 from meshir.passes.planning.packing import pack_buffers as pack_buffers
+from meshir.passes.sharding.foreign.evaluation import evaluate as evaluate
 from meshir.runtime.custom_calls import register_custom_call as register_custom_call
-from meshir.runtime.interpreter import evaluate as evaluate
 
 __version__: str
