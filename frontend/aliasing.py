@@ -8,8 +8,8 @@ might have changed refuses to be read.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from meshir.ir.locations import Location
 if TYPE_CHECKING:
     from meshir.frontend.tracer import Tracer
 
-# Functions that may give a view of their argument. Those of the second set make it by indexing.
+# Functions that may give a view of their argument.
 VIEWING = {
     *(np.reshape, np.ravel, np.squeeze, np.expand_dims, np.broadcast_to, np.broadcast_arrays),
     *(np.transpose, np.swapaxes, np.moveaxis, np.matrix_transpose, np.linalg.matrix_transpose),
@@ -28,14 +28,18 @@ VIEWING = {
     *(np.atleast_1d, np.atleast_2d, np.atleast_3d, np.real, np.imag, np.ndarray.view),
     np.lib.stride_tricks.sliding_window_view,
 }
-SLICING = {operator.getitem, np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit}
+# These say themselves what their results share: most of them by indexing.
+SELF_ALIASING = {
+    *(operator.getitem, np.nan_to_num),
+    *(np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit),
+}
 _CONVERTING = {np.asarray, np.asanyarray, np.ascontiguousarray}
 
 
 class Slice(NamedTuple):
     """Part of an array: the positions along each axis, where known, and how to replace it."""
 
-    key: Any  # the index that chose it
+    key: object  # the index that chose it
     positions: Callable[[], list[range | None]]
     replaced: Callable[[Tracer, Tracer], Tracer]
 
@@ -100,7 +104,7 @@ def view(x: Tracer, base: Tracer, part: Slice | None = None) -> Tracer:
     return result
 
 
-def is_current_slice(x: Any, base: Tracer, key: Any) -> bool:
+def is_current_slice(x: object, base: Tracer, key: object) -> bool:
     """Whether `x` is `base[key]` already, as at the end of `base[key] += y`."""
     alias = getattr(x, "alias", None)
     if alias is None or alias.base is not base or alias.part is None or alias.part.key is not key:
@@ -108,12 +112,16 @@ def is_current_slice(x: Any, base: Tracer, key: Any) -> bool:
     return alias.missed_write() is None and _alias_of(base).missed_write() is None
 
 
-def may_view(function: Any, arguments: Any, options: Any, result: Tracer) -> bool:
+def may_view(
+    function: object, arguments: Sequence[object], options: Mapping[str, object], result: Tracer
+) -> bool:
     if function is np.einsum:
-        return len(arguments) == 2
-    if function in _CONVERTING or options.get("copy") is False:
-        return bool(arguments) and getattr(arguments[0], "dtype", None) == result.dtype
-    return function in VIEWING and not options.get("copy")
+        return sum(hasattr(x, "shape") for x in arguments) == 1
+    if function in VIEWING:
+        return not options.get("copy")
+    source = arguments[0] if arguments else options.get("a")
+    is_copy = options.get("copy", function not in _CONVERTING)
+    return not is_copy and getattr(source, "dtype", None) == result.dtype
 
 
 def overwrite(x: Tracer, value: Tracer, part: Slice | None = None) -> None:

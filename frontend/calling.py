@@ -6,34 +6,51 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from meshir.dialects import sdy
+from meshir.dialects import stablehlo as hlo
 from meshir.dialects.builtin import Module
 from meshir.dialects.func import Call, Func
 from meshir.dialects.stablehlo.base import TOKEN_TYPE
 from meshir.frontend import emit
 from meshir.frontend.places import fault, here
-from meshir.frontend.scope import Program, current_scope, is_tracing
+from meshir.frontend.scope import ModuleDraft, current_scope, is_tracing
 from meshir.frontend.sharding import declare_mesh
 from meshir.frontend.tracer import Tracer, is_weak
-from meshir.frontend.tracing import EFFECT, private_name
-from meshir.frontend.trees import leaves_of
-from meshir.ir import Attribute, Effect, StringAttr, SymbolRef, SymbolTable, TensorType, Value
+from meshir.frontend.tracing import EFFECT, PythonInterface, private_name
+from meshir.frontend.trees import Structure, leaves_of
+from meshir.ir import (
+    Array,
+    Attribute,
+    Effect,
+    Operation,
+    StringAttr,
+    SymbolRef,
+    SymbolTable,
+    TensorType,
+    Value,
+)
 from meshir.ir.arrays import dtype_of
 from meshir.ir.diagnostics import Error
 from meshir.ir.spelling import counted
 from meshir.ir.symbols import referenced_symbols
-from meshir.runtime.interpreter import evaluate, find_entry
+from meshir.runtime.interpreter import Interpreter, find_entry
 
 
-def call_module(module: Module, arguments: Sequence[Any]) -> Any:
+def call_module(module: Module, arguments: Sequence[object]) -> object:
     """Results nest as those of the traced function did; else several of them are a tuple."""
     entry, interface = find_entry(module), getattr(module, "python_interface", None)
+    if interface:
+        _check_nesting(interface, entry, arguments)
     inputs = [*(interface.prepare if interface else leaves_of)(tuple(arguments)), *module.hoisted]
     if is_tracing():
         results = _call_in_trace(module, entry, inputs)
     else:
+        is_checked = any(op.attributes.get(emit.REQUIRES) for op in module.walk())
+        interpreter = Interpreter(module, observer=_enforce if is_checked else None)
         try:
-            returned = zip(evaluate(module, *inputs), entry.function_type.results)
+            returned = zip(interpreter.run(*inputs), entry.function_type.results)
         except Error as error:
             raise error.locate(here()) from error.__cause__
         results = [result for result, type in returned if type is not TOKEN_TYPE]
@@ -42,7 +59,24 @@ def call_module(module: Module, arguments: Sequence[Any]) -> Any:
     return results[0] if len(results) == 1 else tuple(results)
 
 
-def _call_in_trace(module: Module, entry: Func, inputs: Sequence[Any]) -> list[Tracer]:
+def _check_nesting(interface: PythonInterface, entry: Func, arguments: Sequence[object]) -> None:
+    """A pass that adds inputs leaves only their order to go by."""
+    wanted, given = interface.arguments, Structure(tuple(arguments))
+    count = sum(type is not TOKEN_TYPE for type in entry.function_type.inputs)
+    if wanted and wanted.count + len(interface.hoisted) == count and not wanted.accepts(given):
+        raise fault(f"the module was traced on arguments nested as {wanted}, but is given {given}")
+
+
+def _enforce(op: Operation, device: object, operands: Sequence[Array], results: object) -> None:
+    """Raise where NumPy would have, as `emit.checked` has noted."""
+    problem = op.attributes.get(emit.REQUIRES)
+    if isinstance(problem, StringAttr) and isinstance(op, hlo.Select):
+        holds, _, otherwise = np.broadcast_arrays(*operands)
+        if not holds.all():
+            raise Error.at(op.location, problem.value.replace("{}", str(otherwise[~holds][0])))
+
+
+def _call_in_trace(module: Module, entry: Func, inputs: Sequence[object]) -> list[Tracer]:
     scope, signature = current_scope(), entry.function_type
     for type in signature.inputs + signature.results:
         if type is not TOKEN_TYPE and not (isinstance(type, TensorType) and type.is_static):
@@ -67,7 +101,7 @@ def _call_in_trace(module: Module, entry: Func, inputs: Sequence[Any]) -> list[T
     return [Tracer(scope, result) for result in results if result.type is not TOKEN_TYPE]
 
 
-def _passed(x: Any, parameter: Value) -> Value:
+def _passed(x: object, parameter: Value) -> Value:
     x = emit.lift(x, dtype_of(parameter.element_type) if is_weak(x) else None)
     if x.value.type is not parameter.type:
         problem = f"input {parameter.index} of the module must be a {parameter.type}"
@@ -75,7 +109,7 @@ def _passed(x: Any, parameter: Value) -> Value:
     return current_scope().use(x)
 
 
-def _imported(program: Program, module: Module) -> dict[str, str]:
+def _imported(program: ModuleDraft, module: Module) -> dict[str, str]:
     """Copy the symbols of `module` into the program, and give their new names."""
     names, copies = {}, []
     for name, op in SymbolTable(module).symbols.items():
@@ -88,7 +122,10 @@ def _imported(program: Program, module: Module) -> dict[str, str]:
         names[name] = program.symbols.insert(copy)
     groups: dict[int, int] = defaultdict(lambda: next(program.group_ids))
     renamed: dict[Attribute, Any] = {}
+    may_be_skipped = any(scope.is_skipped for scope in current_scope().chain())
     for op in (member for copy in copies for member in copy.walk()):
+        if may_be_skipped and op.attributes.get(emit.REQUIRES):
+            op.set_attribute(emit.REQUIRES, None)
         if op.attributes not in renamed:
             renamed[op.attributes] = _renamed(op.attributes, names)
         op.attributes = renamed[op.attributes]

@@ -6,7 +6,6 @@ Each collective takes a tree of arrays, and one axis or a tuple of them.
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
@@ -20,15 +19,17 @@ from meshir.frontend.functions.shapes import expand_dims, moveaxis
 from meshir.frontend.manual import ManualScope, divided
 from meshir.frontend.places import fault, here
 from meshir.frontend.scope import current_scope, is_tracing
+from meshir.frontend.sharding import AxisNames
 from meshir.frontend.signature import value_name
-from meshir.frontend.tracer import Tracer, is_weak, tensor_type
-from meshir.frontend.trees import map_leaves
+from meshir.frontend.symbolic import Dim
+from meshir.frontend.tracer import Operand, Tracer, is_weak, tensor_type
+from meshir.frontend.trees import TreeT, map_leaves
 from meshir.ir.diagnostics import did_you_mean
 
 _CHANNEL = hlo.ChannelHandle(1, 1)  # any channel makes ids those of partitions, not of replicas
 
 
-def _binder(axis: Any) -> ManualScope:
+def _binder(axis: str) -> ManualScope:
     """The manual computation in which `axis` is manual."""
     scopes = current_scope().chain() if is_tracing() else ()
     bodies = [scope for scope in scopes if isinstance(scope, ManualScope)]
@@ -40,25 +41,25 @@ def _binder(axis: Any) -> ManualScope:
     raise fault(f"the axis {axis!r} is not manual here{hint}")
 
 
-def _names(axes: Any) -> tuple[str, ...]:
-    names = tuple(axes) if isinstance(axes, tuple | list) else (axes,)
+def _names(axes: AxisNames) -> tuple[str, ...]:
+    names = (axes,) if isinstance(axes, str) or not np.iterable(axes) else tuple(axes)
     if not names or len(set(names)) < len(names):
         raise fault(f"a collective needs one or more different axes, but has {names}")
     return names
 
 
-def _groups(axes: Any) -> Groups:
+def _groups(axes: AxisNames) -> Groups:
     names = _names(axes)
     mesh, *_ = (_binder(name).mesh.attribute for name in names)
     return groups_along(mesh, tuple(map(ir.AxisRef, names)))
 
 
-def axis_size(axes: Any) -> int:
+def axis_size(axes: AxisNames) -> int:
     """How many devices lie along these manual axes."""
     return len(_groups(axes)[0])
 
 
-def axis_index(axes: Any) -> Any:
+def axis_index(axes: AxisNames) -> Tracer:
     """The position of this device along these manual axes, major first, as an int32."""
     first, *rest = _names(axes)
     index = _position(first)
@@ -67,7 +68,7 @@ def axis_index(axes: Any) -> Any:
     return index
 
 
-def _position(axis: str) -> Any:
+def _position(axis: str) -> Tracer:
     body = _binder(axis)
     if body.root is not current_scope().root:  # a custom rule, which can take nothing from outside
         mesh = body.mesh.attribute
@@ -83,7 +84,7 @@ def _position(axis: str) -> Any:
     return emit.reshape(body.positions[axis], ())
 
 
-def _all_reduce(cls: type[ir.Operation], x: Any, axes: Any) -> Any:
+def _all_reduce(cls: type[ir.Operation], x: TreeT, axes: AxisNames) -> TreeT:
     table = id_table(_groups(axes))
 
     def reduced(x: Tracer) -> Tracer:
@@ -93,33 +94,33 @@ def _all_reduce(cls: type[ir.Operation], x: Any, axes: Any) -> Any:
     return map_leaves(lambda leaf: reduced(lift(leaf)).weakened(is_weak(leaf)), x)
 
 
-def _countable(x: Any) -> Tracer:
+def _countable(x: Operand) -> Tracer:
     x = lift(x)
     return lift(x, np.int32) if x.dtype.kind == "b" else x
 
 
-def psum(x: Any, axes: Any) -> Any:
+def psum(x: TreeT, axes: AxisNames) -> TreeT:
     """The sum over the devices along `axes`, on each of them."""
     count = axis_size(axes)
 
-    def total(leaf: Any) -> Any:
-        if not isinstance(leaf, Tracer) and is_weak(leaf):
+    def total(leaf: Operand) -> Operand:
+        if isinstance(leaf, int | float | complex | Dim) and is_weak(leaf):
             return leaf * count
         return _all_reduce(hlo.Add, _countable(leaf), axes)
 
     return map_leaves(total, x)
 
 
-def pmax(x: Any, axes: Any) -> Any:
+def pmax(x: TreeT, axes: AxisNames) -> TreeT:
     """The maximum over the devices along `axes`, on each of them."""
     return _all_reduce(hlo.Maximum, x, axes)
 
 
-def all_gather(x: Any, axes: Any, *, axis: int = 0, tiled: bool = False) -> Any:
+def all_gather(x: TreeT, axes: AxisNames, *, axis: int = 0, tiled: bool = False) -> TreeT:
     """The shards of all devices along `axes`: stacked at `axis`, or if `tiled` joined along it."""
     groups = _groups(axes)
 
-    def gathered(leaf: Any) -> Tracer:
+    def gathered(leaf: Operand) -> Tracer:
         x = lift(leaf) if tiled else expand_dims(lift(leaf), axis)
         dim = axis_in(axis, x.ndim)
         shape = replaced(x.shape, dim, x.shape[dim] * len(groups[0]))
@@ -135,11 +136,13 @@ def _check_split(x: Tracer, dim: int, count: int, tiled: bool) -> None:
         raise fault(f"{problem}; pass tiled=True to split it into blocks")
 
 
-def psum_scatter(x: Any, axes: Any, *, scatter_dimension: int = 0, tiled: bool = False) -> Any:
+def psum_scatter(
+    x: TreeT, axes: AxisNames, *, scatter_dimension: int = 0, tiled: bool = False
+) -> TreeT:
     """This device's entry of the sum along `axes`, or if `tiled` its block."""
     groups = _groups(axes)
 
-    def scattered(leaf: Any) -> Tracer:
+    def scattered(leaf: Operand) -> Tracer:
         x, count = _countable(leaf), len(groups[0])
         dim = axis_in(scatter_dimension, x.ndim)
         _check_split(x, dim, count, tiled)
@@ -152,14 +155,16 @@ def psum_scatter(x: Any, axes: Any, *, scatter_dimension: int = 0, tiled: bool =
     return map_leaves(scattered, x)
 
 
-def all_to_all(x: Any, axes: Any, split_axis: int, concat_axis: int, *, tiled: bool = False) -> Any:
+def all_to_all(
+    x: TreeT, axes: AxisNames, split_axis: int, concat_axis: int, *, tiled: bool = False
+) -> TreeT:
     """Send each device its part of `split_axis`, and put what arrives together at `concat_axis`.
 
     The parts are entries, which are stacked, or if `tiled` blocks, which are joined.
     """
     groups = _groups(axes)
 
-    def exchanged(leaf: Any) -> Any:
+    def exchanged(leaf: Operand) -> Tracer:
         x, count = lift(leaf), len(groups[0])
         source, target = axis_in(split_axis, x.ndim), axis_in(concat_axis, x.ndim)
         _check_split(x, source, count, tiled)
@@ -174,7 +179,7 @@ def all_to_all(x: Any, axes: Any, split_axis: int, concat_axis: int, *, tiled: b
     return map_leaves(exchanged, x)
 
 
-def ppermute(x: Any, axes: Any, perm: Iterable[tuple[int, int]]) -> Any:
+def ppermute(x: TreeT, axes: AxisNames, perm: Iterable[tuple[int, int]]) -> TreeT:
     """Send along `(source, target)` pairs of positions. A device that is no target gets zeros."""
     groups, pairs = _groups(axes), [tuple(pair) for pair in perm]
     positions = range(len(groups[0]))

@@ -5,20 +5,25 @@ from __future__ import annotations
 import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar
 
 import numpy as np
 
-from meshir.frontend.aliasing import SLICING, VIEWING, may_view, overwrite, view
+from meshir.frontend.aliasing import SELF_ALIASING, VIEWING, may_view, overwrite, view
 from meshir.frontend.places import fault, name_of
+from meshir.frontend.trees import Function
+from meshir.ir import Array
 
-FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
+if TYPE_CHECKING:
+    from meshir.frontend.tracer import Tracer
+
+FunctionT = TypeVar("FunctionT", bound=Function)
 
 # `meshir.frontend.functions` fills these. A ufunc method gets the ufunc as its first argument.
-FUNCTIONS: dict[object, Callable[..., Any]] = {}
-UFUNC_METHODS: dict[str, Callable[..., Any]] = {}
+FUNCTIONS: dict[object, Function] = {}
+UFUNC_METHODS: dict[str, Function] = {}
 REFUSALS: dict[object, str] = {}
-_ABOUT_MEMORY = ("out", "device", "subok", "copy")  # options that mean nothing to a trace
 
 
 def implements(*functions: object) -> Callable[[FunctionT], FunctionT]:
@@ -37,26 +42,31 @@ def ufunc_method(name: str) -> Callable[[FunctionT], FunctionT]:
     return register
 
 
-def require_traced(target: Any) -> None:
+def require_traced(target: object) -> Tracer:
     if not is_traced(target):
         raise fault(
             "a NumPy array cannot be changed in place to hold traced values; make it with like=x, "
             "as in np.zeros(shape, like=x), or assign the result, as in a = a + x"
         )
+    return target
 
 
-def is_traced(x: Any) -> bool:
+def is_traced(x: object) -> TypeGuard[Tracer]:
     return hasattr(x, "detached")
 
 
-def call_function(function: Any, arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
+def call_function(
+    function: object, arguments: Sequence[object], options: Mapping[str, object]
+) -> Any:
     if function not in FUNCTIONS:
         reason = REFUSALS.get(function, "write it with other functions, or as a meshir.primitive")
         raise fault(f"{_title(function)} cannot be traced: {reason}")
     return _call(function, FUNCTIONS[function], arguments, options)
 
 
-def call_ufunc(ufunc: Any, method: str, inputs: Sequence[Any], options: Mapping[str, Any]) -> Any:
+def call_ufunc(
+    ufunc: np.ufunc, method: str, inputs: Sequence[object], options: Mapping[str, object]
+) -> Any:
     if method == "__call__" and ufunc in FUNCTIONS:
         return _call(ufunc, FUNCTIONS[ufunc], inputs, options)
     if method not in UFUNC_METHODS:
@@ -65,21 +75,27 @@ def call_ufunc(ufunc: Any, method: str, inputs: Sequence[Any], options: Mapping[
 
 
 def _call(
-    function: Any, traced: Callable[..., Any], arguments: Sequence[Any], options: Mapping[str, Any]
-) -> Any:
-    kept = options and {name: x for name, x in options.items() if name not in _ABOUT_MEMORY}
+    function: object, traced: Function, arguments: Sequence[object], options: Mapping[str, object]
+) -> object:
+    """An option that `traced` has no parameter for is refused, so none is ever ignored."""
+    kept = dict(options)
+    out = kept.pop("out", None)
+    kept.pop("subok", None)  # a tracer has no subclasses
+    if kept.get("device") in (None, "cpu"):
+        kept.pop("device", None)
     try:
         result = traced(*arguments, **kept)
-    except (TypeError, ValueError) as problem:  # what NumPy raises too, as for a float axis
+    except (TypeError, ValueError, IndexError, ArithmeticError) as problem:  # as NumPy raises too
         reason = mismatch(traced, arguments, kept) or problem
         raise fault(
             f"{_title(function)} cannot be traced with these arguments: {reason}"
         ) from problem
-    if (out := options.get("out")) is not None:
-        if isinstance(result, tuple):
-            return tuple(x if to is None else stored(x, to) for x, to in zip(result, out))
-        return stored(result, out[0] if isinstance(out, tuple) else out)
-    if function in SLICING:
+    if out is not None:
+        is_elementwise = traced is UFUNC_METHODS["__call__"] or function is np.clip
+        results, targets = (x if isinstance(x, tuple) else (x,) for x in (result, out))
+        filled = tuple(map(partial(_output, is_elementwise), results, targets))
+        return filled if isinstance(result, tuple) else filled[0]
+    if function in SELF_ALIASING:
         return result
     if type(result) in (tuple, list):
         bases = arguments if function in VIEWING else ()
@@ -89,7 +105,16 @@ def _call(
     return _own(result, function, arguments, options)
 
 
-def _own(result: Any, function: Any, arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
+def _output(is_elementwise: bool, result: Tracer, out: object) -> Tracer:
+    """Other functions may compute in the dtype of `out`, and do not broadcast to it."""
+    if not is_elementwise and is_traced(out) and out.describe() != result.describe():
+        raise fault(f"out= must be a {result.describe()}, but is a {out.describe()}")
+    return result if out is None else stored(result, out)
+
+
+def _own(
+    result: object, function: object, arguments: Sequence[object], options: Mapping[str, object]
+) -> object:
     """A result that shares memory with an argument only where NumPy's may."""
     if not is_traced(result) or not result.shape:
         return result
@@ -99,24 +124,24 @@ def _own(result: Any, function: Any, arguments: Sequence[Any], options: Mapping[
     return result.detached()
 
 
-def fitted(result: Any, target: Any) -> Any:
+def fitted(result: Tracer, target: Tracer | Array) -> Tracer:
     """`result` as NumPy would store it in `target`."""
     if not np.can_cast(result.dtype, target.dtype, "same_kind") and target.dtype.kind != "V":
         raise fault(
             f"a {result.dtype} result cannot be stored in an array of {target.dtype}; "
             "convert the array first, or assign the result, as in x = x + y"
         )
-    stretched: Any = np.broadcast_to(result.astype(target.dtype), target.shape)
+    stretched: Tracer = FUNCTIONS[np.broadcast_to](result.astype(target.dtype), target.shape)
     return stretched.detached()
 
 
-def stored(result: Any, target: Any) -> Any:
-    require_traced(target)
+def stored(result: Tracer, target: object) -> Tracer:
+    target = require_traced(target)
     overwrite(target, fitted(result, target))
     return target
 
 
-def mismatch(function: Any, arguments: Sequence[Any], options: Mapping[str, Any]) -> str:
+def mismatch(function: Function, arguments: Sequence[object], options: Mapping[str, object]) -> str:
     """Why the function's parameters do not take these arguments, or ""."""
     try:
         signature = inspect.signature(function, follow_wrapped=False)

@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from meshir.dialects import stablehlo as hlo
 from meshir.frontend.places import fault, here
 from meshir.frontend.scope import Scope, current_scope
 from meshir.frontend.symbolic import Dim, Shape, Size, is_static, same
-from meshir.frontend.tracer import Tracer, is_weak, tensor_type
+from meshir.frontend.tracer import Axes, Operand, Tracer, is_weak, tensor_type
 from meshir.frontend.trees import leaves_of
-from meshir.ir import DenseElements, Operation, Region, Value
-from meshir.ir.arrays import DType, from_array
+from meshir.ir import DenseElements, Operation, Region, StringAttr, Value
+from meshir.ir.arrays import Array, DType, from_array
 from meshir.ir.diagnostics import Error
 
 SIZE = np.dtype(np.int32)
+REQUIRES = "meshir.requires"  # on a select: what is wrong where its predicate is false
+T = TypeVar("T")
+OpT = TypeVar("OpT", bound=Operation)
 
 
 def values(operands: Sequence[Tracer]) -> list[Value]:
@@ -27,10 +31,10 @@ def values(operands: Sequence[Tracer]) -> list[Value]:
     return [scope.use(x) for x in operands]
 
 
-def build(cls: Callable[..., Operation], *fields: Any, **named: Any) -> Operation:
+def build(cls: Callable[..., OpT], *fields: object, **named: object) -> OpT:
     """Add an op. Its fields are given as to its class, with tracers in place of values."""
 
-    def lowered(field: Any) -> Any:
+    def lowered(field: object) -> object:
         if isinstance(field, Tracer):
             return current_scope(field).use(field)
         return [lowered(item) for item in field] if isinstance(field, list) else field
@@ -42,7 +46,7 @@ def build(cls: Callable[..., Operation], *fields: Any, **named: Any) -> Operatio
     return current_scope().insert(op)
 
 
-def emit(shape: Shape, cls: Callable[..., Operation], *fields: Any, **named: Any) -> Tracer:
+def emit(shape: Shape, cls: Callable[..., Operation], *fields: object, **named: object) -> Tracer:
     """`build` an op with one result, of this shape."""
     result = build(cls, *fields, **named).result
     result.type = tensor_type(shape, np.dtype(bool)).with_element_type(result.element_type)
@@ -75,18 +79,18 @@ def region(function: Callable[..., Tracer], dtypes: Iterable[DType]) -> Region:
     return Region(scope.block)
 
 
-def holds_tracer(tree: Any) -> bool:
+def holds_tracer(tree: object) -> bool:
     return any(isinstance(leaf, Tracer | Dim) for leaf in leaves_of(tree))
 
 
-def operand(x: Any) -> Any:
+def operand(x: object) -> Tracer | Array | complex:
     """`x` as something with a shape and a dtype, or as a Python number. Constants stay concrete."""
-    if isinstance(x, Tracer) or (is_weak(x) and not isinstance(x, Dim)):
+    if isinstance(x, Tracer) or (isinstance(x, int | float | complex) and is_weak(x)):
         return x
     if isinstance(x, Dim):
-        return convert(size_value(x), np.dtype(int)).weakened()
+        return _python_int(x)
     if isinstance(x, list | tuple) and holds_tracer(x):
-        return np.stack([lift(item) for item in x])
+        return lift(np.stack([lift(item) for item in x]))
     try:
         array = np.asarray(x)
     except ValueError as problem:
@@ -96,7 +100,7 @@ def operand(x: Any) -> Any:
     return array
 
 
-def lift(x: Any, dtype: Any = None, shape: Shape | None = None) -> Tracer:
+def lift(x: object, dtype: DTypeLike | None = None, shape: Shape | None = None) -> Tracer:
     """`x` as a tracer, converted and broadcast if a dtype and a shape are given."""
     x = operand(x)
     if isinstance(x, Tracer):
@@ -114,6 +118,32 @@ def lift(x: Any, dtype: Any = None, shape: Shape | None = None) -> Tracer:
     return result if shape is None else broadcast_to(result, shape)
 
 
+def strong(x: object) -> Tracer:
+    """`x` as an array, which unlike a Python number does not yield to other dtypes."""
+    return lift(x).weakened(False)
+
+
+def checked(holds: Tracer, x: Tracer, otherwise: Operand, problem: str) -> Tracer:
+    """`x` where `holds`. Elsewhere NumPy would raise, and so does calling the module.
+
+    StableHLO cannot raise, so any other way of running it gets `otherwise`, which is also what
+    `{}` stands for in `problem`.
+    """
+    here = current_scope(x)
+    guarded = [(scope, scope.is_skipped) for scope in here.chain() if scope.is_skipped]
+    if any(scope.root is not here.root for scope, _ in guarded):
+        return x  # a custom rule cannot ask whether the branch around it is taken
+    for scope, is_skipped in guarded:
+        scope.is_skipped = None  # a loop's condition may hold checks too
+        holds, scope.is_skipped = holds | is_skipped(), is_skipped
+    result = pointwise(
+        hlo.Select, broadcast_to(holds, x.shape), x, lift(otherwise, x.dtype, x.shape)
+    )
+    assert result.value.op is not None
+    result.value.op.set_attribute(REQUIRES, StringAttr(problem))
+    return result
+
+
 def _constant(elements: DenseElements) -> Tracer:
     scope = current_scope()
     root, limit = scope.root, scope.root.hoist_above
@@ -128,13 +158,25 @@ def _constant(elements: DenseElements) -> Tracer:
     return Tracer(scope, scope.constants[elements])
 
 
-def size_value(size: Size) -> Tracer:
+def size_value(size: Size, dtype: DType = SIZE) -> Tracer:
+    """Arithmetic is in 64 bits, as its steps may be far larger than any size."""
     if not isinstance(size, Dim):
-        return lift(size, SIZE)
+        return lift(size, dtype)
     known = current_scope().root.sizes
     if missing := size.symbols - known.keys():
         raise fault(f"the symbolic dimension '{min(missing)}' is no size of an input of this trace")
-    return lift(size.evaluate(known))
+    if str(size) in known:
+        return lift(known[str(size)], dtype)
+    wide = np.promote_types(dtype, np.int64)
+    return lift(size.evaluate({x: lift(known[x], wide) for x in sorted(size.symbols)}), dtype)
+
+
+def _python_int(size: Dim) -> Tracer:
+    value = size_value(size, np.dtype(np.int64))
+    if sum(abs(scale) << 31 * len(factors) for factors, scale in size.terms) >= 2**63:
+        fits = abs(size_value(size, np.dtype(float))) < 2.0**63
+        value = checked(fits, value, 0, f"the size {size} does not fit in 64 bits")
+    return value.weakened()
 
 
 def size_vector(sizes: Sequence[Size]) -> Tracer:
@@ -149,24 +191,24 @@ def static(size: Size, what: str) -> int:
     return size
 
 
-def axis_in(axis: Any, rank: int) -> int:
+def axis_in(axis: int, rank: int) -> int:
     index = operator.index(axis)
     if not -rank <= index < rank:
         raise fault(f"axis {index} is out of range for an array of rank {rank}")
     return index % rank
 
 
-def axes_in(axes: Any, rank: int) -> tuple[int, ...]:
+def axes_in(axes: Axes, rank: int) -> tuple[int, ...]:
     """One axis, several, or with None all of them."""
     if axes is None:
         return tuple(range(rank))
-    found = tuple(axis_in(axis, rank) for axis in (axes if np.iterable(axes) else [axes]))
+    found = tuple(axis_in(axis, rank) for axis in np.ravel(axes).tolist())
     if len(set(found)) < len(found):
-        raise fault(f"the axes {tuple(axes)} name one axis twice")
+        raise fault(f"the axes {axes} name one axis twice")
     return found
 
 
-def replaced(entries: Sequence[Any], index: int, *new: Any) -> tuple[Any, ...]:
+def replaced(entries: Sequence[T], index: int, *new: T) -> tuple[T, ...]:
     """`entries`, with any number of others in place of one."""
     return (*entries[:index], *new, *entries[index + 1 :])
 
@@ -280,7 +322,7 @@ def update_window(x: Tracer, part: Tracer, starts: Sequence[Tracer]) -> Tracer:
     return emit(x.shape, hlo.DynamicUpdateSlice, x, part, list(starts))
 
 
-def pad(x: Tracer, value: Any, low: Shape, high: Shape, interior: Sequence[int] = ()) -> Tracer:
+def pad(x: Tracer, value: Operand, low: Shape, high: Shape, interior: Sequence[int] = ()) -> Tracer:
     interior, filler = tuple(interior or [0] * x.ndim), lift(value, x.dtype)
     shape = tuple(
         before + size + after + (0 if same(size, 0) else (size - 1) * gap)

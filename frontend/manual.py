@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 from meshir import ir
 from meshir.dialects import sdy
@@ -12,19 +11,17 @@ from meshir.frontend import emit
 from meshir.frontend.emit import lift
 from meshir.frontend.places import fault, name_of
 from meshir.frontend.scope import Scope, current_scope
-from meshir.frontend.sharding import Mesh, Sharding, checked_sharding
+from meshir.frontend.sharding import AxisNames, Mesh, Sharding, checked_sharding
 from meshir.frontend.specs import Spec
 from meshir.frontend.symbolic import Shape, Size
 from meshir.frontend.tracer import Tracer, tensor_type
 from meshir.frontend.tracing import add_inputs, lifted_results, partially_applied, staged
-from meshir.frontend.trees import Structure, flatten, leaves_of, map_leaves, per_argument
+from meshir.frontend.trees import Function, Structure, flatten, leaves_of, map_leaves, per_argument
 from meshir.ir.limits import MAX_CHECKED_DEVICES
 from meshir.ir.sharding import sharded_rank
 from meshir.ir.spelling import comma_separated
 from meshir.passes.inspect.spreads import Spreads
 from meshir.passes.inspect.variance import Variance
-
-Function = Callable[..., Any]
 
 
 class ManualScope(Scope):
@@ -56,7 +53,11 @@ class ManualScope(Scope):
 
 
 def manual(
-    in_shardings: Any, out_shardings: Any, *, axes: Any = None, check: bool = True
+    in_shardings: object,
+    out_shardings: object,
+    *,
+    axes: AxisNames | None = None,
+    check: bool = True,
 ) -> Callable[[Function], Function]:
     """Decorate a function to run it on each shard along `axes`; by default, all that are free.
 
@@ -73,7 +74,7 @@ def manual(
     chosen = None if axes is None else mesh.checked_axes(axes)
 
     def decorate(function: Function) -> Function:
-        def emit_computation(*arguments: Any, **options: Any) -> Any:
+        def emit_computation(*arguments: object, **options: object) -> object:
             body = ManualScope(name_of(function), mesh, ())
             if taken := body.outer_axes.intersection(chosen or ()):
                 raise fault(f"the axis '{min(taken)}' is already manual here")
@@ -89,8 +90,8 @@ def manual(
 
 
 def _computation(
-    body: ManualScope, function: Function, arguments: Any, ins: Any, outs: Any, check: bool
-) -> Any:
+    body: ManualScope, function: Function, arguments: object, ins: object, outs: object, check: bool
+) -> object:
     leaves, structure = flatten(arguments)
     inputs = [lift(leaf) for leaf in leaves]
     in_shardings = _shardings(body, structure, ins, inputs, "argument")
@@ -118,7 +119,7 @@ def _computation(
 
 
 def _shardings(
-    body: ManualScope, structure: Structure, given: Any, values: Sequence[Tracer], noun: str
+    body: ManualScope, structure: Structure, given: object, values: Sequence[Tracer], noun: str
 ) -> list[ir.TensorSharding]:
     entries = structure.spread(given, "in_shardings" if noun == "argument" else "out_shardings")
     return [
@@ -151,7 +152,7 @@ def _implicit_operands(body: ManualScope) -> list[tuple[ir.Value, Sharding | Non
     return [found[index] for index in sorted(found)]
 
 
-def _check_replication(body: ManualScope, op: Any) -> None:
+def _check_replication(body: ManualScope, op: sdy.ManualComputation) -> None:
     """By the analysis of `meshir check`, and like it not on the very largest meshes."""
     mesh, symbols = body.mesh.attribute, body.program.symbols
     if mesh.device_count > MAX_CHECKED_DEVICES:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from meshir.ir import ArrayAttr, Attribute, DenseElements, FloatAttr, IntegerAttr, Kind, StringAttr
@@ -15,7 +13,7 @@ from meshir.ir.kinds import BOOL, I64_ATTR
 _WHAT = "a number, a string, None, a dtype, a constant array or a tuple of these"
 
 
-def _stored(value: Any) -> Attribute:
+def _stored(value: object) -> Attribute:
     match value:
         case Attribute():
             return value
@@ -38,7 +36,7 @@ def _stored(value: Any) -> Attribute:
     raise Error.at(None, f"a static parameter must be {_WHAT}, not {value!r}")
 
 
-def _read(found: Attribute) -> Any:
+def _read(found: Attribute) -> object:
     match found:
         case ArrayAttr(items):
             return tuple(map(_read, items))
@@ -56,4 +54,4 @@ def _is_parameter(found: Attribute) -> bool:
     return found is UNIT_ATTR or isinstance(found, kinds)
 
 
-PARAMETER: Kind[Any] = Kind(_WHAT, _is_parameter, _stored, _read)
+PARAMETER: Kind[object] = Kind(_WHAT, _is_parameter, _stored, _read)

@@ -6,6 +6,7 @@ import functools
 import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -13,19 +14,21 @@ import numpy as np
 from meshir.dialects.builtin import Module
 from meshir.dialects.stablehlo.base import TENSOR, TOKEN, TOKEN_TYPE
 from meshir.frontend import emit
+from meshir.frontend.dispatch import FunctionT
 from meshir.frontend.emit import lift
 from meshir.frontend.factor_rules import FactorRule
 from meshir.frontend.functions.ufuncs import promoted
 from meshir.frontend.parameters import PARAMETER
 from meshir.frontend.places import definition_of, fault, here, name_of
-from meshir.frontend.scope import Program, Scope, current_scope, is_tracing
+from meshir.frontend.scope import ModuleDraft, Scope, current_scope, is_tracing
 from meshir.frontend.specs import Spec
 from meshir.frontend.symbolic import symbol_named
 from meshir.frontend.tracer import Tracer, is_weak, tensor_type
 from meshir.frontend.transforms import conformed, has_derivative
-from meshir.frontend.trees import Structure, flatten, leaves_of
+from meshir.frontend.trees import Function, Structure, flatten, leaves_of
 from meshir.ir import (
     DYNAMIC,
+    Array,
     Batch,
     Builder,
     Derivatives,
@@ -46,8 +49,7 @@ from meshir.ir.machine import token
 from meshir.ir.spelling import comma_separated, counted
 from meshir.ir.types import compatible
 
-Function = Callable[..., Any]
-FunctionT = TypeVar("FunctionT", bound=Function)
+T = TypeVar("T")
 _NAME = re.compile(r"(?:([a-z][a-z0-9_]*)\.)?([A-Za-z_][A-Za-z0-9_]*)")
 
 
@@ -97,7 +99,7 @@ class Primitive:
         self.effects = frozenset(given)
         self.ordered = sorted(effect for effect in self.effects if effect.ordered)
         self.rules: dict[str, Function] = {}
-        self.signature = inspect.signature(function)
+        self.signature = _signature(function)
         parameters = self.signature.parameters.values()
         self.static = {p.name: p for p in parameters if p.kind is p.KEYWORD_ONLY}
         self.op_class = _op_class(self, name)
@@ -122,7 +124,7 @@ class Primitive:
         self.rules[kind] = rule
         return rule
 
-    def result_specs(self, inputs: Sequence[Spec], static: Mapping[str, Any]) -> Any:
+    def result_specs(self, inputs: Sequence[Spec], static: Mapping[str, object]) -> object:
         """Nested as the function returns them."""
         self.bind(inputs, static)
         rule, shapes = self.factor_rule, [x.shape for x in inputs]
@@ -140,7 +142,9 @@ class Primitive:
         ]
         return specs[0] if len(specs) == 1 else tuple(specs)
 
-    def bind(self, arguments: Sequence[Any], options: Mapping[str, Any]) -> inspect.BoundArguments:
+    def bind(
+        self, arguments: Sequence[object], options: Mapping[str, object]
+    ) -> inspect.BoundArguments:
         try:
             bound = self.signature.bind(*arguments, **options)
         except TypeError as problem:
@@ -150,7 +154,7 @@ class Primitive:
         bound.apply_defaults()
         return bound
 
-    def __call__(self, *arguments: Any, **options: Any) -> Any:
+    def __call__(self, *arguments: object, **options: object) -> Any:
         if not is_tracing() and not emit.holds_tracer(arguments):
             return self.function(*arguments, **options)
         try:
@@ -158,7 +162,7 @@ class Primitive:
         except Error as error:
             raise error.locate(here()) from error.__cause__
 
-    def _emit(self, bound: inspect.BoundArguments) -> Any:
+    def _emit(self, bound: inspect.BoundArguments) -> object:
         scope = current_scope(*(x for x in bound.args if isinstance(x, Tracer)))
         # A Python number takes the dtype of the arrays beside it.
         inputs = [
@@ -175,6 +179,14 @@ class Primitive:
 
     def __repr__(self) -> str:
         return f"<primitive {self.op_class.name}>"
+
+
+def _signature(function: Function) -> inspect.Signature:
+    """A ufunc, or a compiled function that has no signature, takes only arrays."""
+    if not isinstance(function, np.ufunc):
+        with suppress(ValueError):
+            return inspect.signature(function)
+    return inspect.signature(lambda *arrays: None)
 
 
 def _op_class(definition: Primitive, name: str) -> type[PrimitiveOp]:
@@ -211,14 +223,14 @@ class PrimitiveOp(Operation, abstract=True):
     syntax = "`` `(` $inputs `)` attr-dict `:` functional-type(operands, results)"
 
     @property
-    def static(self) -> dict[str, Any]:
+    def static(self) -> dict[str, object]:
         return {name: getattr(self, f"static_{name}") for name in self.definition.static}
 
-    def _arrays(self, entries: Sequence[Any]) -> Sequence[Any]:
+    def _arrays(self, entries: Sequence[T]) -> Sequence[T]:
         """Of an entry per operand or per result, those that are not for tokens."""
         return entries[: max(len(entries) - len(self.definition.ordered), 0)]
 
-    def _result_specs(self) -> Any:
+    def _result_specs(self) -> object:
         try:
             inputs = [_spec_of(value) for value in self._arrays(self.operands)]
             return self.definition.result_specs(inputs, self.static)
@@ -235,7 +247,7 @@ class PrimitiveOp(Operation, abstract=True):
         types = [tensor_type(x.shape, x.dtype) for x in leaves_of(self._result_specs())]
         return [*types, *[TOKEN_TYPE] * len(self.definition.ordered)]
 
-    def evaluate(self, *operands: Any, **_: Any) -> Any:
+    def evaluate(self, *operands: Array, **_: object) -> tuple[Array, ...]:
         function, wanted = self.definition.function, self._arrays(self.results)
         arrays = [np.broadcast_to(x, np.shape(x)) for x in self._arrays(operands)]  # read-only
         try:
@@ -260,7 +272,7 @@ class PrimitiveOp(Operation, abstract=True):
         return rule.for_op(self) if rule else None
 
     def jvp(self, emit: Builder, tangents: Derivatives) -> Derived:
-        def apply(rule: Function) -> Any:
+        def apply(rule: Function) -> object:
             inputs, result = self._primals()
             return rule(inputs, result, tuple(_or_zeros(tangents, inputs)), **self.static)
 
@@ -269,7 +281,7 @@ class PrimitiveOp(Operation, abstract=True):
         return self._by_rule("jvp", emit, apply, self.results)
 
     def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
-        def apply(rule: Function) -> Any:
+        def apply(rule: Function) -> object:
             inputs, result = self._primals()
             cotangent = Structure(result).build(_or_zeros(cotangents, leaves_of(result)))
             return rule(inputs, result, cotangent, **self.static)
@@ -277,7 +289,7 @@ class PrimitiveOp(Operation, abstract=True):
         return self._by_rule("vjp", emit, apply, self.operands)
 
     def batch(self, emit: Builder, batch: Batch) -> Derived:
-        def apply(rule: Function) -> Any:
+        def apply(rule: Function) -> object:
             mapped = self._arrays(batch.all_mapped())
             for value in mapped:
                 if value.op is not None and value.op.block is None:
@@ -288,12 +300,12 @@ class PrimitiveOp(Operation, abstract=True):
         return self._by_rule("batch", emit, apply, models, batch.operands)
 
     def decompose(self, emit: Builder) -> Derived:
-        def apply(rule: Function) -> Any:
+        def apply(rule: Function) -> object:
             return rule(*_tracers(self._arrays(self.operands)), **self.static)
 
         return self._by_rule("decomposition", emit, apply, self.results, self.operands)
 
-    def _primals(self) -> tuple[tuple[Tracer, ...], Any]:
+    def _primals(self) -> tuple[tuple[Tracer, ...], object]:
         results = _tracers(self._arrays(self.results))
         return _tracers(self._arrays(self.operands)), Structure(self._result_specs()).build(results)
 
@@ -301,7 +313,7 @@ class PrimitiveOp(Operation, abstract=True):
         self,
         kind: str,
         builder: Builder,
-        apply: Callable[[Function], Any],
+        apply: Callable[[Function], object],
         models: Sequence[Value],
         stands_in_on: Sequence[Value] | None = None,
     ) -> Derived:
@@ -313,7 +325,7 @@ class PrimitiveOp(Operation, abstract=True):
         if (rule := self.definition.rules.get(kind)) is None:
             return None
         what, ordered = f"the {kind} rule of {self.name}", self.definition.ordered
-        with Scope(what, Program(self.enclosing(Module)), builder=builder) as scope:
+        with Scope(what, ModuleDraft(self.enclosing(Module)), builder=builder) as scope:
             if stands_in_on is not None:
                 scope.tokens.update(zip(ordered, stands_in_on[len(self._arrays(stands_in_on)) :]))
             returned, wanted = apply(rule), _tracers(self._arrays(models))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from itertools import count
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from meshir.dialects.builtin import Module
 from meshir.dialects.stablehlo.base import TOKEN_TYPE
@@ -25,7 +25,9 @@ from meshir.ir.diagnostics import Error
 from meshir.ir.locations import UNKNOWN_LOCATION
 
 if TYPE_CHECKING:
+    from meshir.dialects.func import Func
     from meshir.frontend.tracer import Tracer
+    from meshir.frontend.tracing import Traced
 
 OpT = TypeVar("OpT", bound=Operation)
 
@@ -33,7 +35,7 @@ OpT = TypeVar("OpT", bound=Operation)
 _current: ContextVar[Scope | None] = ContextVar("scope", default=None)
 
 
-class Program:
+class ModuleDraft:
     """What the scopes of one module share."""
 
     def __init__(self, module: Module | None = None) -> None:
@@ -42,7 +44,7 @@ class Program:
         self.group_ids = count()
         self.input_shardings: dict[Value, TensorSharding | None] = {}
         self.stop_gradients: dict[Type, Operation] = {}  # copies of one share its function
-        self.open_rules: dict[object, Any] = {}  # custom rules that are being traced
+        self.open_rules: dict[object, tuple[Traced, list[Func]]] = {}  # custom rules being traced
 
 
 class Scope:
@@ -55,7 +57,7 @@ class Scope:
     def __init__(
         self,
         what: str,
-        program: Program | None = None,
+        program: ModuleDraft | None = None,
         *,
         is_isolated: bool = False,
         is_sealed: bool = False,
@@ -63,12 +65,14 @@ class Scope:
     ) -> None:
         self.what = what
         self.parent = None if program else current_scope()
-        self.program: Program = program or current_scope().program
+        self.program: ModuleDraft = program or current_scope().program
         self.root: Scope = self if self.parent is None or is_sealed else self.parent.root
         self.is_isolated = is_isolated
         self.builder = builder or Builder(Block())
         self.block = self.builder.block
         self.is_open = False
+        # Of a branch or a loop's body, which `vmap` may run for entries that do not take it.
+        self.is_skipped: Callable[[], Tracer] | None = None
         self.captures: dict[Value, Value] = {}  # from a value of the parent to an argument
         self.constants: dict[DenseElements, Value] = {}
         self.tokens: dict[Effect, Value] = {}  # the latest of each ordered effect

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from types import MappingProxyType
+from collections.abc import Iterable, Mapping, Sequence
+from types import EllipsisType, MappingProxyType
 from typing import Any
 
 from meshir import ir
 from meshir.dialects import sdy
 from meshir.frontend import emit
 from meshir.frontend.places import fault, here
-from meshir.frontend.scope import Program, current_scope, is_tracing
+from meshir.frontend.scope import ModuleDraft, current_scope, is_tracing
 from meshir.frontend.symbolic import Shape, same
-from meshir.frontend.trees import flatten, leaves_of
+from meshir.frontend.trees import TreeT, flatten, leaves_of, rebuilt
 from meshir.ir.diagnostics import did_you_mean
 from meshir.ir.sharding import CLOSED_DIM
 from meshir.ir.spelling import bracketed, comma_separated
+
+AxisNames = str | Sequence[str]
+DimEntry = str | EllipsisType | Sequence[str | EllipsisType] | None
 
 
 class Mesh:
@@ -27,7 +30,7 @@ class Mesh:
 
     def __init__(
         self,
-        axes: Mapping[str, int] | Iterable[Any] = (),
+        axes: Mapping[str, int] | Iterable[int] | Iterable[tuple[str, int]] = (),
         names: Iterable[str] | None = None,
         /,
         *,
@@ -53,7 +56,7 @@ class Mesh:
         self.shape = MappingProxyType(self.attribute.sizes)
         self.axis_names, self.size = tuple(sizes), len(in_order)
 
-    def sharding(self, *dims: Any) -> Sharding:
+    def sharding(self, *dims: DimEntry) -> Sharding:
         """For each dimension an axis, a tuple of axes, or None. Missing dimensions are not split.
 
         A `...`, alone or at the end of a tuple, lets propagation add axes to that dimension.
@@ -63,19 +66,19 @@ class Mesh:
             raise fault(f"an axis can split only one dimension, once, but the sharding is {dims}")
         return sharding
 
-    def _dim_sharding(self, entry: Any) -> ir.DimSharding:
+    def _dim_sharding(self, entry: DimEntry) -> ir.DimSharding:
         names = [] if entry is None else list(entry) if isinstance(entry, tuple | list) else [entry]
         is_open = names[-1:] == [...]
         axes = self.checked_axes(names[: len(names) - is_open])
         return ir.DimSharding(tuple(map(ir.AxisRef, axes)), not is_open)
 
-    def checked_axes(self, names: Any) -> tuple[str, ...]:
+    def checked_axes(self, names: Iterable[object]) -> tuple[str, ...]:
         """One name of an axis, or several."""
         found = (names,) if isinstance(names, str) else tuple(names)
         for name in found:
             if not isinstance(name, str) or name not in self.shape:
                 raise fault(f"{self} has no axis {name!r}{did_you_mean(str(name), self.shape)}")
-        return found
+        return tuple(map(str, found))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Mesh) and self.attribute is other.attribute
@@ -116,7 +119,7 @@ class Sharding:
         return f"Sharding({self.mesh}, {bracketed(self.dims)})"
 
 
-def declare_mesh(program: Program, mesh: ir.Mesh) -> str:
+def declare_mesh(program: ModuleDraft, mesh: ir.Mesh) -> str:
     """The name of the `sdy.mesh` op for a mesh. The op is added if there is none."""
     op = program.module.body.block.first
     while isinstance(op, sdy.MeshOp):
@@ -136,7 +139,7 @@ def from_named(entry: Any) -> Sharding | None:
     return Mesh(entry.mesh.shape).sharding(*(... if dim is is_open else dim for dim in entry.spec))
 
 
-def checked_sharding(entry: Any, what: str) -> Sharding | None:
+def checked_sharding(entry: object, what: str) -> Sharding | None:
     if entry is None or isinstance(entry, Sharding):
         return entry
     if converted := from_named(entry):
@@ -147,24 +150,24 @@ def checked_sharding(entry: Any, what: str) -> Sharding | None:
     )
 
 
-def constrain(x: Any, sharding: Any) -> Any:
+def constrain(x: TreeT, sharding: object) -> TreeT:
     """`x`, for whose users propagation must choose this sharding. Both may be trees."""
     leaves, structure = flatten(x)
     shardings = [
         checked_sharding(s, "a constraint") for s in structure.spread(sharding, "sharding")
     ]
 
-    def constrained(leaf: Any, wanted: Sharding | None) -> Any:
+    def constrained(leaf: object, wanted: Sharding | None) -> object:
         if wanted is None:
             return leaf
         leaf = emit.lift(leaf)
         attribute = wanted.attribute(leaf.shape, "the constrained value")
         return emit.emit(leaf.shape, sdy.ShardingConstraint, leaf, attribute)
 
-    return structure.build(map(constrained, leaves, shardings)) if is_tracing() else x
+    return rebuilt(x, map(constrained, leaves, shardings)) if is_tracing() else x
 
 
-def shard_alike(*arrays: Any) -> tuple[Any, ...]:
+def shard_alike(*arrays: TreeT) -> tuple[TreeT, ...]:
     """Put arrays of one shape in a group, to which propagation gives one sharding."""
     if not is_tracing():
         return arrays
@@ -175,4 +178,4 @@ def shard_alike(*arrays: Any) -> tuple[Any, ...]:
             shapes = f"{members[0].shape} and {member.shape}"
             raise fault(f"arrays that are sharded alike need one shape, but these have {shapes}")
         emit.build(sdy.ShardingGroup, member, group)
-    return tuple(flatten(arrays)[1].build(members))
+    return rebuilt(arrays, members)

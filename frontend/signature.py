@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+
+import numpy as np
 
 from meshir.dialects import stablehlo as hlo
 from meshir.frontend import emit
@@ -13,11 +14,11 @@ from meshir.frontend.places import fault
 from meshir.frontend.scope import current_scope
 from meshir.frontend.symbolic import Dim, symbol_named
 from meshir.frontend.tracer import Tracer
-from meshir.frontend.trees import Path, Structure
+from meshir.frontend.trees import Function, Path, Structure
 from meshir.ir import StringAttr
 
 
-def parameter_names(function: Callable[..., Any], count: int) -> list[str]:
+def parameter_names(function: Function, count: int) -> list[str]:
     """A name for each of so many positional arguments."""
     try:
         parameters = list(inspect.signature(function).parameters.values())
@@ -28,7 +29,7 @@ def parameter_names(function: Callable[..., Any], count: int) -> list[str]:
     return names[:count] + [f"{rest}_{index}" for index in range(count - len(names))]
 
 
-def argument_paths(function: Callable[..., Any], arguments: Sequence[Any]) -> list[Path]:
+def argument_paths(function: Function, arguments: Sequence[object]) -> list[Path]:
     """For each leaf of the arguments, the name of its parameter and then its keys."""
     named = zip(parameter_names(function, len(arguments)), arguments)
     return [(name, *path) for name, tree in named for path in Structure(tree).paths()]
@@ -42,8 +43,8 @@ def value_name(path: Path) -> str:
 def bind_sizes(arguments: Sequence[Tracer], *, check: bool) -> None:
     """Find the value of each symbolic dimension. With `check`, the program tests that they fit."""
     known = current_scope().root.sizes
-    pending = [(x, dim, size) for x in arguments for dim, size in enumerate(x.shape)]
-    pending = [entry for entry in pending if isinstance(entry[2], Dim)]
+    sizes = [(x, dim, size) for x in arguments for dim, size in enumerate(x.shape)]
+    pending = [(x, dim, size) for x, dim, size in sizes if isinstance(size, Dim)]
     while pending:
         remaining = [entry for entry in pending if not _bind(*entry, known, check)]
         if len(remaining) == len(pending):
@@ -56,7 +57,7 @@ def bind_sizes(arguments: Sequence[Tracer], *, check: bool) -> None:
         pending = remaining
 
 
-def _bind(x: Tracer, dim: int, size: Any, known: dict[str, Tracer], check: bool) -> bool:
+def _bind(x: Tracer, dim: int, size: Dim, known: dict[str, Tracer], check: bool) -> bool:
     """Use one size of an argument, unless it takes more symbols than are known so far."""
     unknown = sorted(size.symbols - known.keys())
     linear = size.linear_in(unknown[0]) if len(unknown) == 1 else None
@@ -64,7 +65,7 @@ def _bind(x: Tracer, dim: int, size: Any, known: dict[str, Tracer], check: bool)
         return False
     if not linear and not check:
         return True
-    actual: Any = emit.emit((), hlo.GetDimensionSize, x, dim)
+    actual = emit.emit((), hlo.GetDimensionSize, x, dim)
     rule = f"dimension {dim} of '{x.value.name}' must be {size}"
     if linear:
         scale, rest = linear
@@ -73,11 +74,11 @@ def _bind(x: Tracer, dim: int, size: Any, known: dict[str, Tracer], check: bool)
         if check:
             _assert(known[unknown[0]] >= 1, f"{rule} with {unknown[0]} >= 1, but is {{0}}", actual)
     if check and size.terms != symbol_named(min(unknown, default="")).terms:
-        expected = emit.size_value(size)
+        expected = emit.size_value(size, np.dtype(np.int64))
         _assert(actual == expected, f"{rule}, which is {{1}}, but is {{0}}", actual, expected)
     return True
 
 
-def _assert(holds: Any, message: str, *sizes: Tracer) -> None:
+def _assert(holds: Tracer, message: str, *sizes: Tracer) -> None:
     op = emit.build(hlo.CustomCall, "shape_assertion", [holds, *sizes], (), has_side_effect=True)
     op.set_attribute("error_message", StringAttr(message))

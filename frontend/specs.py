@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from meshir.frontend import emit
 from meshir.frontend.places import fault
 from meshir.frontend.sharding import Sharding, checked_sharding, from_named
 from meshir.frontend.symbolic import Dim, Shape, Size, as_size, is_size, parse_size, same
-from meshir.frontend.tracer import describe, element_type, is_weak
+from meshir.frontend.tracer import Tracer, describe, element_type, is_weak
 from meshir.ir.arrays import DType
 from meshir.ir.diagnostics import did_you_mean
 
@@ -24,7 +26,10 @@ class Spec:
     """A shape, a dtype and perhaps a sharding. A size such as `"batch"` or `"2*n"` is symbolic."""
 
     def __init__(
-        self, shape: Any, dtype: Any = np.float32, sharding: Sharding | None = None
+        self,
+        shape: Size | str | Sequence[Size | str],
+        dtype: DTypeLike = np.float32,
+        sharding: Sharding | None = None,
     ) -> None:
         sizes = shape if isinstance(shape, tuple | list) else [shape]
         self.shape: Shape = tuple(map(_read_size, sizes))
@@ -52,13 +57,13 @@ class Spec:
     def ndim(self) -> int:
         return len(self.shape)
 
-    def fits(self, x: Any) -> bool:
+    def fits(self, x: Tracer | Spec) -> bool:
         return same(self.shape, x.shape) and self.dtype == x.dtype
 
     def describe(self) -> str:
         return describe(self.shape, self.dtype)
 
-    def _key(self) -> tuple[Any, ...]:
+    def _key(self) -> tuple[object, ...]:
         return tuple(map(str, self.shape)), self.dtype, self.sharding
 
     def __eq__(self, other: object) -> bool:
@@ -71,14 +76,14 @@ class Spec:
         return f"Spec({self.describe()}{f', {self.sharding}' if self.sharding else ''})"
 
 
-def _read_size(entry: Any) -> Size:
+def _read_size(entry: object) -> Size:
     size = parse_size(entry) if isinstance(entry, str) else entry
     if not is_size(size) or (not isinstance(size, Dim) and size < 0):
         raise fault(f"a size must be a number from 0, or a name such as 'batch', not {entry!r}")
     return as_size(size)
 
 
-def _read_dtype(name: Any) -> DType:
+def _read_dtype(name: DTypeLike) -> DType:
     """A NumPy dtype, one of ml_dtypes, or an element type of MLIR such as "f32"."""
     if isinstance(name, str):
         if name in _AMBIGUOUS:

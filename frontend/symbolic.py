@@ -6,9 +6,9 @@ import ast
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from meshir.ir.diagnostics import Error
 
 Size: TypeAlias = "int | Dim"
 Shape: TypeAlias = tuple[Size, ...]
+ShapeLike: TypeAlias = "Size | Sequence[Size]"
 Bounds = tuple[float, float]
 
 
@@ -46,10 +47,10 @@ _Terms = Iterable[tuple[_Monomial, int]]
 
 def _arithmetic(
     exact: Callable[[Size, Size], Size] | None, ufunc: np.ufunc
-) -> tuple[Callable[[Dim, Any], Any], Callable[[Dim, Any], Any]]:
+) -> tuple[Callable[[Dim, Size], Size], Callable[[Dim, Size], Size]]:
     """An operator and its reflection. With anything but a size, the outcome is a traced value."""
 
-    def apply(left: Any, right: Any) -> Any:
+    def apply(left: object, right: object) -> Any:
         if exact and is_size(left) and is_size(right):
             return exact(as_size(left), as_size(right))
         result = call_ufunc(ufunc, "__call__", (left, right), {})
@@ -60,12 +61,16 @@ def _arithmetic(
     return apply, lambda right, left: apply(left, right)
 
 
-def _comparison(sign: str, holds: Callable[[float, float], bool], ufunc: np.ufunc) -> Any:
-    def compare(left: Dim, right: Any) -> Any:
+def _comparison(
+    sign: str, holds: Callable[[float, float], bool], ufunc: np.ufunc
+) -> Callable[[Dim, object], bool]:
+    def compare(left: Dim, right: object) -> Any:
         if not is_size(right):
             is_numeric = hasattr(right, "dtype") or isinstance(right, float)
-            return ufunc(left, right) if is_numeric else NotImplemented
-        low, high = bounds(left - right)
+            return (
+                call_ufunc(ufunc, "__call__", (left, right), {}) if is_numeric else NotImplemented
+            )
+        low, high = bounds(left - as_size(right))
         outcomes = {holds(difference, 0) for difference in (low, high, min(max(0, low), high))}
         if len(outcomes) > 1:
             known = "all that is known of a symbolic dimension is that it is at least 1"
@@ -142,10 +147,10 @@ class Dim:
     __gt__ = _comparison(">", operator.gt, np.greater)
     __ge__ = _comparison(">=", operator.ge, np.greater_equal)
 
-    def __pow__(self, exponent: Any) -> Any:
+    def __pow__(self, exponent: Any) -> Size:
         if isinstance(exponent, int) and exponent >= 0:
             return product([self] * exponent)
-        return self._traced_power(float(exponent) if isinstance(exponent, int) else exponent)
+        return self._traced_power(exponent * 1.0 if type(exponent) is int else exponent)
 
     def __neg__(self) -> Size:
         return _multiply(self, -1)
@@ -162,9 +167,11 @@ class Dim:
             "that size, name a traced one, as in np.zeros(shape, like=x)"
         )
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *inputs: object, **options: object
+    ) -> object:
         exact = _EXACT.get(ufunc.__name__)
-        if exact and method == "__call__" and all(map(is_size, inputs)):
+        if exact and method == "__call__" and not options and all(map(is_size, inputs)):
             return exact(*map(as_size, inputs))
         return call_ufunc(ufunc, method, inputs, options)
 
@@ -182,13 +189,15 @@ class Dim:
         is_free = not isinstance(rest, Dim) or symbol not in rest.symbols
         return (scale, rest) if scale > 0 and is_free else None
 
-    def evaluate(self, values: Mapping[str, Any]) -> Any:
+    def evaluate(self, values: Mapping[str, object]) -> Any:
         """The size, given numbers or traced values for its symbols."""
 
         def value_of(x: _Atom | Size) -> Any:
             if isinstance(x, _Applied):
                 return getattr(np, x.ufunc)(value_of(x.left), value_of(x.right))
-            return x.evaluate(values) if isinstance(x, Dim) else values.get(x, x)  # type: ignore[arg-type]
+            return (
+                x.evaluate(values) if isinstance(x, Dim) else values[x] if isinstance(x, str) else x
+            )
 
         total = None
         for monomial, coefficient in self.terms:
@@ -214,7 +223,7 @@ def symbol_named(name: str) -> Dim:
     return Dim((((name,), 1),))
 
 
-def is_size(value: object) -> bool:
+def is_size(value: object) -> TypeGuard[Size]:
     return isinstance(value, int | np.integer | Dim)
 
 
@@ -222,8 +231,8 @@ def as_size(value: Any) -> Size:
     return value if isinstance(value, Dim) else operator.index(value)
 
 
-def as_shape(sizes: Any) -> Shape:
-    return (as_size(sizes),) if is_size(sizes) else tuple(map(as_size, sizes))
+def as_shape(sizes: object) -> Shape:
+    return tuple(map(as_size, sizes if np.iterable(sizes) else [sizes]))
 
 
 def is_static(sizes: Iterable[Size]) -> bool:
@@ -312,7 +321,7 @@ def _floor(number: float) -> float:
     return math.floor(number) if math.isfinite(number) else number
 
 
-_EXACT: dict[str, Callable[[Any, Any], Any]] = {
+_EXACT: dict[str, Callable[[Size, Size], Size]] = {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,
@@ -321,13 +330,17 @@ _EXACT: dict[str, Callable[[Any, Any], Any]] = {
     "minimum": least,
     "maximum": greatest,
 }
-_OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
+_OPERATORS: dict[type, Callable[[Size, Size], Size]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+}
 
 
 def parse_size(text: str) -> Size:
     """`"batch"`, `"2*n + 1"`."""
 
-    def read(node: ast.expr) -> Any:
+    def read(node: ast.expr) -> Size:
         match node:
             case ast.Name(name):
                 return symbol_named(name)

@@ -5,23 +5,32 @@ from __future__ import annotations
 import dis
 import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from types import FrameType
-from typing import Any, NoReturn
+from types import EllipsisType, FrameType
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from meshir.frontend.aliasing import Alias
+from meshir.frontend.aliasing import Alias, view
 from meshir.frontend.dispatch import FUNCTIONS, call_function, call_ufunc, fitted, stored
 from meshir.frontend.places import fault
 from meshir.frontend.scope import Scope, current_scope
 from meshir.frontend.symbolic import Dim, Shape, Size, is_size, product
 from meshir.ir import DYNAMIC, TensorType, Type, Value
-from meshir.ir.arrays import DType, dtype_of, element_type_for
+from meshir.ir.arrays import Array, DType, dtype_of, element_type_for
 from meshir.ir.diagnostics import Error
 from meshir.ir.spelling import comma_separated
 
+if TYPE_CHECKING:
+    from meshir.frontend.functions.indexing import Updates
+
+Operand: TypeAlias = "Tracer | Dim | complex | np.generic | Array | Sequence[Operand]"
+Index: TypeAlias = "Operand | slice | EllipsisType | tuple[Index, ...] | None"
+Axes: TypeAlias = int | Sequence[int] | None
+Operator: TypeAlias = "Callable[[Tracer, Operand], Tracer]"
+
+_LOGICAL = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
 _PYTHON_NUMBERS = (bool, int, float, complex, Dim)
 _MOST_SOURCES = 3
 
@@ -48,22 +57,25 @@ def is_weak(x: object) -> bool:
     return x.weak if isinstance(x, Tracer) else type(x) in _PYTHON_NUMBERS
 
 
-def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Any]:
-    def apply(*operands: Any) -> Any:
-        if operands[-1] is None or isinstance(operands[-1], str):
+def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Tracer]:
+    def apply(x: Tracer, *others: object) -> Any:
+        if others and (others[0] is None or isinstance(others[0], str)):
             return NotImplemented
-        result = call_ufunc(ufunc, "__call__", operands[::-1] if reflected else operands, {})
-        stays_python = operands[0].weak and is_weak(operands[-1]) and isinstance(result, Tracer)
-        return result.weakened() if stays_python else result
+        operands = (*others, x) if reflected else (x, *others)
+        if not x.weak or not all(map(is_weak, others)):
+            return call_ufunc(ufunc, "__call__", operands, {})
+        if x.dtype.kind == "b" and ufunc not in _LOGICAL:  # to Python, True + True is 2
+            return apply(x.astype(int).weakened(), *others)
+        return call_ufunc(ufunc, "__call__", operands, {}).weakened()
 
     return apply
 
 
-def _operators(ufunc: np.ufunc) -> tuple[Callable[..., Any], ...]:
+def _operators(ufunc: np.ufunc) -> tuple[Operator, Operator, Operator]:
     """`x + y`, its reflection, and `x += y`, which NumPy too does without mutation on scalars."""
     forward = _operator(ufunc)
 
-    def augmented(x: Tracer, y: Any) -> Any:
+    def augmented(x: Tracer, y: Operand) -> Tracer:
         return stored(forward(x, y), x) if x.shape else forward(x, y)
 
     return forward, _operator(ufunc, reflected=True), augmented
@@ -72,7 +84,9 @@ def _operators(ufunc: np.ufunc) -> tuple[Callable[..., Any], ...]:
 class _Probe:
     """Counts the references that `array += x` holds to an array that has only that one name."""
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> int:
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *inputs: object, **options: object
+    ) -> int:
         return sys.getrefcount(inputs[0])
 
     def count(self) -> int:
@@ -84,19 +98,31 @@ class _Probe:
 _SOLE_REFERENCES = _Probe().count()
 
 
-def _is_rebinding(array: Any, references: int, frame: FrameType) -> bool:
+def _is_rebinding(array: object, references: int, frame: FrameType) -> bool:
     """Whether `frame` runs `array += x`, and no other name or view could see the array change."""
     is_operator = dis.opname[frame.f_code.co_code[frame.f_lasti]] == "BINARY_OP"
     is_whole = isinstance(array, np.ndarray) and array.base is None
     return is_operator and is_whole and references <= _SOLE_REFERENCES
 
 
-def _method(function: Any) -> Callable[..., Any]:
+def _method(function: object) -> Callable[..., Tracer]:
     return lambda x, *rest, **options: x.__array_function__(function, (), (x, *rest), options)
 
 
+class _Computed:
+    """An attribute such as `x.T`."""
+
+    def __init__(self, function: object) -> None:
+        self._compute = _method(function)
+
+    def __get__(self, x: Tracer, owner: type) -> Tracer:
+        if x is None:
+            raise AttributeError("only a tracer has this attribute")
+        return self._compute(x)
+
+
 def _needs_value(use: str, advice: str) -> Callable[..., NoReturn]:
-    def refuse(x: Tracer, *_: Any, **__: Any) -> NoReturn:
+    def refuse(x: Tracer, *_: object, **__: object) -> NoReturn:
         raise x.error(f"a traced {x.describe()} has no value yet, so it cannot {use}; {advice}")
 
     return refuse
@@ -105,15 +131,15 @@ def _needs_value(use: str, advice: str) -> Callable[..., NoReturn]:
 class Tracer:
     """It has the shape and dtype of an array. Computing with it adds ops to the current scope."""
 
-    __slots__ = ("scope", "value", "shape", "dtype", "weak", "alias")
+    __slots__ = ("scope", "value", "_shape", "_dtype", "weak", "alias")
 
     def __init__(
         self, scope: Scope, value: Value, shape: Shape | None = None, weak: bool = False
     ) -> None:
         self.scope = scope
         self.value = value
-        self.shape: Shape = value.shape if shape is None else shape
-        self.dtype = dtype_of(value.element_type)
+        self._shape: Shape = value.shape if shape is None else shape
+        self._dtype = dtype_of(value.element_type)
         self.weak = weak
         self.alias: Alias | None = None
 
@@ -144,11 +170,19 @@ class Tracer:
     def __repr__(self) -> str:
         return f"Traced<{self.describe()}>"
 
-    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+    def __array_function__(
+        self,
+        function: object,
+        types: object,
+        arguments: Sequence[object],
+        options: Mapping[str, object],
+    ) -> Any:
         current_scope(self)  # refuses a tracer that has leaked
         return call_function(function, arguments, options)
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *inputs: Any, **options: object
+    ) -> object:
         if "out" in options:
             references = sys.getrefcount(inputs[0])
             if _is_rebinding(inputs[0], references, sys._getframe(1)):
@@ -183,12 +217,11 @@ class Tracer:
     __xor__, __rxor__, __ixor__ = _operators(np.bitwise_xor)
     __lshift__, __rlshift__, __ilshift__ = _operators(np.left_shift)
     __rshift__, __rrshift__, __irshift__ = _operators(np.right_shift)
-    __divmod__, __rdivmod__ = _operator(np.divmod), _operator(np.divmod, reflected=True)
     __neg__, __pos__ = _operator(np.negative), _operator(np.positive)
     __abs__, __invert__ = _operator(np.absolute), _operator(np.invert)
     __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
     __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
-    __eq__, __ne__ = _operator(np.equal), _operator(np.not_equal)
+    __eq__, __ne__ = _operator(np.equal), _operator(np.not_equal)  # type: ignore[assignment]
 
     # fmt: off
     all, any, argmax, argmin = map(_method, (np.all, np.any, np.argmax, np.argmin))
@@ -199,12 +232,25 @@ class Tracer:
     swapaxes, repeat, copy, astype = map(_method, (np.swapaxes, np.repeat, np.copy, np.astype))
     diagonal, trace, nonzero = map(_method, (np.diagonal, np.trace, np.nonzero))
     searchsorted, view = _method(np.searchsorted), _method(np.ndarray.view)
-    __getitem__, __round__ = _method(operator.getitem), _method(np.round)
-    __setitem__ = _method(operator.setitem)
-    conj = conjugate = _operator(np.conjugate)
-    T, mT = property(_method(np.transpose)), property(_method(np.matrix_transpose))
-    real, imag = property(_method(np.real)), property(_method(np.imag))
+    __getitem__, __setitem__ = _method(operator.getitem), _method(operator.setitem)
+    T, mT, real, imag = map(_Computed, (np.transpose, np.matrix_transpose, np.real, np.imag))
     # fmt: on
+
+    @property
+    def shape(self) -> Shape:
+        return self._shape
+
+    @shape.setter
+    def shape(self, shape: Shape) -> None:
+        raise fault("the shape of a traced array cannot be set; write x = x.reshape(shape)")
+
+    @property
+    def dtype(self) -> DType:
+        return self._dtype
+
+    @dtype.setter
+    def dtype(self, dtype: DType) -> None:
+        raise fault("the dtype of a traced array cannot be set; write x = x.view(dtype)")
 
     @property
     def ndim(self) -> int:
@@ -223,32 +269,49 @@ class Tracer:
         return self.size * self.itemsize
 
     @property
-    def at(self) -> Any:
+    def at(self) -> Updates:
         """`x.at[index].set(y)` is a copy of `x` with those elements replaced."""
-        return FUNCTIONS["at"](self)
+        updates: Updates = FUNCTIONS["at"](self)
+        return updates
 
-    def reshape(self, *shape: Any, **options: Any) -> Any:
+    def reshape(self, *shape: Size | Sequence[Size], **options: object) -> Tracer:
         return _method(np.reshape)(self, _packed(shape), **options)
 
-    def transpose(self, *axes: Any) -> Any:
+    def transpose(self, *axes: Axes) -> Tracer:
         return _method(np.transpose)(self, _packed(axes) if axes else None)
 
     def __format__(self, format: str) -> str:
         return self.item() if format else repr(self)
 
-    def flatten(self, order: str = "C") -> Any:
+    def flatten(self, order: str = "C") -> Tracer:
         return self.ravel(order).copy()
 
-    def sort(self, axis: int = -1, **options: Any) -> None:
+    def sort(self, axis: int = -1, **options: object) -> None:
         stored(_method(np.sort)(self, axis, **options), self)
 
-    def fill(self, value: Any) -> None:
+    def fill(self, value: Operand) -> None:
         self[...] = value
 
-    def __copy__(self) -> Any:
+    def conjugate(self) -> Tracer:
+        return _operator(np.conjugate)(self) if self.dtype.kind == "c" else view(self, self)
+
+    conj = conjugate
+
+    def __divmod__(self, other: Operand) -> tuple[Tracer, Tracer]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Operand) -> tuple[Tracer, Tracer]:
+        return self.__rfloordiv__(other), self.__rmod__(other)
+
+    def __round__(self, digits: int | None = None) -> Tracer:
+        if digits is None and not self.shape:
+            return self.round().astype(int).weakened()
+        return self.round(digits or 0).weakened(self.weak)
+
+    def __copy__(self) -> Tracer:
         return self.copy()
 
-    def __deepcopy__(self, memo: object) -> Any:
+    def __deepcopy__(self, memo: object) -> Tracer:
         return self.copy()
 
     def __len__(self) -> int:
@@ -256,11 +319,11 @@ class Tracer:
             raise TypeError(f"a traced {self.describe()} has no length")
         return operator.index(self.shape[0])
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Tracer]:
         return (self[index] for index in range(len(self)))
 
 
-def _packed(arguments: tuple[Any, ...]) -> Any:
+def _packed(arguments: tuple[object, ...]) -> object:
     """Methods take `(2, 3)` also as two arguments."""
     return arguments[0] if len(arguments) == 1 and not is_size(arguments[0]) else arguments
 

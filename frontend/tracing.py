@@ -15,12 +15,12 @@ from meshir.dialects.stablehlo.base import TOKEN_TYPE
 from meshir.frontend import emit
 from meshir.frontend.dispatch import mismatch
 from meshir.frontend.places import definition_of, fault, name_of
-from meshir.frontend.scope import Program, Scope, current_scope, is_tracing
+from meshir.frontend.scope import ModuleDraft, Scope, current_scope, is_tracing
 from meshir.frontend.sharding import checked_sharding
 from meshir.frontend.signature import argument_paths, bind_sizes, parameter_names, value_name
 from meshir.frontend.specs import Spec
 from meshir.frontend.tracer import Tracer
-from meshir.frontend.trees import Structure, flatten, leaves_of, per_argument, spell_path
+from meshir.frontend.trees import Function, Structure, flatten, leaves_of, per_argument, spell_path
 from meshir.ir import Array, Effect, StringAttr, TensorSharding, Value
 from meshir.ir.arrays import to_array
 from meshir.ir.limits import bulk_work
@@ -36,7 +36,8 @@ class PythonInterface(NamedTuple):
 
     results: Structure
     hoisted: Sequence[Array] = ()
-    prepare: Callable[[Sequence[Any]], list[Any]] = leaves_of  # from arguments to inputs
+    prepare: Callable[[Sequence[object]], Sequence[object]] = leaves_of  # from arguments to inputs
+    arguments: Structure | None = None
 
     def attach_to(self, module: Module) -> None:
         setattr(module, "python_interface", self)  # noqa: B010 - a slot, not a field of the op
@@ -52,7 +53,9 @@ class Traced(NamedTuple):
     effects: list[Effect]
 
 
-def add_inputs(function: Callable[..., Any], examples: Sequence[Any]) -> tuple[list[Tracer], Any]:
+def add_inputs(
+    function: Function, examples: Sequence[object]
+) -> tuple[list[Tracer], tuple[object, ...]]:
     """Arguments of the current block for the leaves of `examples`: flat, and nested like them."""
     leaves, structure = flatten(tuple(examples))
     location, inputs = definition_of(function), []
@@ -64,7 +67,7 @@ def add_inputs(function: Callable[..., Any], examples: Sequence[Any]) -> tuple[l
     return inputs, structure.build(inputs)
 
 
-def lifted_results(function: Callable[..., Any], returned: Any) -> tuple[list[Tracer], Structure]:
+def lifted_results(function: Function, returned: object) -> tuple[list[Tracer], Structure]:
     leaves, structure = flatten(returned)
     for leaf, path in zip(leaves, structure.paths()):
         if isinstance(leaf, str) or callable(leaf) or isinstance(leaf, set):
@@ -78,7 +81,7 @@ def private_name(name: str) -> str:
     return "called_main" if name == "main" else value_name((name.strip("<>"),))
 
 
-def finish_function(function: Callable[..., Any], returned: Any, name: str = "") -> Traced:
+def finish_function(function: Function, returned: object, name: str = "") -> Traced:
     """End the current block with what `function` returned, and add it to the module."""
     scope, location = current_scope(), definition_of(function)
     outputs, structure = lifted_results(function, returned)
@@ -91,8 +94,8 @@ def finish_function(function: Callable[..., Any], returned: Any, name: str = "")
 
 
 def trace_function(
-    function: Callable[..., Any],
-    examples: Sequence[Any],
+    function: Function,
+    examples: Sequence[object],
     *,
     what: str = "",
     is_sealed: bool = False,
@@ -106,13 +109,13 @@ def trace_function(
 
 
 def trace(
-    function: Callable[..., Any],
+    function: Function,
     /,
-    *examples: Any,
-    in_shardings: Any = None,
-    out_shardings: Any = None,
+    *examples: object,
+    in_shardings: object = None,
+    out_shardings: object = None,
     hoist_above: int | None = None,
-    **options: Any,
+    **options: object,
 ) -> Module:
     """The verified module whose `@main` computes what `function` does on such arguments.
 
@@ -125,7 +128,7 @@ def trace(
     require_examples(function, examples, options)
     if options:
         function, examples = _without_keywords(function, examples, options)
-    program = Program()
+    program = ModuleDraft()
     with bulk_work(), Scope(name_of(function), program) as scope:
         scope.hoist_above = hoist_above
         inputs, arguments = add_inputs(function, examples)
@@ -142,25 +145,27 @@ def trace(
     module = program.module
     module.location = traced.function.location
     hoisted = [to_array(elements) for elements in scope.hoisted]
-    PythonInterface(traced.structure, hoisted).attach_to(module)
+    PythonInterface(traced.structure, hoisted, arguments=structure).attach_to(module)
     if len(program.symbols.names(Func)) > 1:
         run_passes(module, "symbol-dce")
     verify(module)
     return module
 
 
-def require_function(function: Any, user: str) -> None:
+def require_function(function: object, user: str) -> None:
     if not callable(function):
         raise fault(f"{user} takes a function first, not a value of type {type(function).__name__}")
 
 
-def require_examples(function: Any, examples: Sequence[Any], options: Mapping[str, Any]) -> None:
+def require_examples(
+    function: Function, examples: Sequence[object], options: Mapping[str, object]
+) -> None:
     if problem := mismatch(function, examples, options):
         given = counted(len(examples) + len(options), "example")
         raise fault(f"{name_of(function)} cannot take {given}: {problem}")
 
 
-def holds_arrays(tree: Any) -> bool:
+def holds_arrays(tree: object) -> bool:
     """Whether a keyword argument is data, and not a setting such as a number or a string."""
     return any(
         isinstance(getattr(leaf, "shape", None), tuple)
@@ -170,19 +175,19 @@ def holds_arrays(tree: Any) -> bool:
 
 
 def _without_keywords(
-    function: Callable[..., Any], examples: tuple[Any, ...], options: Mapping[str, Any]
-) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+    function: Function, examples: tuple[object, ...], options: Mapping[str, object]
+) -> tuple[Function, tuple[object, ...]]:
     """The function that takes the arrays among `options` by position, and its examples."""
     traced, count = [name for name, x in options.items() if holds_arrays(x)], len(examples)
 
-    def by_position(*given: Any) -> Any:
+    def by_position(*given: object) -> object:
         return function(*given[:count], **{**options, **dict(zip(traced, given[count:]))})
 
     names = [*parameter_names(function, count), *traced]
     return named_like(by_position, function, names), (*examples, *map(options.get, traced))
 
 
-def _attribute(entry: Any, x: Tracer, what: str) -> TensorSharding | None:
+def _attribute(entry: object, x: Tracer, what: str) -> TensorSharding | None:
     sharding = checked_sharding(entry, what)
     subject = f"'{x.value.name}'" if x.value.name else "a result"
     return sharding.attribute(x.shape, subject) if sharding else None
@@ -201,9 +206,7 @@ def _publish(
     main.set_argument_attributes(attributes)
 
 
-def named_like(
-    function: Callable[..., Any], model: Callable[..., Any], names: Sequence[str] | None = None
-) -> Callable[..., Any]:
+def named_like(function: Function, model: Function, names: Sequence[str] | None = None) -> Function:
     """`function`, under the name and the place of `model`, with these parameters or its own."""
     if names is None:
         signature = inspect.signature(function)
@@ -216,14 +219,14 @@ def named_like(
 
 
 def partially_applied(
-    function: Callable[..., Any],
-    arguments: Sequence[Any],
-    options: Mapping[str, Any],
+    function: Function,
+    arguments: Sequence[object],
+    options: Mapping[str, object],
     positions: Sequence[int],
-) -> Callable[..., Any]:
+) -> Function:
     """The function of the arguments at `positions`. The others stay as they are, untraced."""
 
-    def of_chosen(*chosen: Any) -> Any:
+    def of_chosen(*chosen: object) -> object:
         given = dict(zip(positions, chosen))
         return function(*(given.get(at, x) for at, x in enumerate(arguments)), **options)
 
@@ -231,11 +234,11 @@ def partially_applied(
     return named_like(of_chosen, function, [names[at] for at in positions])
 
 
-def staged(function: Callable[..., Any], like: Callable[..., Any]) -> Callable[..., Any]:
+def staged(function: Function, like: Function) -> Function:
     """`function`, which emits ops, made to work on arrays too: by tracing it, and running that."""
 
     @functools.wraps(like, updated=())
-    def call(*arguments: Any, **options: Any) -> Any:
+    def call(*arguments: object, **options: object) -> object:
         if is_tracing():
             return function(*arguments, **options)
         return trace(named_like(lambda: function(*arguments, **options), like))()

@@ -4,26 +4,28 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from meshir.frontend.places import fault
 
 Path = tuple[Any, ...]
+TreeT = TypeVar("TreeT")
+Function = Callable[..., Any]  # a user's, from trees to a tree
 
 
 class Structure:
     """A tree without its leaves. The entries of a dict count in the order of their keys."""
 
-    def __init__(self, tree: Any) -> None:
+    def __init__(self, tree: object) -> None:
         self._kind, entries = _entries(tree)
         self._children = {key: Structure(child) for key, child in entries}
-        self._written_order = list(tree) if self._kind is dict else []
+        self._written_order = list(tree) if isinstance(tree, dict) else []
         self.count: int = sum(c.count for c in self._children.values()) if self._kind else 1
 
-    def build(self, leaves: Iterable[Any]) -> Any:
+    def build(self, leaves: Iterable[object]) -> Any:
         return self._build(iter(leaves))
 
-    def _build(self, leaves: Iterator[Any]) -> Any:
+    def _build(self, leaves: Iterator[object]) -> object:
         kind = self._kind
         if kind is None:
             return next(leaves)
@@ -42,20 +44,26 @@ class Structure:
             return [()]
         return [(key, *rest) for key, child in self._children.items() for rest in child.paths()]
 
-    def spread(self, prefix: Any, what: str) -> list[Any]:
+    def spread(self, prefix: object, what: str) -> list[Any]:
         """One entry per leaf, from a tree that may stop early: a leaf or None covers all below."""
         kind, entries = _entries(prefix)
         if kind is None or prefix is None:
             return [prefix] * self.count
         given = dict(entries)
         if self._kind is None and kind in (tuple, list) and len(given) == 1:
-            return self.spread(prefix[0], what)
+            return self.spread(given[0], what)
         if kind in (tuple, list) and self._kind is not dict and len(given) == len(self._children):
-            given = dict(zip(self._children, prefix))
+            given = dict(zip(self._children, given.values()))
         if self._kind is None or given.keys() != self._children.keys():
             raise fault(f"{what} is nested as {Structure(prefix)}, but the values as {self}")
         children = self._children.items()
         return [entry for key, child in children for entry in child.spread(given[key], what)]
+
+    def accepts(self, other: Structure) -> bool:
+        """Whether `other` is nested alike, but for lists in place of tuples and the reverse."""
+        kinds, ours, theirs = {self._kind, other._kind}, self._children, other._children
+        is_alike = (len(kinds) == 1 or kinds == {tuple, list}) and ours.keys() == theirs.keys()
+        return is_alike and all(child.accepts(theirs[key]) for key, child in ours.items())
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Structure):
@@ -66,9 +74,9 @@ class Structure:
         return repr(self.build([_Star()] * self.count))
 
 
-def _instance(kind: Any, fields: dict[str, Any]) -> Any:
+def _instance(kind: Any, fields: dict[str, object]) -> object:
     """Made without `__init__`, whose checks may not expect tracers."""
-    instance = object.__new__(kind)
+    instance: object = object.__new__(kind)
     for name, value in fields.items():
         object.__setattr__(instance, name, value)
     return instance
@@ -79,7 +87,7 @@ class _Star:
         return "*"
 
 
-def _entries(tree: Any) -> tuple[Any, Iterable[tuple[Any, Any]]]:
+def _entries(tree: object) -> tuple[Any, Iterable[tuple[Any, object]]]:
     """The kind of container, or None for a leaf, and its children under their keys."""
     if isinstance(tree, dict):
         try:
@@ -91,25 +99,31 @@ def _entries(tree: Any) -> tuple[Any, Iterable[tuple[Any, Any]]]:
         return type(tree), zip(tree._fields, tree)
     if isinstance(tree, tuple | list):
         return tuple if isinstance(tree, tuple) else list, enumerate(tree)
-    if hasattr(type(tree), "__dataclass_fields__"):
+    if dataclasses.is_dataclass(tree) and not isinstance(tree, type):
         return type(tree), [(f.name, getattr(tree, f.name)) for f in dataclasses.fields(tree)]
     return type(None) if tree is None else None, ()
 
 
-def leaves_of(tree: Any) -> list[Any]:
+def leaves_of(tree: object) -> list[Any]:
     kind, entries = _entries(tree)
     return [tree] if kind is None else [leaf for _, child in entries for leaf in leaves_of(child)]
 
 
-def flatten(tree: Any) -> tuple[list[Any], Structure]:
+def flatten(tree: object) -> tuple[list[Any], Structure]:
     return leaves_of(tree), Structure(tree)
 
 
-def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    return Structure(tree).build([function(leaf) for leaf in leaves_of(tree)])
+def map_leaves(function: Function, tree: TreeT) -> TreeT:
+    return rebuilt(tree, [function(leaf) for leaf in leaves_of(tree)])
 
 
-def per_argument(prefix: Any, arguments: Sequence[Any]) -> Any:
+def rebuilt(model: TreeT, leaves: Iterable[object]) -> TreeT:
+    """A tree like `model`, with other leaves."""
+    tree: TreeT = Structure(model).build(leaves)
+    return tree
+
+
+def per_argument(prefix: object, arguments: Sequence[object]) -> object:
     """A tree over the arguments. That of a single argument may come without a tuple around it."""
     if len(arguments) != 1 or isinstance(prefix, tuple):
         return prefix

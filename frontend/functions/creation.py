@@ -2,124 +2,172 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import DTypeLike
 
-from meshir.frontend.dispatch import implements
+from meshir.frontend.dispatch import FUNCTIONS, implements
 from meshir.frontend.emit import broadcast_in_dim, iota, lift, operand, reshape
-from meshir.frontend.functions.ufuncs import promoted, result_type
+from meshir.frontend.functions.shapes import at_least, pad, valid_shape
+from meshir.frontend.functions.ufuncs import floor, inexact, promoted, result_type, where
 from meshir.frontend.places import fault
-from meshir.frontend.symbolic import as_shape, as_size, greatest, is_size
-from meshir.frontend.tracer import Tracer
+from meshir.frontend.symbolic import ShapeLike, Size, as_shape, as_size, greatest, is_size, same
+from meshir.frontend.tracer import Operand, Tracer
+
+Order = str | None
 
 
-@implements(np.asarray, np.asanyarray, np.array, np.ascontiguousarray, np.copy)
-def asarray(a: Any, dtype: Any = None, order: Any = None) -> Tracer:
+@implements(np.asarray, np.asanyarray, np.array)
+def asarray(
+    a: Operand, dtype: DTypeLike | None = None, order: Order = None, *, copy: bool | None = None
+) -> Tracer:
+    _check_order(order)
+    if copy is False and dtype is not None and lift(a).dtype != dtype:
+        raise fault(f"a {lift(a).describe()} cannot become {np.dtype(dtype)} without a copy")
     return lift(a, dtype).weakened(False)
 
 
+def _check_order(order: Order) -> None:
+    if order not in (None, "C", "K", "A"):
+        raise fault(f"order={order!r} asks for a layout in memory, and a traced array has none")
+
+
+FUNCTIONS[np.copy] = lambda a, order=None: asarray(a, None, order)
+FUNCTIONS[np.ascontiguousarray] = lambda a, dtype=None: at_least(1, lift(a, dtype))
+
+
 @implements(np.full)
-def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = None) -> Tracer:
-    shape = as_shape(shape)
-    if any(size < 0 for size in shape if isinstance(size, int)):
-        raise fault(f"sizes cannot be negative, but the shape is {shape}")
-    return lift(fill_value, dtype or result_type(operand(fill_value)), shape)
+def full(
+    shape: ShapeLike, fill_value: Operand, dtype: DTypeLike | None = None, order: Order = None
+) -> Tracer:
+    _check_order(order)
+    return lift(fill_value, dtype or result_type(operand(fill_value)), valid_shape(shape))
 
 
 @implements(np.zeros, np.empty)
-def zeros(shape: Any, dtype: Any = None, order: Any = None) -> Tracer:
-    return full(shape, 0.0, dtype)
+def zeros(shape: ShapeLike, dtype: DTypeLike | None = None, order: Order = None) -> Tracer:
+    return full(shape, 0.0, dtype, order)
 
 
 @implements(np.ones)
-def ones(shape: Any, dtype: Any = None, order: Any = None) -> Tracer:
-    return full(shape, 1.0, dtype)
+def ones(shape: ShapeLike, dtype: DTypeLike | None = None, order: Order = None) -> Tracer:
+    return full(shape, 1.0, dtype, order)
 
 
 @implements(np.full_like)
-def full_like(a: Tracer, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Tracer:
+def full_like(
+    a: Tracer,
+    fill_value: Operand,
+    dtype: DTypeLike | None = None,
+    *,
+    shape: ShapeLike | None = None,
+) -> Tracer:
     return full(a.shape if shape is None else shape, fill_value, dtype or a.dtype)
 
 
 @implements(np.zeros_like, np.empty_like)
-def zeros_like(a: Tracer, dtype: Any = None, *, shape: Any = None) -> Tracer:
+def zeros_like(
+    a: Tracer, dtype: DTypeLike | None = None, *, shape: ShapeLike | None = None
+) -> Tracer:
     return full_like(a, 0, dtype, shape=shape)
 
 
 @implements(np.ones_like)
-def ones_like(a: Tracer, dtype: Any = None, *, shape: Any = None) -> Tracer:
+def ones_like(
+    a: Tracer, dtype: DTypeLike | None = None, *, shape: ShapeLike | None = None
+) -> Tracer:
     return full_like(a, 1, dtype, shape=shape)
 
 
 @implements(np.arange)
-def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
+def arange(
+    start: Size | float,
+    stop: Size | float | None = None,
+    step: Size | float = 1,
+    dtype: DTypeLike | None = None,
+) -> Tracer:
     start, stop = (0, start) if stop is None else (start, stop)
-    if not all(map(is_size, (start, stop, step))):
-        return lift(np.arange(start, stop, step, dtype=dtype))
-    counts: Any = iota((greatest(-((start - stop) // step), 0),), 0, np.dtype(dtype or int))
-    counts = counts if step == 1 else counts * step
-    return counts if isinstance(start, int) and start == 0 else counts + start
+    if not (is_size(start) and is_size(stop) and is_size(step)):
+        return lift(np.arange(*np.array([start, stop, step], object), dtype=dtype))
+    start, stop, step = as_shape((start, stop, step))
+    counts = iota((greatest(-((start - stop) // step), 0),), 0, np.dtype(int))
+    counts = counts if same(step, 1) else counts * step
+    return lift(counts if same(start, 0) else counts + start, dtype)
 
 
 @implements(np.linspace)
-def linspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, dtype: Any = None) -> Any:
-    first, last = (x * 1.0 for x in promoted(start, stop, broadcast=True))
-    counts = iota((as_size(num), *first.shape), 0, first.real.dtype)
-    share = counts / greatest(num - endpoint, 1)
-    return lift(first * (1 - share) + last * share, dtype)
+def linspace(
+    start: Operand,
+    stop: Operand,
+    num: Size = 50,
+    endpoint: bool = True,
+    dtype: DTypeLike | None = None,
+) -> Tracer:
+    """Step for step as NumPy rounds, since an integer dtype takes the floor of the result."""
+    first, last = map(inexact, promoted(start, stop, broadcast=True))
+    places = iota((*valid_shape(num), *first.shape), 0)
+    counts, steps = lift(places, first.dtype), greatest(as_size(num) - endpoint, 1)
+    span = last - first
+    step = span / steps
+    points = where((step == 0).any(), counts / steps * span, counts * step) + first
+    points = where(places == steps, last, points) if endpoint else points
+    return lift(floor(points) if np.dtype(dtype).kind in "iu" else points, dtype)
 
 
-def diagonal_offsets(rows: Any, columns: Any) -> Any:
+def diagonal_offsets(rows: Size, columns: Size | None) -> Tracer:
     """For each element of a matrix, which diagonal it is on."""
-    shape = as_shape((rows, rows if columns is None else columns))
+    shape = valid_shape((rows, rows if columns is None else columns))
     return iota(shape, 1) - iota(shape, 0)
 
 
 @implements(np.eye)
-def eye(N: Any, M: Any = None, k: int = 0, dtype: Any = float, order: Any = None) -> Tracer:
+def eye(
+    N: Size, M: Size | None = None, k: int = 0, dtype: DTypeLike = float, order: Order = None
+) -> Tracer:
+    _check_order(order)
     return lift(diagonal_offsets(N, M) == k, dtype)
 
 
 @implements(np.identity)
-def identity(n: Any, dtype: Any = None) -> Tracer:
+def identity(n: Size, dtype: DTypeLike | None = None) -> Tracer:
     return eye(n, dtype=dtype or float)
 
 
 @implements(np.tri)
-def tri(N: Any, M: Any = None, k: int = 0, dtype: Any = float) -> Tracer:
+def tri(N: Size, M: Size | None = None, k: int = 0, dtype: DTypeLike = float) -> Tracer:
     return lift(diagonal_offsets(N, M) <= k, dtype)
 
 
-def _matrix_offsets(m: Tracer) -> Any:
+def _matrix_offsets(m: Tracer) -> Tracer:
     if not m.shape:
         raise fault(f"a {m.describe()} has no triangles")
     return diagonal_offsets(m.shape[-min(m.ndim, 2)], m.shape[-1])
 
 
 @implements(np.tril)
-def tril(m: Tracer, k: int = 0) -> Any:
-    return np.where(_matrix_offsets(m) <= k, m, m.dtype.type(0))
+def tril(m: Tracer, k: int = 0) -> Tracer:
+    return where(_matrix_offsets(m) <= k, m, m.dtype.type(0))
 
 
 @implements(np.triu)
-def triu(m: Tracer, k: int = 0) -> Any:
-    return np.where(_matrix_offsets(m) >= k, m, m.dtype.type(0))
+def triu(m: Tracer, k: int = 0) -> Tracer:
+    return where(_matrix_offsets(m) >= k, m, m.dtype.type(0))
 
 
 @implements(np.diag)
-def diag(v: Tracer, k: int = 0) -> Any:
+def diag(v: Tracer, k: int = 0) -> Tracer:
     if v.ndim == 2:
         return v.diagonal(k)
     if v.ndim != 1:
         raise fault(f"numpy.diag takes a vector or a matrix, not a {v.describe()}")
-    row: Any = np.pad(v, (max(k, 0), max(-k, 0)))
-    return np.where(diagonal_offsets(row.shape[0], None) == k, row, v.dtype.type(0))
+    row = pad(v, (max(k, 0), max(-k, 0)))
+    return where(diagonal_offsets(row.shape[0], None) == k, row, v.dtype.type(0))
 
 
 @implements(np.meshgrid)
-def meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy") -> tuple[Tracer, ...]:
+def meshgrid(*xi: Operand, sparse: bool = False, indexing: str = "xy") -> tuple[Tracer, ...]:
     vectors, dims = [lift(x).ravel() for x in xi], list(range(len(xi)))
+    if indexing not in ("xy", "ij"):
+        raise fault(f"indexing must be 'xy' or 'ij', not {indexing!r}")
     if indexing == "xy":
         dims[:2] = reversed(dims[:2])
     shape = tuple(vectors[dim].size for dim in dims)

@@ -3,57 +3,81 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from meshir.dialects import stablehlo as hlo
-from meshir.frontend.dispatch import implements
-from meshir.frontend.emit import emit, lift, operand, pointwise, replaced, reshape
-from meshir.frontend.functions.ufuncs import common_shape, is_integral, make_complex, result_type
+from meshir.frontend.dispatch import FUNCTIONS, implements, stored
+from meshir.frontend.emit import emit, lift, operand, replaced, reshape, strong
+from meshir.frontend.functions.ufuncs import (
+    Casting,
+    cast,
+    elementwise,
+    is_integral,
+    isfinite,
+    isnan,
+    make_complex,
+    maximum,
+    minimum,
+    promoted,
+    result_type,
+    rint,
+    where,
+)
 from meshir.frontend.places import fault
-from meshir.frontend.tracer import Tracer, tensor_type
-
-
-@implements(np.where)
-def where(condition: Any, *choices: Any) -> Tracer:
-    if len(choices) != 2:
-        raise fault("numpy.where can be traced only with two choices, so that its shape is known")
-    condition, x, y = map(operand, (condition, *choices))
-    dtype, shape = result_type(x, y), common_shape([condition, x, y])
-    chosen = lift(x, dtype, shape), lift(y, dtype, shape)
-    return pointwise(hlo.Select, lift(condition, bool, shape), *chosen)
+from meshir.frontend.tracer import Operand, Tracer, tensor_type
 
 
 @implements(np.select)
-def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0) -> Any:
+def select(
+    condlist: Sequence[Operand], choicelist: Sequence[Operand], default: Operand = 0
+) -> Tracer:
     if len(condlist) != len(choicelist):
         raise fault(f"there are {len(condlist)} conditions, but {len(choicelist)} choices")
-    for condition, choice in reversed(list(zip(condlist, choicelist))):
-        default = where(condition, choice, default)
-    return default
+    *choices, result = promoted(*choicelist, default)
+    for condition, choice in reversed(list(zip(condlist, choices))):
+        result = where(cast(condition, bool), choice, result)
+    return result
 
 
 @implements(np.clip)
-def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+def clip(
+    a: Operand,
+    a_min: Operand | None = None,
+    a_max: Operand | None = None,
+    *,
+    min: Operand | None = None,
+    max: Operand | None = None,
+) -> Tracer:
+    if (a_min is not None and min is not None) or (a_max is not None and max is not None):
+        raise fault("numpy.clip takes each limit once")
     low, high = a_min if min is None else min, a_max if max is None else max
-    a = lift(a)
+    a = strong(a)
     if a.dtype.kind in "iu":  # a Python int beyond the dtype limits nothing
         low = None if type(low) is int and low <= np.iinfo(a.dtype).min else low
         high = None if type(high) is int and high >= np.iinfo(a.dtype).max else high
-    a = a if low is None else np.maximum(a, low)
-    return a if high is None else np.minimum(a, high)
+    a = lift(a, result_type(a, *(operand(x) for x in (low, high) if x is not None)))
+    a = a if low is None else maximum(a, low)
+    return a if high is None else minimum(a, high)
 
 
 @implements(np.astype)
-def astype(x: Any, dtype: Any) -> Tracer:
-    return lift(x, dtype)
+def astype(
+    x: Operand, dtype: DTypeLike, *, copy: bool = True, casting: Casting = "unsafe"
+) -> Tracer:
+    return cast(x, np.dtype(dtype), casting)
 
 
 @implements(np.ndarray.view)
-def view(x: Tracer, dtype: Any) -> Tracer:
+def view(x: Tracer, dtype: DTypeLike) -> Tracer:
     dtype = np.dtype(dtype)
+    if dtype == x.dtype:
+        return x
+    if {dtype.kind, x.dtype.kind} & {"b", "c"}:
+        raise fault(f"StableHLO cannot view {x.dtype} as {dtype}; convert it with astype")
     if dtype.itemsize == x.itemsize:
         return emit(x.shape, hlo.BitcastConvert, x, tensor_type(x.shape, dtype))
     if not x.shape or (x.shape[-1] * x.itemsize) % dtype.itemsize:
@@ -79,90 +103,89 @@ def imag(val: Tracer) -> Tracer:
 
 
 @implements(np.angle)
-def angle(z: Tracer, deg: bool = False) -> Any:
-    radians = np.arctan2(z.imag, z.real)
-    return np.rad2deg(radians) if deg else radians
+def angle(z: Tracer, deg: bool = False) -> Tracer:
+    radians = elementwise(np.arctan2)(z.imag if z.dtype.kind == "c" else 0, strong(z).real)
+    return radians * (180 / math.pi) if deg else radians
 
 
 @implements(np.round, np.around)
-def round_to(a: Tracer, decimals: int = 0) -> Any:
-    scale = 10.0 ** abs(decimals)
+def round_to(a: Tracer, decimals: int = 0) -> Tracer:
+    if a.dtype.kind == "c":
+        return make_complex(round_to(a.real, decimals), round_to(a.imag, decimals))
+    scale = 10.0 ** abs(operator.index(decimals))
     if decimals < 0:
-        return lift(np.rint(a / scale) * scale, a.dtype)
+        return lift(rint(a / scale) * scale, a.dtype)
     if a.dtype.kind in "iu":
         return a
-    return np.rint(a * scale) / scale if decimals else np.rint(a)
+    return rint(a * scale) / scale if decimals else rint(a)
 
 
 @implements(np.nan_to_num)
 def nan_to_num(
-    x: Tracer, copy: bool = True, nan: float = 0.0, posinf: Any = None, neginf: Any = None
-) -> Any:
-    if is_integral(x):
-        return x
+    x: Tracer,
+    copy: bool = True,
+    nan: Operand = 0.0,
+    posinf: Operand | None = None,
+    neginf: Operand | None = None,
+) -> Tracer:
+    def cleaned(part: Tracer) -> Tracer:
+        top = np.nextafter(part.dtype.type(math.inf), part.dtype.type(0))
+        stand_ins = nan, top if posinf is None else posinf, -top if neginf is None else neginf
+        tests = [isnan(part), part == math.inf, part == -math.inf]
+        return select(tests, [lift(value, part.dtype) for value in stand_ins], part)
+
     if x.dtype.kind == "c":
-        return make_complex(
-            *(nan_to_num(part, copy, nan, posinf, neginf) for part in (x.real, x.imag))
-        )
-    largest = np.nextafter(x.dtype.type(math.inf), x.dtype.type(0))
-    stand_ins = nan, largest if posinf is None else posinf, -largest if neginf is None else neginf
-    tests = [np.isnan(x), x == math.inf, x == -math.inf]
-    return select(tests, [lift(value, x.dtype) for value in stand_ins], x)
-
-
-@implements(np.isposinf)
-def isposinf(x: Tracer) -> Any:
-    return x == math.inf
-
-
-@implements(np.isneginf)
-def isneginf(x: Tracer) -> Any:
-    return x == -math.inf
+        result = make_complex(cleaned(x.real), cleaned(x.imag))
+    else:
+        result = strong(x) if is_integral(x) else cleaned(x)
+    return result.detached() if copy or not x.shape else stored(result, x)
 
 
 @implements(np.isclose)
-def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
-    a, b = lift(a), lift(b) * 1.0
-    close = ((abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b)) | (a == b)
-    return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
+def isclose(
+    a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False
+) -> Tracer:
+    a, b = lift(a), lift(b)
+    b = b * 1.0 if is_integral(b) else b
+    close = ((abs(a - b) <= atol + rtol * abs(b)) & isfinite(b)) | (a == b)
+    return close | (isnan(a) & isnan(b)) if equal_nan else close
 
 
 @implements(np.allclose)
-def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
-    return np.all(isclose(a, b, rtol, atol, equal_nan))
+def allclose(
+    a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False
+) -> Tracer:
+    return isclose(a, b, rtol, atol, equal_nan).all()
 
 
 @implements(np.array_equal)
-def array_equal(a1: Any, a2: Any) -> Any:
-    a1, a2 = lift(a1), lift(a2)
-    return a1.shape == a2.shape and np.all(a1 == a2)
+def array_equal(a1: Operand, a2: Operand) -> Tracer | bool:
+    a1, a2 = strong(a1), strong(a2)
+    return a1.shape == a2.shape and (a1 == a2).all()
 
 
 @implements(np.isin)
-def isin(element: Any, test_elements: Any, *, invert: bool = False) -> Any:
-    found = np.any(lift(element)[..., None] == lift(test_elements).ravel(), axis=-1)
+def isin(element: Operand, test_elements: Operand, *, invert: bool = False) -> Tracer:
+    found = (lift(element)[..., None] == lift(test_elements).ravel()).any(-1)
     return ~found if invert else found
 
 
 @implements(np.sinc)
-def sinc(x: Tracer) -> Any:
+def sinc(x: Tracer) -> Tracer:
     radians = math.pi * where(x == 0, 1, x)
-    return where(x == 0, 1, np.sin(radians) / radians)
+    return where(x == 0, 1, elementwise(np.sin)(radians) / radians)
 
 
 @implements(np.polyval)
-def polyval(p: Any, x: Any) -> Any:
-    total: Any = np.zeros_like(x := lift(x))
+def polyval(p: Operand, x: Operand) -> Tracer:
+    x = strong(x)
+    total = lift(0, x.dtype, x.shape)
     for coefficient in lift(p):
         total = total * x + coefficient
     return total
 
 
-@implements(np.iscomplexobj)
-def iscomplexobj(x: Tracer) -> bool:
-    return x.dtype.kind == "c"
-
-
-@implements(np.isrealobj)
-def isrealobj(x: Tracer) -> bool:
-    return x.dtype.kind != "c"
+FUNCTIONS[np.isposinf] = lambda x: cast(x, float) == math.inf
+FUNCTIONS[np.isneginf] = lambda x: cast(x, float) == -math.inf
+FUNCTIONS[np.iscomplexobj] = lambda x: x.dtype.kind == "c"
+FUNCTIONS[np.isrealobj] = lambda x: x.dtype.kind != "c"

@@ -1,22 +1,29 @@
-"""Reading elements by NumPy's basic and advanced indexing, and replacing them.
-
-A traced index that is out of range reads the nearest element, and updates nothing.
-"""
+"""Reading elements by NumPy's basic and advanced indexing, and replacing them."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from types import EllipsisType
+from typing import Any, NamedTuple, TypeGuard, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from meshir.dialects import stablehlo as hlo
 from meshir.frontend import emit
 from meshir.frontend.aliasing import Slice, is_current_slice, overwrite, view
 from meshir.frontend.dispatch import FUNCTIONS, REFUSALS, implements, require_traced
-from meshir.frontend.emit import axis_in, lift, operand, replaced
-from meshir.frontend.functions.shapes import along, moveaxis
+from meshir.frontend.emit import axis_in, checked, lift, operand, replaced
+from meshir.frontend.functions.shapes import along, broadcast_arrays, moveaxis, stack
+from meshir.frontend.functions.ufuncs import (
+    cast,
+    narrowed,
+    promoted,
+    promotion_key,
+    shape_of,
+    where,
+)
 from meshir.frontend.places import fault
 from meshir.frontend.symbolic import (
     Dim,
@@ -29,13 +36,19 @@ from meshir.frontend.symbolic import (
     least,
     same,
 )
-from meshir.frontend.tracer import Tracer
+from meshir.frontend.tracer import Index, Operand, Tracer
+from meshir.ir.arrays import Array
 
 _DATA_DEPENDENT = "the shape of its result depends on the values; mask with np.where instead"
 for _name in ("nonzero", "flatnonzero", "argwhere", "unique", "compress", "extract", "bincount"):
     REFUSALS[getattr(np, _name)] = _DATA_DEPENDENT
 for _name in ("put", "putmask", "place"):
     REFUSALS[getattr(np, _name)] = "write x[index] = y"
+
+
+_Picks = Tracer | Array  # integers, or a mask
+_Entry = int | Dim | _Picks | slice | EllipsisType | None
+NumbersT = TypeVar("NumbersT")
 
 
 class _Range(NamedTuple):
@@ -59,7 +72,7 @@ def _range_of(part: slice, size: Size) -> _Range:
         raise fault("the step of a slice cannot be zero")
     first, last = (0, size) if step > 0 else (-1, size - 1)
 
-    def clamped(bound: Any, default: Size) -> Size:
+    def clamped(bound: Size | None, default: Size) -> Size:
         if bound is None:
             return default
         bound = as_size(bound)
@@ -73,9 +86,9 @@ def _range_of(part: slice, size: Size) -> _Range:
     return _Range(0 if same(length, 0) else start + (length - 1) * step, length, -step, True)
 
 
-def _entries(x: Tracer, index: Any) -> list[Any]:
+def _entries(x: Tracer, index: Index) -> list[_Entry]:
     """The index as sizes, slices, None and integer arrays. `...` stays, followed by its slices."""
-    entries: list[Any] = []
+    entries: list[_Entry] = []
     for entry in index if isinstance(index, tuple) else (index,):
         if entry is None or entry is ... or isinstance(entry, slice):
             entries.append(entry)
@@ -91,7 +104,7 @@ def _entries(x: Tracer, index: Any) -> list[Any]:
         raise fault("an index can hold only one ...")
     after = ellipses[0] + 1 if ellipses else len(entries)
     entries[after:after] = [slice(None)] * (x.ndim - used)
-    expanded: list[Any] = []
+    expanded: list[_Entry] = []
     dim = 0
     for entry in entries:
         covered, dim = x.shape[dim : dim + _dims_taken(entry)], dim + _dims_taken(entry)
@@ -101,7 +114,7 @@ def _entries(x: Tracer, index: Any) -> list[Any]:
     return expanded
 
 
-def _index_array(entry: Any) -> Any:
+def _index_array(entry: object) -> _Picks:
     array = operand(entry)
     if not isinstance(array, Tracer):
         array = np.asarray(array, int if isinstance(entry, list) and not np.size(array) else None)
@@ -112,25 +125,35 @@ def _index_array(entry: Any) -> Any:
     return array
 
 
-def _is_mask(entry: Any) -> bool:
+def _is_mask(entry: object) -> TypeGuard[Array]:
     return isinstance(entry, np.ndarray) and entry.dtype.kind == "b"
 
 
-def _dims_taken(entry: Any) -> int:
+def _dims_taken(entry: _Entry) -> int:
     return 0 if entry is None or entry is ... else entry.ndim if _is_mask(entry) else 1
 
 
-def _from_start(index: Any, size: Size) -> Any:
-    """The index counted from the start. One that is known must be in range."""
-    if isinstance(index, Tracer):
-        index = index if index.itemsize >= 4 else lift(index, emit.SIZE)
-        return index if index.dtype.kind == "u" else np.where(index < 0, index + size, index)
-    if isinstance(index, np.ndarray):
-        if isinstance(size, Dim):
-            return _from_start(lift(index), size)
+def _from_start(index: Size | _Picks, size: Size) -> Size | _Picks:
+    """The index counted from the start. It must be in range."""
+    if isinstance(index, np.ndarray) and not isinstance(size, Dim):
         for extreme in (index.min(), index.max()) if index.size else ():
-            _from_start(int(extreme), size)
+            _position(int(extreme), size)
         return np.where(index < 0, index.astype(int) + size, index).astype(int)
+    if not isinstance(index, Tracer | np.ndarray):
+        return _position(index, size)
+    index = lift(index)
+    index = lift(index, emit.SIZE if np.can_cast(index.dtype, emit.SIZE) else np.int64)
+    return within(where(index < 0, index + emit.size_value(size), index), size, index)
+
+
+def within(position: Tracer, size: Size, written: Tracer | None = None) -> Tracer:
+    """`position`, which must be below `size` and not negative."""
+    holds = (position >= 0) & (position < emit.size_value(size))
+    problem = f"index {{}} is out of range for an axis of size {size}"
+    return checked(holds, position, position + 0 if written is None else written, problem)
+
+
+def _position(index: Size, size: Size) -> Size:
     if not -size <= index < size:
         raise fault(f"index {index} is out of range for an axis of size {size}")
     return index + size if index < 0 else index
@@ -139,10 +162,10 @@ def _from_start(index: Any, size: Size) -> Any:
 class _Selection:
     """An index taken apart: a range along each axis, and then arrays that pick along some."""
 
-    def __init__(self, x: Tracer, index: Any) -> None:
+    def __init__(self, x: Tracer, index: Index) -> None:
         self.key, entries = index, _entries(x, index)
         self.ranges: list[_Range] = []
-        self.arrays: dict[int, Any] = {}
+        self.arrays: dict[int, Size | _Picks] = {}
         has_arrays = any(isinstance(entry, Tracer | np.ndarray) for entry in entries)
         sizes: list[Size] = []
         picks: list[tuple[int, int, int]] = []  # places in the index, the result and the window
@@ -158,7 +181,7 @@ class _Selection:
                 self.arrays[dim] = _from_start(entry, x.shape[dim])
                 self.ranges.append(_Range(0, x.shape[dim]))
             elif entry is not ...:
-                self.ranges.append(_Range(_from_start(entry, x.shape[dim]), 1))
+                self.ranges.append(_Range(_position(as_size(entry), x.shape[dim]), 1))
         # The axes of the arrays go where the arrays stand, if they stand together; else first.
         together = picks and picks[-1][0] - picks[0][0] == len(picks) - 1
         _, place, self.position = picks[0] if together else (0, 0, 0)
@@ -173,7 +196,7 @@ class _Selection:
     def window_of(self, x: Tracer) -> Tracer:
         return emit.reverse(emit.window(x, self.starts, self.lengths, self.strides), self.backward)
 
-    def written_back(self, x: Tracer, window: Tracer) -> Any:
+    def written_back(self, x: Tracer, window: Tracer) -> Tracer:
         window = emit.reverse(window, self.backward)
         if same(window.shape, x.shape):
             return window
@@ -185,9 +208,9 @@ class _Selection:
             for size, (start, length, stride, _) in zip(x.shape, self.ranges)
         )
         inside = emit.pad(lift(True, bool, window.shape), False, self.starts, high, gaps)
-        return np.where(inside, emit.pad(window, 0, self.starts, high, gaps), x)
+        return where(inside, emit.pad(window, 0, self.starts, high, gaps), x)
 
-    def updated(self, x: Tracer, value: Tracer, ufunc: Any = None) -> Any:
+    def updated(self, x: Tracer, value: Tracer, ufunc: np.ufunc | None = None) -> Tracer:
         while value.ndim > len(self.shape) and same(value.shape[0], 1):
             value = emit.reshape(value, value.shape[1:])
         value = emit.broadcast_to(value, self.shape)
@@ -218,7 +241,9 @@ class _Selection:
 class _Points:
     """Positions along some axes of an array of shape `source`, for a gather or a scatter."""
 
-    def __init__(self, source: Shape, arrays: dict[int, Any], batch: Shape, position: int) -> None:
+    def __init__(
+        self, source: Shape, arrays: dict[int, Size | _Picks], batch: Shape, position: int
+    ) -> None:
         self.dims, self.batch = tuple(arrays), batch
         wide = any(isinstance(x, Tracer) and x.itemsize > 4 for x in arrays.values())
         self.dtype = np.dtype(np.int64 if wide else emit.SIZE)
@@ -228,7 +253,7 @@ class _Points:
         self.shape = (*rest[:position], *batch, *rest[position:])
         self.window_dims = tuple(d + len(batch) * (d >= position) for d in range(len(rest)))
 
-    def numbers(self, cls: Any) -> Any:
+    def numbers(self, cls: Callable[..., NumbersT]) -> NumbersT:
         return cls(self.window_dims, self.dims, (), (), self.dims, len(self.batch))
 
     def indices(self) -> Tracer:
@@ -243,7 +268,7 @@ class _Points:
         corner = [starts[d] if d in starts else lift(0, self.dtype) for d in range(x.ndim)]
         return emit.dynamic_window(x, corner, self.sizes)
 
-    def combine(self, x: Tracer, updates: Tracer, ufunc: Any) -> Tracer:
+    def combine(self, x: Tracer, updates: Tracer, ufunc: np.ufunc | None) -> Tracer:
         body = emit.region(ufunc or (lambda old, new: new), [x.dtype] * 2)
         numbers = self.numbers(hlo.ScatterDimensionNumbers)
         updates = emit.reshape(updates, self.shape)
@@ -253,7 +278,9 @@ class _Points:
         )
 
 
-def _gather(x: Tracer, indices: Tracer, numbers: Any, sizes: Shape, shape: Shape) -> Tracer:
+def _gather(
+    x: Tracer, indices: Tracer, numbers: hlo.GatherDimensionNumbers, sizes: Shape, shape: Shape
+) -> Tracer:
     if any(same(size, 0) for size in shape):
         return lift(0, x.dtype, shape)
     if any(same(size, 0) for size in x.shape):
@@ -264,7 +291,7 @@ def _gather(x: Tracer, indices: Tracer, numbers: Any, sizes: Shape, shape: Shape
 
 
 @implements(operator.getitem)
-def getitem(x: Tracer, index: Any) -> Tracer:
+def getitem(x: Tracer, index: Index) -> Tracer:
     selection = _Selection(x, index)
     window = selection.window_of(x)
     picked = selection.points().read(window) if selection.arrays else window
@@ -273,20 +300,25 @@ def getitem(x: Tracer, index: Any) -> Tracer:
 
 
 @implements(operator.setitem)
-def assign(x: Any, index: Any, value: Any, ufunc: Any = None) -> None:
-    require_traced(x)
+def assign(x: object, index: Index, value: Operand, ufunc: np.ufunc | None = None) -> None:
+    x = require_traced(x)
     if _is_masked_fill(index, value):
-        overwrite(x, _updated(x, index, value, ufunc))
+        overwrite(x, lift(_updated(x, index, value, ufunc)))
     elif ufunc or not is_current_slice(value, x, index):
         selection = _Selection(x, index)
-        overwrite(x, selection.updated(x, lift(value, x.dtype), ufunc), selection.part())
+        overwrite(x, selection.updated(x, narrowed(value, x.dtype), ufunc), selection.part())
 
 
-def _is_masked_fill(index: Any, value: Any) -> bool:
-    return isinstance(index, Tracer) and index.dtype.kind == "b" and not np.ndim(value)
+def _is_masked_fill(index: Index, value: Operand) -> TypeGuard[Tracer]:
+    return (
+        isinstance(index, Tracer)
+        and index.dtype.kind == "b"
+        and not isinstance(value, Sequence)
+        and not shape_of(value)
+    )
 
 
-def _updated(x: Any, index: Any, value: Any, ufunc: Any) -> Any:
+def _updated(x: Operand, index: Any, value: Operand, ufunc: np.ufunc | None) -> Tracer | Array:
     if not emit.holds_tracer((x, index, value)):
         copy = np.array(x)
         if ufunc is None:
@@ -296,38 +328,40 @@ def _updated(x: Any, index: Any, value: Any, ufunc: Any) -> Any:
         return copy
     x = lift(x)
     if _is_masked_fill(index, value):
+        if not same(index.shape, covered := x.shape[: index.ndim]):
+            raise fault(f"a mask of shape {index.shape} does not fit the axes of sizes {covered}")
         mask = emit.reshape(index, index.shape + (1,) * (x.ndim - index.ndim))
-        value = lift(value, x.dtype)
-        return emit.broadcast_to(np.where(mask, ufunc(x, value) if ufunc else value, x), x.shape)
-    return _Selection(x, index).updated(x, lift(value, x.dtype), ufunc).detached()
+        value = narrowed(value, x.dtype)
+        return emit.broadcast_to(where(mask, ufunc(x, value) if ufunc else value, x), x.shape)
+    return _Selection(x, index).updated(x, narrowed(value, x.dtype), ufunc).detached()
 
 
 class Updates:
     """Copies of an array with some elements changed. Repeated indices all count."""
 
-    def __init__(self, x: Any, index: Any = ...) -> None:
+    def __init__(self, x: Operand, index: Index = ...) -> None:
         self._x, self._index = x, index
 
-    def __getitem__(self, index: Any) -> Updates:
+    def __getitem__(self, index: Index) -> Updates:
         return Updates(self._x, index)
 
-    def set(self, value: Any) -> Any:
+    def set(self, value: Operand) -> Tracer | Array:
         return _updated(self._x, self._index, value, None)
 
-    def add(self, value: Any) -> Any:
+    def add(self, value: Operand) -> Tracer | Array:
         return _updated(self._x, self._index, value, np.add)
 
-    def multiply(self, value: Any) -> Any:
+    def multiply(self, value: Operand) -> Tracer | Array:
         return _updated(self._x, self._index, value, np.multiply)
 
-    def min(self, value: Any) -> Any:
+    def min(self, value: Operand) -> Tracer | Array:
         return _updated(self._x, self._index, value, np.minimum)
 
-    def max(self, value: Any) -> Any:
+    def max(self, value: Operand) -> Tracer | Array:
         return _updated(self._x, self._index, value, np.maximum)
 
 
-def at(x: Any) -> Updates:
+def at(x: Operand) -> Updates:
     """`at(x)[index].set(y)` is a copy of `x` after `x[index] = y`. It works on any array."""
     return Updates(x)
 
@@ -336,19 +370,24 @@ FUNCTIONS["at"] = at
 
 
 @implements(np.take)
-def take(a: Tracer, indices: Any, axis: Any = None, *, mode: str = "raise") -> Tracer:
+def take(a: Tracer, indices: Operand, axis: int | None = None, *, mode: str = "raise") -> Tracer:
     a, dim = along(a, axis)
-    if mode == "wrap":
-        indices = np.remainder(operand(indices), a.shape[dim])  # type: ignore[arg-type]
-    elif mode == "clip":
-        indices = lift(indices).clip(0, a.shape[dim] - 1)
-    return getitem(a, (slice(None),) * dim + (operand(indices),))
+    picks = operand(indices)
+    if np.dtype(promotion_key(picks)).kind == "b" or mode != "raise":
+        picks = cast(picks, np.intp)
+        if mode not in ("raise", "wrap", "clip"):
+            raise fault(f"mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
+        picks = picks % a.shape[dim] if mode == "wrap" else picks
+        picks = picks.clip(0, a.shape[dim] - 1) if mode == "clip" else picks
+    return getitem(a, (slice(None),) * dim + (picks,))
 
 
 @implements(np.take_along_axis)
-def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Tracer:
+def take_along_axis(arr: Operand, indices: Operand, axis: int | None = -1) -> Tracer:
     arr, dim = along(arr, axis)
-    picks = _from_start(_index_array(indices), arr.shape[dim])
+    picks = lift(_from_start(_index_array(indices), arr.shape[dim]))
+    if _is_mask(indices):
+        raise fault("indices must be integers, not a mask")
     if picks.ndim != arr.ndim:
         raise fault(f"indices of shape {picks.shape} must have the rank of the {arr.describe()}")
     shape = emit.broadcast_shapes([replaced(arr.shape, dim, 1), picks.shape])
@@ -361,9 +400,9 @@ def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Tracer:
 
 
 @implements(np.choose)
-def choose(a: Any, choices: Sequence[Any]) -> Any:
-    picks, *options = np.broadcast_arrays(lift(a), *choices)
-    return take_along_axis(np.stack(options), picks[None], 0)[0]
+def choose(a: Operand, choices: Sequence[Operand]) -> Tracer:
+    picks, *options = broadcast_arrays(cast(a, np.intp, "safe"), *promoted(*choices))
+    return take_along_axis(stack(options), within(picks, len(options))[None], 0)[0]
 
 
 @implements(np.diagonal)
@@ -371,12 +410,14 @@ def diagonal(a: Tracer, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Trac
     a = moveaxis(a, (axis_in(axis1, a.ndim), axis_in(axis2, a.ndim)), (-2, -1))
     a = a[..., max(-offset, 0) :, max(offset, 0) :]
     steps = emit.iota((least(*a.shape[-2:]),), 0)
-    arrays = {a.ndim - 2: steps, a.ndim - 1: steps}
+    arrays: dict[int, Size | _Picks] = {a.ndim - 2: steps, a.ndim - 1: steps}
     return _Points(a.shape, arrays, steps.shape, a.ndim - 2).read(a)
 
 
 @implements(np.trace)
-def trace(a: Tracer, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Any:
+def trace(
+    a: Tracer, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike | None = None
+) -> Tracer:
     return diagonal(a, offset, axis1, axis2).sum(-1, dtype)
 
 

@@ -6,26 +6,30 @@ import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from itertools import combinations
+from types import EllipsisType
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from meshir.dialects import stablehlo as hlo
 from meshir.frontend import emit
 from meshir.frontend.dispatch import FUNCTIONS, implements
-from meshir.frontend.emit import axes_in, differ, lift, replaced
+from meshir.frontend.emit import axes_in, differ, lift, replaced, strong
 from meshir.frontend.functions.indexing import diagonal
-from meshir.frontend.functions.shapes import moveaxis
-from meshir.frontend.functions.ufuncs import loop_dtypes, promoted
+from meshir.frontend.functions.shapes import moveaxis, roll
+from meshir.frontend.functions.ufuncs import cast, loop_dtypes, optional_dtype, promoted
 from meshir.frontend.places import fault
-from meshir.frontend.symbolic import Size, bounds, is_size, product, same
-from meshir.frontend.tracer import Tracer
+from meshir.frontend.symbolic import Size, bounds, product, same
+from meshir.frontend.tracer import Axes, Operand, Tracer
 
 Dims = Sequence[int]
 _SUBSCRIPTS = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
 
 
-def contract(a: Tracer, b: Tracer, summed: Sequence[Dims], batch: Sequence[Dims] = ((), ())) -> Any:
+def contract(
+    a: Tracer, b: Tracer, summed: Sequence[Dims], batch: Sequence[Dims] = ((), ())
+) -> Tracer:
     """The batch axes, then the remaining ones of `a`, then those of `b`."""
     for left, right in zip(*summed):
         if not same(a.shape[left], b.shape[right]):
@@ -43,11 +47,11 @@ def contract(a: Tracer, b: Tracer, summed: Sequence[Dims], batch: Sequence[Dims]
 
 
 @implements(np.matmul, np.linalg.matmul)
-def matmul(x1: Any, x2: Any, *, dtype: Any = None) -> Any:
+def matmul(x1: Operand, x2: Operand, *, dtype: DTypeLike | None = None) -> Tracer:
     a, b = lift(x1), lift(x2)
     if not a.shape or not b.shape:
         raise fault(f"matmul needs arrays with axes, but got {a.describe()} and {b.describe()}")
-    *_, common = loop_dtypes(np.matmul, dtype and np.dtype(dtype), a.dtype, b.dtype)
+    *_, common = loop_dtypes(np.matmul, optional_dtype(dtype), a.dtype, b.dtype)
     a, b = lift(a, common), lift(b, common)
     if b.ndim <= 2 or a.ndim == 1:
         return contract(a, b, ([a.ndim - 1], [max(b.ndim - 2, 0)]))
@@ -56,52 +60,54 @@ def matmul(x1: Any, x2: Any, *, dtype: Any = None) -> Any:
     return contract(a, b, ([a.ndim - 1], [b.ndim - 2]), [range(len(stack))] * 2)
 
 
-def _strong(*operands: Any) -> list[Tracer]:
+def _strong(*operands: Operand) -> list[Tracer]:
     """These functions make an array of a Python number before they promote."""
-    return promoted(*(lift(x).weakened(False) for x in operands))
+    return promoted(*map(strong, operands))
 
 
 @implements(np.dot)
-def dot(a: Any, b: Any) -> Any:
+def dot(a: Operand, b: Operand) -> Tracer:
     a, b = _strong(a, b)
     return contract(a, b, ([a.ndim - 1], [max(b.ndim - 2, 0)])) if a.shape and b.shape else a * b
 
 
 @implements(np.inner)
-def inner(a: Any, b: Any) -> Any:
+def inner(a: Operand, b: Operand) -> Tracer:
     a, b = _strong(a, b)
     return contract(a, b, ([a.ndim - 1], [b.ndim - 1])) if a.shape and b.shape else a * b
 
 
 @implements(np.tensordot, np.linalg.tensordot)
-def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
+def tensordot(a: Operand, b: Operand, axes: int | tuple[Axes, Axes] = 2) -> Tracer:
     a, b = _strong(a, b)
-    left, right = (range(-axes, 0), range(axes)) if is_size(axes) else axes
+    left, right = (range(-axes, 0), range(axes)) if isinstance(axes, int | np.integer) else axes
     summed = axes_in(left, a.ndim), axes_in(right, b.ndim)
     if len(summed[0]) != len(summed[1]):
         raise fault(f"cannot pair the axes {summed[0]} with {summed[1]}: the counts differ")
     return contract(a, b, summed)
 
 
-def _conjugated(x: Any) -> Any:
-    x = lift(x)
-    return x.conj() if x.dtype.kind == "c" else x
-
-
 @implements(np.vecdot, np.linalg.vecdot)
-def vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Any:
-    a, b = moveaxis(_conjugated(x1), axis, -1), moveaxis(lift(x2), axis, -1)
-    return einsum("...i,...i->...", a, b)
+def vecdot(x1: Operand, x2: Operand, *, axis: int = -1) -> Tracer:
+    a, b = moveaxis(lift(x1).conj(), axis, -1), moveaxis(lift(x2), axis, -1)
+    return _core_product("...i,...i->...", a, b, -1)
 
 
-FUNCTIONS[np.vdot] = lambda a, b: dot(_conjugated(a).ravel(), lift(b).ravel())
+def _core_product(subscripts: str, a: Tracer, b: Tracer, dim: int) -> Tracer:
+    """Unlike in an einsum, the last axis of `a` and the axis `dim` of `b` do not broadcast."""
+    if not same(a.shape[-1], b.shape[dim]):
+        raise fault(f"cannot contract a {a.describe()} with a {b.describe()}")
+    return einsum(subscripts, a, b)
+
+
+FUNCTIONS[np.vdot] = lambda a, b: dot(lift(a).conj().ravel(), lift(b).ravel())
 FUNCTIONS[np.outer] = FUNCTIONS[np.linalg.outer] = lambda a, b: (
     lift(a).ravel()[:, None] * lift(b).ravel()
 )
 
 
 @implements(np.kron)
-def kron(a: Any, b: Any) -> Any:
+def kron(a: Operand, b: Operand) -> Tracer:
     a, b = _strong(a, b)
     rank = max(a.ndim, b.ndim)
     left, right = ((1,) * (rank - x.ndim) + x.shape for x in (a, b))
@@ -111,17 +117,17 @@ def kron(a: Any, b: Any) -> Any:
 
 
 @implements(np.cross, np.linalg.cross)
-def cross(a: Any, b: Any, *, axis: int = -1) -> Any:
+def cross(a: Operand, b: Operand, *, axis: int = -1) -> Tracer:
     a, b = (moveaxis(x, axis, -1) for x in _strong(a, b))
     if not same((a.shape[-1], b.shape[-1]), (3, 3)):
         raise fault(f"numpy.cross needs vectors of size 3, not {a.shape[-1]} and {b.shape[-1]}")
-    return moveaxis(np.roll(a * np.roll(b, -1, -1) - np.roll(a, -1, -1) * b, -1, -1), -1, axis)
+    return moveaxis(roll(a * roll(b, -1, -1) - roll(a, -1, -1) * b, -1, -1), -1, axis)
 
 
 class _Term(NamedTuple):
     """An operand of an einsum. The axes of `...` have negative numbers as labels."""
 
-    array: Any
+    array: Tracer
     labels: tuple[Hashable, ...]
 
 
@@ -133,11 +139,11 @@ def _labels(subscripts: str, rank: int, what: str) -> tuple[Hashable, ...]:
     return (*before, *range(-hidden, 0), *after)
 
 
-def _spelled(operands: Sequence[Any]) -> tuple[str, Sequence[Any]]:
+def _spelled(operands: Sequence[Any]) -> tuple[str, Sequence[Operand]]:
     """The subscripts and arrays of `einsum(a, [0, 1], b, [1, 2], [0, 2])`."""
     letters = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 
-    def spell(labels: Sequence[Any]) -> str:
+    def spell(labels: Sequence[int | EllipsisType]) -> str:
         return "".join("..." if label is ... else letters[label] for label in labels)
 
     output = f"->{spell(operands[-1])}" if len(operands) % 2 else ""
@@ -198,10 +204,10 @@ def _product(a: _Term, b: _Term, needed: set[Hashable]) -> _Term:
 
 
 @implements(np.einsum)
-def einsum(*operands: Any, optimize: Any = False, dtype: Any = None) -> Any:
+def einsum(*operands: Any, optimize: object = False, dtype: DTypeLike | None = None) -> Tracer:
     is_spelled = isinstance(operands[0], str)
     subscripts, given = (operands[0], operands[1:]) if is_spelled else _spelled(operands)
-    terms, wanted = _parse(subscripts, [lift(x, dtype) for x in _strong(*given)])
+    terms, wanted = _parse(subscripts, [cast(x, dtype, "safe") for x in _strong(*given)])
     sizes = _label_sizes(terms)
     terms = [_simplified(term, sizes) for term in terms]
 
@@ -221,5 +227,7 @@ def einsum(*operands: Any, optimize: Any = False, dtype: Any = None) -> Any:
 
 
 if hasattr(np, "matvec"):  # NumPy 2.2
-    FUNCTIONS[np.matvec] = lambda a, b: einsum("...ij,...j->...i", a, b)
-    FUNCTIONS[np.vecmat] = lambda a, b: einsum("...i,...ij->...j", _conjugated(a), b)
+    FUNCTIONS[np.matvec] = lambda a, b: _core_product("...ij,...j->...i", lift(a), lift(b), -1)
+    FUNCTIONS[np.vecmat] = lambda a, b: _core_product(
+        "...i,...ij->...j", lift(a).conj(), lift(b), -2
+    )

@@ -2,24 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from meshir.dialects import stablehlo as hlo
 from meshir.dialects.stablehlo import identities
 from meshir.frontend import emit
 from meshir.frontend.dispatch import FUNCTIONS, implements, ufunc_method
-from meshir.frontend.emit import axes_in, axis_in, lift, replaced, slice_along, static
-from meshir.frontend.functions.shapes import along, expand_dims
-from meshir.frontend.functions.ufuncs import is_integral
+from meshir.frontend.emit import axes_in, axis_in, checked, lift, replaced, slice_along, static
+from meshir.frontend.functions import ufuncs
+from meshir.frontend.functions.elementwise import nan_to_num
+from meshir.frontend.functions.shapes import along, at_least, concatenate, expand_dims
+from meshir.frontend.functions.ufuncs import (
+    Kernel,
+    cast,
+    elementwise,
+    exp,
+    is_integral,
+    isnan,
+    log,
+    maximum,
+    optional_dtype,
+    sqrt,
+)
 from meshir.frontend.places import fault
-from meshir.frontend.symbolic import Shape, product, same
-from meshir.frontend.tracer import Tracer
+from meshir.frontend.symbolic import Shape, Size, greatest, product, same
+from meshir.frontend.tracer import Axes, Operand, Tracer
 from meshir.ir import Operation
-from meshir.ir.arrays import DType
+from meshir.ir.arrays import Array, DType
 
 _MONOIDS: dict[str, type[Operation]] = {
     "add": hlo.Add,
@@ -34,7 +47,7 @@ _ASSOCIATIVE = {*_MONOIDS, "logaddexp", "logaddexp2", "fmax", "fmin", "hypot"}
 
 
 @lru_cache(maxsize=1024)
-def _accumulator(ufunc: Any, source: DType, dtype: DType | None) -> DType:
+def _accumulator(ufunc: np.ufunc, source: DType, dtype: DType | None) -> DType:
     try:
         found: DType = ufunc.reduce(np.ones(1, source), dtype=dtype, keepdims=True).dtype
     except TypeError:
@@ -42,15 +55,15 @@ def _accumulator(ufunc: Any, source: DType, dtype: DType | None) -> DType:
     return found
 
 
-def _accumulated(ufunc: Any, array: Any, dtype: Any) -> Tracer:
+def _accumulated(ufunc: np.ufunc, array: Operand, dtype: Any) -> Tracer:
     """The array in the dtype that NumPy accumulates it in."""
     if ufunc.__name__ not in _ASSOCIATIVE:
         raise fault(f"{ufunc.__name__} cannot be traced along an axis; write a meshir.scan")
     array = lift(array)
-    return lift(array, _accumulator(ufunc, array.dtype, dtype and np.dtype(dtype)))
+    return lift(array, _accumulator(ufunc, array.dtype, optional_dtype(dtype)))
 
 
-def _neutral(ufunc: Any, x: Tracer) -> Any:
+def _neutral(ufunc: np.ufunc, x: Tracer) -> Array:
     if ufunc.identity is not None:
         return np.asarray(ufunc.identity).astype(x.dtype)
     if ufunc in (np.fmax, np.fmin) and not is_integral(x):
@@ -67,30 +80,32 @@ def _without(shape: Shape, dims: tuple[int, ...]) -> Shape:
 
 @ufunc_method("reduce")
 def reduce(
-    ufunc: Any,
-    array: Any,
-    axis: Any = 0,
-    dtype: Any = None,
+    ufunc: np.ufunc,
+    array: Operand,
+    axis: Axes = 0,
+    dtype: DTypeLike | None = None,
     *,
     keepdims: bool = False,
-    initial: Any = None,
-    where: Any = True,
-) -> Any:
+    initial: Operand | None = None,
+    where: Operand = True,
+) -> Tracer:
     x = _accumulated(ufunc, array, dtype)
     dims = tuple(sorted(axes_in(axis, x.ndim))) if x.shape or axis not in (0, -1) else ()
     if ufunc.identity is None and initial is None and any(same(x.shape[d], 0) for d in dims):
         raise fault(f"the {ufunc.__name__} along an empty axis of a {x.describe()} needs initial=")
     if where is not True:
-        x = lift(np.where(where, x, _neutral(ufunc, x)), None, x.shape)
-    result = _reduce(ufunc, x, dims) if dims else x
-    result = result if initial is None else ufunc(result, lift(initial, x.dtype))
+        if ufunc.identity is None and initial is None:
+            raise fault(f"the {ufunc.__name__} with where= needs initial=")
+        x = lift(ufuncs.where(cast(where, bool), x, _neutral(ufunc, x)), None, x.shape)
+    result = _reduce(ufunc, x, dims) if dims else abs(x) if ufunc is np.hypot else x
+    result = result if initial is None else elementwise(ufunc)(result, lift(initial, x.dtype))
     return expand_dims(result, dims) if keepdims else result
 
 
-def _reduce(ufunc: Any, x: Tracer, dims: tuple[int, ...]) -> Any:
+def _reduce(ufunc: np.ufunc, x: Tracer, dims: tuple[int, ...]) -> Tracer:
     if ufunc is np.logaddexp:
-        peak = np.nan_to_num(_reduce(np.maximum, x, dims), posinf=0, neginf=0)
-        return peak + np.log(_reduce(np.add, np.exp(x - expand_dims(peak, dims)), dims))
+        peak = nan_to_num(_reduce(np.maximum, x, dims), posinf=0, neginf=0)
+        return peak + log(_reduce(np.add, exp(x - expand_dims(peak, dims)), dims))
     if ufunc is np.add and x.dtype == np.float16:  # NumPy keeps the running sum in float32 too
         return lift(_reduce(ufunc, lift(x, np.float32), dims), x.dtype)
     start, shape = lift(_neutral(ufunc, x)), _without(x.shape, dims)
@@ -100,10 +115,12 @@ def _reduce(ufunc: Any, x: Tracer, dims: tuple[int, ...]) -> Any:
 
 
 @ufunc_method("accumulate")
-def accumulate(ufunc: Any, array: Any, axis: int = 0, dtype: Any = None) -> Any:
+def accumulate(
+    ufunc: np.ufunc, array: Operand, axis: int = 0, dtype: DTypeLike | None = None
+) -> Tracer:
     x = _accumulated(ufunc, array, dtype)
     dim = axis_in(axis, x.ndim)
-    size, none = static(x.shape[dim], "a running total"), (0,) * x.ndim
+    size = static(x.shape[dim], "a running total")
     if ufunc is np.add and size > 1 and x.dtype.kind != "b":
         window, padding = replaced([1] * x.ndim, dim, size), [(0, 0)] * x.ndim
         padding[dim] = (size - 1, 0)
@@ -111,42 +128,51 @@ def accumulate(ufunc: Any, array: Any, axis: int = 0, dtype: Any = None) -> Any:
         return emit.emit(x.shape, hlo.ReduceWindow.of, hlo.Add, x, zero, window, padding=padding)
     # Each round doubles how far back an element reaches. Unlike a window, this has a derivative.
     for reach in (1 << step for step in range(max(size - 1, 0).bit_length())):
-        earlier = slice_along(x, dim, 0, size - reach)
-        x = ufunc(emit.pad(earlier, _neutral(ufunc, x), replaced(none, dim, reach), none), x)
+        earlier, later = (slice_along(x, dim, start, size - reach) for start in (0, reach))
+        x = emit.concatenate([slice_along(x, dim, 0, reach), ufunc(earlier, later)], dim)
     return x
 
 
-def _total(ufunc: Any) -> Callable[..., Any]:
+def _total(ufunc: np.ufunc) -> Kernel:
     return lambda a, axis=None, dtype=None, **options: reduce(ufunc, a, axis, dtype, **options)
 
 
-def _extreme(ufunc: Any) -> Callable[..., Any]:
+def _extreme(ufunc: np.ufunc) -> Kernel:
     return lambda a, axis=None, **options: reduce(ufunc, a, axis, **options)
 
 
-def _running(ufunc: Any) -> Callable[..., Any]:
+def _running(ufunc: np.ufunc) -> Kernel:
     return lambda a, axis=None, dtype=None: accumulate(ufunc, *along(a, axis), dtype)
 
 
-def _nan_as(value: int, function: Callable[..., Any]) -> Callable[..., Any]:
+def _nan_as(value: float, function: Kernel) -> Kernel:
     return lambda a, *rest, **options: function(
-        a if is_integral(a) else np.where(np.isnan(a), value, a), *rest, **options
+        a if is_integral(a) else ufuncs.where(isnan(a), value, a), *rest, **options
     )
 
 
-def _arg_extreme(ufunc: Any) -> Callable[..., Any]:
-    def first_position(a: Tracer, axis: Any = None, *, keepdims: bool = False) -> Any:
+def _arg_extreme(ufunc: np.ufunc) -> Kernel:
+    def first_position(a: Tracer, axis: int | None = None, *, keepdims: bool = False) -> Tracer:
         x, dim = along(a, axis)
         hits = x == reduce(ufunc, x, dim, keepdims=True)
-        hits = hits if is_integral(x) else hits | np.isnan(x)
-        positions = np.where(hits, emit.iota(x.shape, dim), np.iinfo(emit.SIZE).max)
+        hits = hits if is_integral(x) else hits | isnan(x)
+        positions = ufuncs.where(hits, emit.iota(x.shape, dim), np.iinfo(emit.SIZE).max)
         found = lift(reduce(np.minimum, positions, dim), np.intp)
         return expand_dims(found, axes_in(axis, a.ndim)) if keepdims else found
 
     return first_position
 
 
-_BY_UFUNC: dict[object, Callable[..., Any]] = {
+def _nan_arg_extreme(ufunc: np.ufunc, worst: float) -> Kernel:
+    def first_position(a: Tracer, axis: int | None = None, *, keepdims: bool = False) -> Tracer:
+        found = _nan_as(worst, _arg_extreme(ufunc))(a, axis, keepdims=keepdims)
+        has_number = (a == a).any(axis, keepdims=keepdims)
+        return checked(has_number, found, 0, "all of the elements along the axis are NaN")
+
+    return first_position
+
+
+_BY_UFUNC: dict[object, Kernel] = {
     np.sum: _total(np.add),
     np.prod: _total(np.multiply),
     np.nansum: _nan_as(0, _total(np.add)),
@@ -159,6 +185,10 @@ _BY_UFUNC: dict[object, Callable[..., Any]] = {
     np.any: _extreme(np.logical_or),
     np.argmax: _arg_extreme(np.maximum),
     np.argmin: _arg_extreme(np.minimum),
+    np.nanargmax: _nan_arg_extreme(np.maximum, -np.inf),
+    np.nanargmin: _nan_arg_extreme(np.minimum, np.inf),
+    np.nancumsum: _nan_as(0, _running(np.add)),
+    np.nancumprod: _nan_as(1, _running(np.multiply)),
     np.cumsum: _running(np.add),
     np.cumprod: _running(np.multiply),
 }
@@ -166,91 +196,139 @@ FUNCTIONS.update(_BY_UFUNC)
 
 
 @implements(np.ptp)
-def ptp(a: Tracer, axis: Any = None, *, keepdims: bool = False) -> Any:
+def ptp(a: Tracer, axis: Axes = None, *, keepdims: bool = False) -> Tracer:
     return a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
 
 
 @implements(np.count_nonzero)
-def count_nonzero(a: Tracer, axis: Any = None, *, keepdims: bool = False) -> Any:
+def count_nonzero(a: Tracer, axis: Axes = None, *, keepdims: bool = False) -> Tracer:
     return lift(a, bool).sum(axis, keepdims=keepdims)
 
 
-def _count(a: Tracer, axis: Any, keepdims: bool, where: Any, dtype: DType) -> Any:
+def _count(a: Tracer, axis: Axes, keepdims: bool, where: Operand) -> Tracer | Size:
     if where is True:
         return product(a.shape[dim] for dim in axes_in(axis, a.ndim))
-    return lift(where, dtype, a.shape).sum(axis, keepdims=keepdims)
+    return lift(where, bool, a.shape).sum(axis, keepdims=keepdims)
+
+
+def _divided(total: Tracer, count: Operand, dtype: DType) -> Tracer:
+    """A count may be too large for a narrow float."""
+    total = total if total.itemsize >= 4 or is_integral(total) else lift(total, np.float32)
+    return lift(total / (count if is_integral(total) else lift(count, total.dtype)), dtype)
 
 
 @implements(np.mean)
 def mean(
-    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
+    a: Operand,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    *,
+    keepdims: bool = False,
+    where: Operand = True,
 ) -> Tracer:
     a = lift(a)
     dtype = np.dtype(dtype or (float if is_integral(a) else a.dtype))
     working = np.dtype(np.float32) if dtype == np.float16 else dtype
     total = a.sum(axis, working, keepdims=keepdims, where=where)
-    return lift(total / _count(a, axis, keepdims, where, working), dtype)
+    return _divided(total, _count(a, axis, keepdims, where), dtype)
 
 
 @implements(np.nanmean)
-def nanmean(a: Tracer, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Tracer:
-    return mean(a, axis, dtype, keepdims=keepdims, where=~np.isnan(a))
+def nanmean(
+    a: Tracer, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+) -> Tracer:
+    return mean(a, axis, dtype, keepdims=keepdims, where=~isnan(a))
+
+
+def squared_size(x: Tracer) -> Tracer:
+    return x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
 
 
 @implements(np.var)
 def var(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
+    a: Operand,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
     *,
-    ddof: Any = 0,
+    ddof: int = 0,
     keepdims: bool = False,
-    where: Any = True,
-    correction: Any = None,
+    where: Operand = True,
+    correction: int | None = None,
 ) -> Tracer:
-    offsets: Any = lift(a) - mean(a, axis, dtype, keepdims=True, where=where)
-    offsets = offsets if where is True else np.where(where, offsets, 0)
-    squares = (offsets * offsets.conj()).real
+    if ddof and correction is not None:
+        raise fault("ddof and correction mean the same, so only one can be given")
+    offsets = lift(a) - mean(a, axis, dtype, keepdims=True, where=where)
+    offsets = offsets if where is True else ufuncs.where(where, offsets, 0)
+    squares = squared_size(offsets)
     total = squares.sum(axis, dtype, keepdims=keepdims, where=where)
-    freedom = _count(squares, axis, keepdims, where, total.dtype) - (correction or ddof)
-    freedom = max(freedom, 0) if isinstance(freedom, int | float) else np.maximum(freedom, 0)
-    return lift(total / freedom, total.dtype)
+    freedom = _count(squares, axis, keepdims, where) - (correction or ddof)
+    freedom = max(freedom, 0) if isinstance(freedom, int | float) else maximum(freedom, 0)
+    return _divided(total, freedom, total.dtype)
+
+
+class _Spread(TypedDict, total=False):
+    ddof: int
+    keepdims: bool
+    where: Operand
+    correction: int | None
 
 
 @implements(np.std)
-def std(a: Any, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
-    return np.sqrt(var(a, axis, dtype, **options))
+def std(
+    a: Operand, axis: Axes = None, dtype: DTypeLike | None = None, **options: Unpack[_Spread]
+) -> Tracer:
+    return sqrt(var(a, axis, dtype, **options))
 
 
 @implements(np.nanvar)
-def nanvar(a: Tracer, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
-    return var(a, axis, dtype, where=~np.isnan(a), **options)
+def nanvar(
+    a: Tracer, axis: Axes = None, dtype: DTypeLike | None = None, **options: Unpack[_Spread]
+) -> Tracer:
+    options["where"] = counted = ~isnan(a) & options.get("where", True)
+    spread = var(a, axis, dtype, **options)
+    count = _count(a, axis, options.get("keepdims", False), counted)
+    is_defined = count > (options.get("correction") or options.get("ddof", 0))
+    return spread if is_integral(a) else ufuncs.where(is_defined, spread, np.nan)
 
 
 @implements(np.nanstd)
-def nanstd(a: Tracer, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
-    return np.sqrt(nanvar(a, axis, dtype, **options))
+def nanstd(
+    a: Tracer, axis: Axes = None, dtype: DTypeLike | None = None, **options: Unpack[_Spread]
+) -> Tracer:
+    return sqrt(nanvar(a, axis, dtype, **options))
 
 
 @implements(np.cov)
-def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: Any = None) -> Any:
-    parts = [lift(x) * np.float64(1) for x in (m, y) if x is not None]
-    rows = np.vstack([part if rowvar else part.T for part in parts])
+def cov(
+    m: Operand,
+    y: Operand | None = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: int | None = None,
+) -> Tracer:
+    parts = [lift(x) for x in (m, y) if x is not None]
+    rows = concatenate([at_least(2, part if rowvar else part.T) for part in parts])
+    if rows.ndim > 2:
+        raise fault("numpy.cov takes vectors and matrices")
+    rows = lift(rows, np.result_type(rows.dtype, float))
     offsets = rows - rows.mean(1, keepdims=True)
-    freedom = rows.shape[1] - (not bias if ddof is None else ddof)
+    freedom = greatest(rows.shape[1] - (not bias if ddof is None else ddof), 0)
     return (offsets @ offsets.T.conj() / freedom).squeeze()
 
 
 @implements(np.average)
-def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Any:
+def average(
+    a: Operand, axis: Axes = None, weights: Operand | None = None, *, keepdims: bool = False
+) -> Tracer:
     if weights is None:
         return mean(a, axis, keepdims=keepdims)
     a, weights = lift(a), lift(weights)
-    if weights.ndim != a.ndim:
+    if not same(weights.shape, a.shape):
         dims = axes_in(axis, a.ndim)
         if not same(weights.shape, tuple(a.shape[dim] for dim in dims)):
             raise fault(f"weights of shape {weights.shape} do not fit axes {dims} of {a.shape}")
         weights = emit.broadcast_in_dim(weights, dims, a.shape)
     dtype = np.result_type(a.dtype, weights.dtype, *[float] * is_integral(a))
-    total = np.multiply(a, weights, dtype=dtype).sum(axis, keepdims=keepdims)
-    return total / lift(weights, dtype, a.shape).sum(axis, keepdims=keepdims)
+    total = (lift(a, dtype) * lift(weights, dtype)).sum(axis, keepdims=keepdims)
+    scale = lift(weights, dtype, a.shape).sum(axis, keepdims=keepdims)
+    return checked(scale != 0, total / scale, np.nan, "the weights sum to zero")

@@ -2,23 +2,35 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
 from meshir.dialects import stablehlo as hlo
 from meshir.frontend import emit
 from meshir.frontend.dispatch import implements
-from meshir.frontend.emit import axes_in, lift, operand, static
+from meshir.frontend.emit import axes_in, checked, lift, operand, static, strong
 from meshir.frontend.functions.shapes import along, expand_dims, moveaxis
-from meshir.frontend.functions.ufuncs import is_integral, promoted, result_type
+from meshir.frontend.functions.ufuncs import (
+    inexact,
+    is_integral,
+    isnan,
+    minimum,
+    promoted,
+    result_type,
+    where,
+)
 from meshir.frontend.places import fault
-from meshir.frontend.symbolic import product
-from meshir.frontend.tracer import Tracer
+from meshir.frontend.symbolic import as_shape, product
+from meshir.frontend.tracer import Axes, Operand, Tracer, is_weak
+from meshir.ir.arrays import Array
+
+_Kind = Literal["quicksort", "mergesort", "heapsort", "stable"]
 
 
-def _precedes(x: Tracer, y: Tracer, *_: Tracer) -> Any:
-    return x < y if is_integral(x) else (x < y) | (np.isnan(y) & ~np.isnan(x))
+def _precedes(x: Tracer, y: Tracer, *_: Tracer) -> Tracer:
+    return x < y if is_integral(x) else (x < y) | (isnan(y) & ~isnan(x))
 
 
 def _sorted_by_first(arrays: list[Tracer], dim: int) -> Tracer:
@@ -29,59 +41,92 @@ def _sorted_by_first(arrays: list[Tracer], dim: int) -> Tracer:
 
 
 @implements(np.sort)
-def sort(a: Tracer, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Tracer:
+def sort(
+    a: Tracer, axis: int | None = -1, kind: _Kind | None = None, *, stable: bool | None = None
+) -> Tracer:
+    np.sort([], kind=kind, stable=stable)  # every kind that NumPy takes allows a stable order
     a, dim = along(a, axis)
     return _sorted_by_first([a], dim)
 
 
 @implements(np.argsort)
-def argsort(a: Tracer, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Tracer:
+def argsort(
+    a: Tracer, axis: int | None = -1, kind: _Kind | None = None, *, stable: bool | None = None
+) -> Tracer:
+    np.sort([], kind=kind, stable=stable)  # every kind that NumPy takes allows a stable order
     a, dim = along(a, axis)
     return _sorted_by_first([a, emit.iota(a.shape, dim, np.dtype(np.intp))], dim)
 
 
+def _partitioned(a: Tracer, kth: int | Sequence[int], axis: int | None) -> tuple[Tracer, int]:
+    """A sorted array is partitioned at every place that it has."""
+    a, dim = along(a, axis)
+    if not all(-a.shape[dim] <= place < a.shape[dim] for place in as_shape(kth)):
+        raise fault(f"kth={kth} is out of range for an axis of size {a.shape[dim]}")
+    return a, dim
+
+
 @implements(np.partition)
-def partition(a: Tracer, kth: Any, axis: Any = -1) -> Tracer:
-    return sort(a, axis)
+def partition(a: Tracer, kth: int | Sequence[int], axis: int | None = -1) -> Tracer:
+    return sort(*_partitioned(a, kth, axis))
 
 
 @implements(np.argpartition)
-def argpartition(a: Tracer, kth: Any, axis: Any = -1) -> Tracer:
-    return argsort(a, axis)
+def argpartition(a: Tracer, kth: int | Sequence[int], axis: int | None = -1) -> Tracer:
+    return argsort(*_partitioned(a, kth, axis))
+
+
+def _ranked(a: Operand, axis: Axes) -> tuple[Tracer, int, tuple[int, ...]]:
+    """The array with these axes joined in front and sorted; their size; and which they are."""
+    a = lift(a)
+    dims = axes_in(axis, a.ndim)
+    count = static(product(a.shape[dim] for dim in dims), "a quantile")
+    if not count:
+        raise fault(f"a {a.describe()} has no elements to take a quantile of")
+    moved = moveaxis(a, dims, range(len(dims)))
+    ordered = sort(emit.reshape(moved, (count, *moved.shape[len(dims) :])), 0)
+    return (
+        ordered if is_integral(a) else where(isnan(ordered[-1]), ordered[-1], ordered),
+        count,
+        dims,
+    )
 
 
 @implements(np.quantile)
-def quantile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    a, dims = lift(a), axes_in(axis, np.ndim(a))
-    count = static(product(a.shape[dim] for dim in dims), "a quantile")
-    if not count or not np.all((np.asarray(q) >= 0) & (np.asarray(q) <= 1)):
-        raise fault(f"cannot take the quantile {q} of {count} elements")
-    moved = moveaxis(lift(a, float) if is_integral(a) else a, dims, range(len(dims)))
-    ordered = sort(emit.reshape(moved, (count, *moved.shape[len(dims) :])), 0)
+def quantile(a: Operand, q: float | Array, axis: Axes = None, *, keepdims: bool = False) -> Tracer:
+    ordered, count, dims = _ranked(a, axis)
+    if ordered.dtype.kind in "bc" or not np.all((np.asarray(q) >= 0) & (np.asarray(q) <= 1)):
+        raise fault(f"cannot take the quantile {q} of {ordered.dtype} elements")
     place = np.asarray(q) * (count - 1)
-    low, high = ordered[np.floor(place).astype(int)], ordered[np.ceil(place).astype(int)]
-    share = (place % 1).reshape(place.shape + (1,) * (ordered.ndim - 1))
-    share = share.astype(result_type(ordered, operand(q)))
-    between = np.where(low == high, low, low * (1 - share) + high * share)
-    result = np.where(np.isnan(ordered[-1]), np.nan, between)
+    result = ordered[below := np.floor(place).astype(int)]
+    if place.dtype.kind == "f":
+        low, high = inexact(result), inexact(ordered[minimum(below + 1, count - 1)])
+        share = (place % 1).reshape(place.shape + (1,) * (ordered.ndim - 1))
+        share = share.astype(result_type(low, operand(q)))
+        rise = high - low
+        result = where(share < 0.5, low + rise * share, high - rise * (1 - share))
     return expand_dims(result, [place.ndim + dim for dim in dims]) if keepdims else result
 
 
 @implements(np.percentile)
-def percentile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return quantile(a, operand(q) / 100, axis, keepdims=keepdims)
+def percentile(
+    a: Operand, q: float | Array, axis: Axes = None, *, keepdims: bool = False
+) -> Tracer:
+    return quantile(a, (q if is_weak(q) else np.asarray(q)) / 100, axis, keepdims=keepdims)
 
 
 @implements(np.median)
-def median(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return quantile(a, 0.5, axis, keepdims=keepdims)
+def median(a: Operand, axis: Axes = None, *, keepdims: bool = False) -> Tracer:
+    ordered, count, dims = _ranked(a, axis)
+    result = ordered[(count - 1) // 2 : count // 2 + 1].mean(0)
+    return expand_dims(result, dims) if keepdims else result
 
 
 @implements(np.searchsorted)
-def searchsorted(a: Any, v: Any, side: str = "left") -> Any:
+def searchsorted(a: Operand, v: Operand, side: str = "left") -> Tracer:
     if side not in ("left", "right"):
         raise fault(f"side must be 'left' or 'right', not {side!r}")
-    table, keys = promoted(a, lift(v).weakened(False))
+    table, keys = promoted(a, strong(v))
     if table.ndim != 1:
         raise fault(f"numpy.searchsorted searches a vector, not a {table.describe()}")
     keys = keys[..., None]
@@ -89,7 +134,9 @@ def searchsorted(a: Any, v: Any, side: str = "left") -> Any:
 
 
 @implements(np.digitize)
-def digitize(x: Any, bins: Any, right: bool = False) -> Any:
+def digitize(x: Operand, bins: Operand, right: bool = False) -> Tracer:
     bins, side = lift(bins), "left" if right else "right"
+    rises, falls = (bins[1:] > bins[:-1]).any(), (bins[1:] < bins[:-1]).any()
+    bins = checked(~rises | ~falls, bins, 0, "bins must only rise or only fall")
     from_top = bins.size - searchsorted(bins[::-1], x, side)
-    return np.where(bins[-1] < bins[0], from_top, searchsorted(bins, x, side))
+    return where(falls, from_top, searchsorted(bins, x, side))

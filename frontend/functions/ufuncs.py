@@ -3,25 +3,37 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from meshir.dialects import chlo
 from meshir.dialects import stablehlo as hlo
 from meshir.frontend.dispatch import implements, ufunc_method
-from meshir.frontend.emit import broadcast_shapes, compare, convert, emit, lift, operand, pointwise
+from meshir.frontend.emit import (
+    broadcast_shapes,
+    checked,
+    compare,
+    convert,
+    emit,
+    lift,
+    operand,
+    pointwise,
+)
 from meshir.frontend.places import fault
 from meshir.frontend.scope import current_scope
 from meshir.frontend.symbolic import Shape, same
-from meshir.frontend.tracer import Tracer, is_weak, tensor_type
+from meshir.frontend.tracer import Operand, Tracer, tensor_type
 from meshir.ir import Operation
-from meshir.ir.arrays import DType
+from meshir.ir.arrays import Array, DType
 
-Kernel = Callable[..., Any]
+Kernel = Callable[..., Tracer]
 _PYTHON_TYPES = {"i": int, "f": float, "c": complex}
+Casting = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
 _SIMPLE_POWERS = {0.5, *range(-16, 17)}
 
 
@@ -29,26 +41,31 @@ def is_integral(x: Tracer) -> bool:
     return x.dtype.name.startswith(("int", "uint", "bool"))
 
 
-def shape_of(x: Any) -> Shape:
+def inexact(x: Operand) -> Tracer:
+    x = lift(x)
+    return lift(x, float) if is_integral(x) else x
+
+
+def shape_of(x: object) -> Shape:
     return getattr(x, "shape", ())
 
 
-def common_shape(operands: list[Any]) -> Shape:
+def common_shape(operands: Sequence[object]) -> Shape:
     shapes = [shape for x in operands if (shape := shape_of(x))]
     if not shapes or (same(shapes[0], shapes[-1]) and len(shapes) <= 2):
         return shapes[0] if shapes else ()
     return broadcast_shapes(shapes)
 
 
-def promotion_key(x: Any) -> Any:
+def promotion_key(x: Tracer | Array | complex) -> DType | type:
     """The dtype of an operand; for a Python number, its class."""
     if isinstance(x, Tracer):
         return _PYTHON_TYPES.get(x.dtype.kind, x.dtype) if x.weak else x.dtype
-    return np.dtype(bool) if type(x) is bool else type(x) if is_weak(x) else x.dtype
+    return x.dtype if isinstance(x, np.ndarray) else np.dtype(bool) if type(x) is bool else type(x)
 
 
 @implements(np.result_type)
-def result_type(*operands: Any) -> DType:
+def result_type(*operands: Tracer | Array | complex | DType) -> DType:
     keys = (promotion_key(x) if isinstance(x, Tracer) else x for x in operands)
     try:
         return np.result_type(*(x() if isinstance(x, type) and is_python(x) else x for x in keys))
@@ -60,7 +77,7 @@ def is_python(cls: type) -> bool:
     return cls in _PYTHON_TYPES.values()
 
 
-def promoted(*operands: Any, broadcast: bool = False) -> list[Tracer]:
+def promoted(*operands: object, broadcast: bool = False) -> list[Tracer]:
     """The operands in their common dtype."""
     found = [operand(x) for x in operands]
     dtype, shape = result_type(*found), common_shape(found) if broadcast else None
@@ -69,9 +86,11 @@ def promoted(*operands: Any, broadcast: bool = False) -> list[Tracer]:
 
 # `typed`, because a dtype equals the Python class that it corresponds to.
 @lru_cache(maxsize=4096, typed=True)
-def loop_dtypes(ufunc: Any, dtype: DType | None, *keys: Any) -> tuple[DType, ...]:
+def loop_dtypes(ufunc: np.ufunc, dtype: DType | None, *keys: DType | type) -> tuple[DType, ...]:
     """The dtypes that NumPy converts the inputs to, and then those of the outputs."""
-    forced = {} if dtype is None else {"signature": (None,) * ufunc.nin + (dtype,) * ufunc.nout}
+    forced: dict[str, Any] = (
+        {} if dtype is None else {"signature": (None,) * ufunc.nin + (dtype,) * ufunc.nout}
+    )
     if all(isinstance(key, type) for key in keys):
         keys = tuple(map(np.dtype, keys))
     try:
@@ -83,7 +102,7 @@ def loop_dtypes(ufunc: Any, dtype: DType | None, *keys: Any) -> tuple[DType, ...
 
 
 @ufunc_method("__call__")
-def apply(ufunc: Any, *inputs: Any, dtype: Any = None) -> Any:
+def apply(ufunc: np.ufunc, *inputs: Operand, dtype: DTypeLike | None = None) -> Any:
     name = ufunc.__name__
     if name not in KERNELS:
         raise fault(f"the ufunc {name} cannot be traced; write it as a meshir.primitive")
@@ -91,45 +110,95 @@ def apply(ufunc: Any, *inputs: Any, dtype: Any = None) -> Any:
     operands = [operand(x) for x in inputs]
     if name in _COMPARISONS:
         operands = [_comparable(*operands), _comparable(*operands[::-1])]
-    dtypes = loop_dtypes(ufunc, dtype and np.dtype(dtype), *map(promotion_key, operands))
-    if name == "power" and type(operands[1]) in (int, float) and operands[1] in _SIMPLE_POWERS:
-        return _constant_power(lift(operands[0], dtypes[0]), operands[1])
+    dtypes = loop_dtypes(ufunc, optional_dtype(dtype), *map(promotion_key, operands))
+    if name == "power" and isinstance(y := operands[1], int | float) and y in _SIMPLE_POWERS:
+        return _constant_power(lift(operands[0], dtypes[0]), y)
     shape = common_shape(operands)
-    result = KERNELS[name](*[lift(x, wanted, shape) for x, wanted in zip(operands, dtypes)])
-    return result if ufunc.nout > 1 else convert(result, dtypes[-1])
+    result = KERNELS[name](*[narrowed(x, wanted, shape) for x, wanted in zip(operands, dtypes)])
+    return convert(result, dtypes[-1]) if isinstance(result, Tracer) else result
+
+
+def elementwise(ufunc: np.ufunc) -> Kernel:
+    """The ufunc as a function on tracers. NumPy's own annotations promise arrays."""
+    return partial(apply, ufunc)
+
+
+sqrt, exp, log, log1p = map(elementwise, (np.sqrt, np.exp, np.log, np.log1p))
+floor, ceil, trunc, rint = map(elementwise, (np.floor, np.ceil, np.trunc, np.rint))
+isnan, isinf, isfinite = map(elementwise, (np.isnan, np.isinf, np.isfinite))
+maximum, minimum = elementwise(np.maximum), elementwise(np.minimum)
+
+
+@implements(np.where)
+def where(condition: Operand, *choices: Operand) -> Tracer:
+    if len(choices) != 2:
+        raise fault("numpy.where can be traced only with two choices, so that its shape is known")
+    condition, x, y = map(operand, (condition, *choices))
+    dtype, shape = result_type(x, y), common_shape([condition, x, y])
+    chosen = lift(x, dtype, shape), lift(y, dtype, shape)
+    return pointwise(hlo.Select, lift(condition, bool, shape), *chosen)
+
+
+def optional_dtype(dtype: DTypeLike | None) -> DType | None:
+    return None if dtype is None else np.dtype(dtype)
+
+
+def narrowed(x: object, dtype: DType, shape: Shape | None = None) -> Tracer:
+    """Like `lift`, but a Python int must fit, even if it is traced."""
+    x = operand(x)
+    if (
+        isinstance(x, Tracer)
+        and x.weak
+        and x.dtype.kind == "i"
+        and dtype.kind in "iu"
+        and dtype != x.dtype
+    ):
+        converted = convert(x, dtype)
+        x = checked(converted == x, converted, 0, f"a Python integer does not fit in {dtype}")
+    return lift(x, dtype, shape)
+
+
+def cast(x: object, dtype: DTypeLike | None, casting: Casting = "same_kind") -> Tracer:
+    """Like `lift`, if NumPy's rule allows the conversion."""
+    source = lift(x)
+    if dtype is not None and not np.can_cast(source.dtype, dtype, casting):
+        raise fault(f"the rule '{casting}' does not cast {source.dtype} to {np.dtype(dtype)}")
+    return lift(source, dtype)
 
 
 @ufunc_method("outer")
-def outer(ufunc: Any, a: Any, b: Any, dtype: Any = None) -> Any:
+def outer(ufunc: np.ufunc, a: Operand, b: Operand, dtype: DTypeLike | None = None) -> Tracer:
     a, b = lift(a), lift(b)
-    return apply(ufunc, a.reshape((*a.shape, *[1] * b.ndim)), b, dtype=dtype)
+    return elementwise(ufunc)(a.reshape((*a.shape, *[1] * b.ndim)), b, dtype=dtype)
 
 
-def _comparable(x: Any, other: Any) -> Any:
+def _comparable(x: Tracer | Array | complex, other: object) -> Tracer | Array | complex:
     """NumPy compares integers with a Python int beyond their range by its true value."""
-    if type(x) is int and isinstance(other, Tracer) and other.dtype.kind in "iu":
+    if isinstance(other, Tracer | np.ndarray) and other.dtype.kind in "iu":
         limits = np.iinfo(other.dtype)
-        if not limits.min <= x <= limits.max:
-            return np.float64(math.copysign(math.inf, x))
+        if type(x) is int and not limits.min <= x <= limits.max:
+            return np.array(math.copysign(math.inf, x))
+        if isinstance(x, Tracer) and x.dtype.kind == "i":
+            return x.weakened(False)
     return x
 
 
-def _constant_power(x: Tracer, exponent: Any) -> Any:
+def _constant_power(x: Tracer, exponent: float) -> Tracer:
     """Products are cheaper than `power`, and have a derivative at zero and below."""
     if exponent == 0.5:
-        return np.sqrt(x)
+        return sqrt(x)
     count = int(exponent)
     if count < 0 and is_integral(x):
         raise fault(f"an integer cannot be raised to the negative power {count}")
     if count <= 0:
-        return np.reciprocal(_constant_power(x, -count)) if count else _like(x, 1)
+        return 1 / _constant_power(x, -count) if count else _like(x, 1)
     if count == 1:
         return x
     half = _constant_power(x, count // 2)
     return half * half * x if count % 2 else half * half
 
 
-def _like(x: Tracer, value: Any) -> Tracer:
+def _like(x: Tracer, value: Operand) -> Tracer:
     return lift(value, x.dtype, x.shape)
 
 
@@ -149,13 +218,13 @@ def _same(x: Tracer) -> Tracer:
 
 
 def _comparison(direction: str) -> Kernel:
-    def kernel(x: Tracer, y: Tracer) -> Any:
+    def kernel(x: Tracer, y: Tracer) -> Tracer:
         if x.dtype != y.dtype:  # int64 with uint64, which no dtype holds both of
             by_sign = kernel(*(convert(z < 0, np.dtype(np.int8)) for z in (y, x)))
             by_bits = kernel(*(convert(z, np.dtype(np.uint64)) for z in (x, y)))
-            return np.where((x < 0) | (y < 0), by_sign, by_bits)
+            return where((x < 0) | (y < 0), by_sign, by_bits)
         if x.dtype.kind == "c" and direction not in ("EQ", "NE"):
-            return np.where(x.real == y.real, kernel(x.imag, y.imag), kernel(x.real, y.real))
+            return where(x.real == y.real, kernel(x.imag, y.imag), kernel(x.real, y.real))
         return compare(x, direction, y)
 
     return kernel
@@ -165,61 +234,87 @@ def _logical(cls: type[Operation]) -> Kernel:
     return lambda *xs: pointwise(cls, *(convert(x, np.dtype(bool)) for x in xs))
 
 
-def _fmod(x: Tracer, y: Tracer) -> Any:
+def _fmod(x: Tracer, y: Tracer) -> Tracer:
     rest = pointwise(hlo.Remainder, x, y)
     return _unless_zero(y, rest) if is_integral(x) else rest
 
 
-def _unless_zero(divisor: Tracer, result: Tracer) -> Any:
+def _unless_zero(divisor: Tracer, result: Tracer) -> Tracer:
     """NumPy's integer division by zero gives zero."""
     known = divisor.value.constant
-    return result if known and known.splat_value else np.where(divisor == 0, 0, result)
+    return result if known and known.splat_value else where(divisor == 0, 0, result)
 
 
-def _rounds_up(rest: Any, y: Tracer) -> Any:
+def _rounds_up(rest: Tracer, y: Tracer) -> Tracer:
     """Where division that truncates differs from division that floors."""
     return (rest != 0) & ((rest < 0) != (y < 0))
 
 
-def _remainder(x: Tracer, y: Tracer) -> Any:
+def _signed_zero(x: Tracer, model: Tracer) -> Tracer:
+    """`x`, whose zeros take the sign of `model` and keep their derivative."""
+    return where(x == 0, where(_sign_bit(model), -(0 - x), 0 - (0 - x)), x)
+
+
+def _remainder(x: Tracer, y: Tracer) -> Tracer:
     rest = _fmod(x, y)
-    return rest if x.dtype.kind == "u" else np.where(_rounds_up(rest, y), rest + y, rest)
+    floored = rest if x.dtype.kind == "u" else where(_rounds_up(rest, y), rest + y, rest)
+    return floored if is_integral(x) else _signed_zero(floored, y)
 
 
-def _floor_divide(x: Tracer, y: Tracer) -> Any:
+def _floor_divide(x: Tracer, y: Tracer) -> Tracer:
     rest = _fmod(x, y)
     if is_integral(x):
         return _unless_zero(y, pointwise(hlo.Divide, x, y) - _rounds_up(rest, y))
-    return np.where(y == 0, x / y, np.rint((x - rest) / y - _rounds_up(rest, y)))
+    if x.itemsize < 4:
+        return lift(_floor_divide(lift(x, np.float32), lift(y, np.float32)), x.dtype)
+    nearly = (x - rest) / y - _rounds_up(rest, y)
+    whole = floor(nearly) + (nearly - floor(nearly) > 0.5)
+    return where(y == 0, x / y, _signed_zero(whole, x / y))
 
 
-def _descending(x: Tracer, y: Tracer) -> tuple[Any, Any]:
+def _descending(x: Tracer, y: Tracer) -> tuple[Tracer, Tracer]:
     """At a tie, `maximum` and `minimum` would blend the two, and spoil higher derivatives."""
     is_ordered = x > y
-    return np.where(is_ordered, x, y), np.where(is_ordered, y, x)
+    return where(is_ordered, x, y), where(is_ordered, y, x)
 
 
-def _log_add_exp(x: Tracer, y: Tracer) -> Any:
+def _log_add_exp(excess: Kernel, x: Tracer, y: Tracer) -> Tracer:
     larger, smaller = _descending(x, y)
     gap = smaller - larger  # NaN also for the same infinity twice
-    return np.where(np.isnan(gap), x + y, larger + np.log1p(np.exp(gap)))
+    return where(isnan(gap), x + y, larger + excess(gap))
 
 
-def _hypot(x: Tracer, y: Tracer) -> Any:
+def _logarithm(base: int, x: Tracer) -> Tracer:
+    """The nearest power of the base is divided out first, so that its logarithm is exact."""
+    if x.dtype.kind == "c":
+        return log(x) / math.log(base)
+    x = x if x.itemsize >= 4 else lift(x, np.float32)
+    limit = int(-math.log(np.finfo(x.dtype).tiny, base))
+    nearest = rint(log(x) / math.log(base)).clip(-limit, limit)
+    whole = lift(lift(nearest, np.int32), x.dtype)  # an integer has no derivative
+    return whole + log(x / base**whole) / math.log(base)
+
+
+def _integer_power(x: Tracer, y: Tracer) -> Tracer:
+    problem = "an integer cannot be raised to a negative power"
+    return checked(y >= 0, pointwise(hlo.Power, x, y), 0, problem)
+
+
+def _hypot(x: Tracer, y: Tracer) -> Tracer:
     larger, smaller = _descending(abs(x), abs(y))
-    ratio = smaller / np.where(larger == 0, 1, larger)
-    return np.where(np.isinf(x) | np.isinf(y), math.inf, larger * np.sqrt(1 + ratio * ratio))
+    ratio = smaller / where(larger == 0, 1, larger)
+    return where(isinf(x) | isinf(y), math.inf, larger * sqrt(1 + ratio * ratio))
 
 
-def _sign_bit(x: Tracer) -> Any:
+def _sign_bit(x: Tracer) -> Tracer:
     bits = tensor_type(x.shape, np.dtype(f"i{x.itemsize}"))
     return emit(x.shape, hlo.BitcastConvert, x, bits) < 0
 
 
-def _test(real: Kernel, of_integers: bool, join: np.ufunc) -> Kernel:
+def _test(real: Kernel, of_integers: bool, join: Kernel) -> Kernel:
     """A test of floats, which for a complex number joins those of its parts."""
 
-    def kernel(x: Tracer) -> Any:
+    def kernel(x: Tracer) -> Tracer:
         if is_integral(x):
             return lift(of_integers, bool, x.shape)
         return join(real(x.real), real(x.imag)) if x.dtype.kind == "c" else real(x)
@@ -227,12 +322,12 @@ def _test(real: Kernel, of_integers: bool, join: np.ufunc) -> Kernel:
     return kernel
 
 
-def _ignoring_nan(choose: np.ufunc) -> Kernel:
-    return lambda x, y: np.where(np.isnan(x), y, np.where(np.isnan(y), x, choose(x, y)))
+def _ignoring_nan(choose: Kernel) -> Kernel:
+    return lambda x, y: where(isnan(x), y, where(isnan(y), x, choose(x, y)))
 
 
-def _times_unless_zero(function: np.ufunc) -> Kernel:
-    return lambda x, y: np.where((x == 0) & ~np.isnan(y), 0, x * function(y))
+def _times_unless_zero(function: Kernel) -> Kernel:
+    return lambda x, y: where((x == 0) & ~isnan(y), 0, x * function(y))
 
 
 _COMPARISONS = {
@@ -246,7 +341,7 @@ _COMPARISONS = {
 _LN_2, _SQRT_2 = math.log(2), math.sqrt(2)
 
 # By name, so that SciPy's are here without importing it. Operands have one shape.
-KERNELS: dict[str, Kernel] = {
+KERNELS: dict[str, Callable[..., Tracer | tuple[Tracer, Tracer]]] = {
     **{name: _comparison(direction) for name, direction in _COMPARISONS.items()},
     "add": _op(hlo.Add, b=_op(hlo.Or)),
     "subtract": _op(hlo.Subtract),
@@ -256,17 +351,17 @@ KERNELS: dict[str, Kernel] = {
     "remainder": _remainder,
     "fmod": _fmod,
     "divmod": lambda x, y: (_floor_divide(x, y), _remainder(x, y)),
-    "modf": lambda x: (np.where(np.isinf(x), 0, x - np.trunc(x)), np.trunc(x)),
-    "power": _op(hlo.Power),
+    "modf": lambda x: (_signed_zero(where(isinf(x), 0, x - trunc(x)), x), trunc(x)),
+    "power": _op(hlo.Power, i=_integer_power),
     "float_power": _op(hlo.Power),
     "negative": _op(hlo.Negate),
     "positive": _same,
     "absolute": _op(hlo.Abs, bu=_same, c=_retyping(hlo.Abs)),
     "fabs": _op(hlo.Abs),
-    "sign": _op(hlo.Sign, u=lambda x: x != 0),
+    "sign": _op(hlo.Sign, u=lambda x: x != 0, f=lambda x: where(x == 0, 0, pointwise(hlo.Sign, x))),
     "signbit": _sign_bit,
-    "copysign": lambda x, y: np.where(_sign_bit(y), -abs(x), abs(x)),
-    "heaviside": lambda x, y: np.where(x == 0, y, np.maximum(np.sign(x), 0)),
+    "copysign": lambda x, y: where(_sign_bit(y), -abs(x), abs(x)),
+    "heaviside": lambda x, y: where(x == 0, y, maximum(pointwise(hlo.Sign, x), 0)),
     "conjugate": lambda x: make_complex(x.real, -x.imag) if x.dtype.kind == "c" else x,
     "square": lambda x: x * x,
     "reciprocal": lambda x: pointwise(hlo.Divide, _like(x, 1), x),
@@ -277,11 +372,11 @@ KERNELS: dict[str, Kernel] = {
     "exp2": lambda x: pointwise(hlo.Power, _like(x, 2), x),
     "expm1": _op(hlo.ExponentialMinusOne),
     "log": _op(hlo.Log),
-    "log2": lambda x: np.log(x) / _LN_2,
-    "log10": lambda x: np.log(x) / math.log(10),
+    "log2": partial(_logarithm, 2),
+    "log10": partial(_logarithm, 10),
     "log1p": _op(hlo.LogPlusOne),
-    "logaddexp": _log_add_exp,
-    "logaddexp2": lambda x, y: _log_add_exp(x * _LN_2, y * _LN_2) / _LN_2,
+    "logaddexp": partial(_log_add_exp, lambda gap: log1p(exp(gap))),
+    "logaddexp2": partial(_log_add_exp, lambda gap: log1p(2**gap) / _LN_2),
     "sin": _op(hlo.Sine),
     "cos": _op(hlo.Cosine),
     "tan": _op(hlo.Tan),
@@ -299,16 +394,16 @@ KERNELS: dict[str, Kernel] = {
     **dict.fromkeys(("rad2deg", "degrees"), lambda x: x * (180 / math.pi)),
     "floor": _op(hlo.Floor, biu=_same),
     "ceil": _op(hlo.Ceil, biu=_same),
-    "trunc": lambda x: x if is_integral(x) else np.where(x < 0, np.ceil(x), np.floor(x)),
-    "rint": _op(hlo.RoundNearestEven, c=lambda x: make_complex(np.rint(x.real), np.rint(x.imag))),
+    "trunc": lambda x: x if is_integral(x) else where(x < 0, ceil(x), floor(x)),
+    "rint": _op(hlo.RoundNearestEven, c=lambda x: make_complex(rint(x.real), rint(x.imag))),
     "nextafter": _op(chlo.NextAfter),
     "maximum": _op(hlo.Maximum),
     "minimum": _op(hlo.Minimum),
-    "fmax": _ignoring_nan(np.maximum),
-    "fmin": _ignoring_nan(np.minimum),
+    "fmax": _ignoring_nan(maximum),
+    "fmin": _ignoring_nan(minimum),
     "isnan": lambda x: compare(x, "NE", x),
-    "isinf": _test(lambda x: abs(x) == math.inf, False, np.logical_or),
-    "isfinite": _test(_retyping(hlo.IsFinite), True, np.logical_and),
+    "isinf": _test(lambda x: abs(x) == math.inf, False, operator.or_),
+    "isfinite": _test(_retyping(hlo.IsFinite), True, operator.and_),
     "logical_and": _logical(hlo.And),
     "logical_or": _logical(hlo.Or),
     "logical_xor": _logical(hlo.Xor),
@@ -326,15 +421,15 @@ KERNELS: dict[str, Kernel] = {
     "erfinv": _op(chlo.ErfInv),
     "ndtr": lambda x: pointwise(chlo.Erfc, x / -_SQRT_2) / 2,
     "gammaln": _op(chlo.Lgamma),
-    "psi": _op(chlo.Digamma),
+    "psi": lambda x: where(x == 0, -1 / where(x == 0, x, 1), pointwise(chlo.Digamma, x)),
     "i1e": _op(chlo.BesselI1e),
     "expit": _op(hlo.Logistic),
-    "log_expit": lambda x: -np.logaddexp(0, -x),
-    "logit": lambda x: np.log(x / (1 - x)),
-    "xlogy": _times_unless_zero(np.log),
-    "xlog1py": _times_unless_zero(np.log1p),
+    "log_expit": lambda x: -elementwise(np.logaddexp)(0, -x),
+    "logit": lambda x: log(x / (1 - x)),
+    "xlogy": _times_unless_zero(log),
+    "xlog1py": _times_unless_zero(log1p),
 }
 
 
-def make_complex(real: Any, imaginary: Any) -> Tracer:
+def make_complex(real: Tracer, imaginary: Tracer) -> Tracer:
     return emit(real.shape, hlo.Complex, real, imaginary)
