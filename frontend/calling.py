@@ -35,6 +35,8 @@ from meshir.ir.arrays import dtype_of
 from meshir.ir.diagnostics import Error
 from meshir.ir.spelling import counted
 from meshir.ir.symbols import referenced_symbols
+from meshir.passes.deferred_rules import with_rules
+from meshir.passes.sharding.foreign.entry import with_sdy_shardings
 from meshir.runtime.interpreter import Interpreter, find_entry
 
 
@@ -44,8 +46,9 @@ def call_module(module: Module, arguments: Sequence[object]) -> object:
     if interface:
         _check_nesting(interface, entry, arguments)
     inputs = [*(interface.prepare if interface else leaves_of)(tuple(arguments)), *module.hoisted]
+    module = with_sdy_shardings(with_rules(module) if is_tracing() else module)
     if is_tracing():
-        results = _call_in_trace(module, entry, inputs)
+        results = _call_in_trace(module, find_entry(module), inputs)
     else:
         is_checked = any(op.attributes.get(emit.REQUIRES) for op in module.walk())
         interpreter = Interpreter(module, observer=_enforce if is_checked else None)
