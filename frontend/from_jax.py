@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+import inspect
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 from meshir.dialects.builtin import Module
 from meshir.dialects.func import entry_function
@@ -18,12 +19,28 @@ from meshir.frontend.tracing import PythonInterface, require_examples
 from meshir.frontend.trees import Structure
 from meshir.ir.locations import NameLocation
 from meshir.parser import parse
+from meshir.passes.deferred_rules import DeferredRules
+from meshir.passes.sharding.foreign.entry import with_sdy_shardings
+
+if TYPE_CHECKING:
+    from jax import ShapeDtypeStruct
+    from jax.export import Exported, SymbolicScope
+    from jax.extend.core import ClosedJaxpr, Jaxpr, Primitive
+    from jax.interpreters.mlir import LoweringRule
+    from jax.sharding import NamedSharding
+    from jax.stages import Lowered, Traced
+    from jax.tree_util import PyTreeDef
+    from jax.typing import DTypeLike
+
+    Overrides = tuple[tuple[Primitive, LoweringRule], ...]
+    Lowering = Callable[[Overrides | None], Lowered | Exported]
 
 
-def from_jax(source: Any, *examples: Any) -> Module:
+def from_jax(source: object, *examples: object) -> Module:
     """The module for a JAX function, jitted or not, on these examples, which may be `Spec`s.
 
-    A traced, lowered or exported function, or a jaxpr, needs no examples.
+    A traced, lowered or exported function, or a jaxpr, needs no examples. The derivatives of the
+    module follow JAX's rules, unless `source` is lowered or exported and so has lost them.
     """
     try:
         import jax
@@ -33,26 +50,49 @@ def from_jax(source: Any, *examples: Any) -> Module:
 
     if isinstance(source, core.Jaxpr | core.ClosedJaxpr):
         source, examples = _as_function(source, examples)
-    is_lowered = isinstance(source, jax.stages.Lowered | jax.stages.Traced | jax.export.Exported)
-    if is_lowered and examples:
+    is_lowered = isinstance(source, jax.stages.Lowered | jax.export.Exported)
+    if examples and (is_lowered or isinstance(source, jax.stages.Traced)):
         raise fault(f"this {type(source).__name__} function has its shapes, and takes no examples")
-    if not is_lowered:
-        source = _lowered(jax, source, examples)
-    if isinstance(source, jax.stages.Traced):
-        source = source.lower()
+    if isinstance(source, jax.stages.Lowered | jax.export.Exported):
+        return _imported(source)
+    is_traced = isinstance(source, jax.stages.Traced)
+    lower = partial(_lowered, source, None) if is_traced else _lowering(source, examples)
+    module = _imported(lower(None))
+    DeferredRules(module, partial(_with_rules, lower))
+    return module
+
+
+def _imported(source: Lowered | Exported) -> Module:
+    import jax
+
     is_exported = isinstance(source, jax.export.Exported)
     text = source.mlir_module() if is_exported else source.as_text(debug_info=True)
-    module = parse(text, "<jax>")
+    module = with_sdy_shardings(parse(text, "<jax>"))
     _name_arguments(module)
     tree = source.out_tree
     results = Structure(tree.unflatten([0] * tree.num_leaves))
     dtypes = [x.dtype for x in jax.tree.leaves(source.in_avals)]
-    prepare = partial(_inputs, dtypes, _kept_arguments(source))
+    prepare = partial(_inputs, source.in_tree, dtypes, _kept_arguments(source))
     PythonInterface(results, prepare=prepare).attach_to(module)
     return module
 
 
-def _kept_arguments(source: Any) -> Collection[int] | None:
+def _with_rules(lower: Lowering) -> Module | None:
+    from meshir.frontend.jax_rules import RuleImporter, first_line
+
+    importer = RuleImporter()
+    try:
+        lowered = lower(importer.overrides)
+    except Exception as error:  # a rule may hold anything, such as a kernel for another platform
+        raise fault(f"JAX cannot lower them: {first_line(error)}") from error
+    if not importer.uses:
+        return None
+    module = _imported(lowered)
+    importer.restore(module)
+    return module
+
+
+def _kept_arguments(source: Lowered | Exported) -> Collection[int] | None:
     """`jax.jit` drops unused arguments. Only an exported function says which in public."""
     lowering = getattr(source, "_lowering", None)
     kept = getattr(lowering, "compile_args", {}).get("kept_var_idx")
@@ -60,12 +100,15 @@ def _kept_arguments(source: Any) -> Collection[int] | None:
 
 
 def _inputs(
-    dtypes: Sequence[Any], kept: Collection[int] | None, arguments: Sequence[Any]
-) -> list[Any]:
+    nesting: PyTreeDef,
+    dtypes: Sequence[DTypeLike],
+    kept: Collection[int] | None,
+    arguments: Sequence[object],
+) -> list[object]:
     """The inputs of `@main` for a call with these arguments, converted as JAX converts them."""
     import jax
 
-    def converted(x: Any, dtype: Any) -> Any:
+    def converted(x: jax.Array, dtype: DTypeLike) -> jax.Array:
         if not hasattr(x, "dtype") or is_weak(x):
             return x
         if jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key):
@@ -73,64 +116,90 @@ def _inputs(
         is_wide = x.dtype != dtype and jax.dtypes.canonicalize_dtype(x.dtype) == dtype
         return x.astype(dtype) if is_wide else x
 
-    leaves: list[Any] = jax.tree.leaves(arguments)
+    leaves: list[jax.Array] = jax.tree.leaves(arguments)
     if len(leaves) != len(dtypes):
-        return leaves
+        return list(leaves)
+    wanted, keywords = nesting.unflatten([0] * len(leaves))
+    if not keywords and len({*map(_keys, (wanted, arguments))} - {()}) > 1:
+        found = f"{Structure(wanted)}, but got {Structure(arguments)}"
+        raise fault(f"the module takes arguments nested as {found}")
     pairs = enumerate(zip(leaves, dtypes))
     return [converted(*pair) for at, pair in pairs if kept is None or at in kept]
 
 
-def _as_function(jaxpr: Any, examples: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
+def _keys(tree: object) -> tuple[tuple[int, object], ...]:
+    """The dict keys on the way to each leaf. Tuples, lists and bare leaves bind by order anyway."""
+    import jax
+
+    paths = enumerate(path for path, _ in jax.tree.leaves_with_path(tree))
+    return tuple((at, step.key) for at, path in paths for step in path if hasattr(step, "key"))
+
+
+def _as_function(
+    jaxpr: Jaxpr | ClosedJaxpr, examples: tuple[object, ...]
+) -> tuple[object, tuple[object, ...]]:
     import jax
     from jax.extend import core
 
-    if isinstance(jaxpr, core.Jaxpr):
-        if jaxpr.constvars:
-            raise fault("this jaxpr lacks the values of its constants; pass the ClosedJaxpr")
-        jaxpr = core.ClosedJaxpr(jaxpr, ())
+    closed = jaxpr if isinstance(jaxpr, core.ClosedJaxpr) else None  # since 0.12, one class
+    if len(closed.consts if closed else ()) < len(jaxpr.constvars):
+        raise fault("this jaxpr lacks the values of its constants; pass the ClosedJaxpr")
+    closed = closed or core.ClosedJaxpr(jaxpr, ())
 
-    def function(*inputs: Any) -> Any:
-        results = core.jaxpr_as_fun(jaxpr)(*inputs)
+    def function(*inputs: jax.Array) -> object:
+        results = core.jaxpr_as_fun(closed)(*inputs)
         return results[0] if len(results) == 1 else tuple(results)
 
-    specs = [jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type) for x in jaxpr.in_avals]
+    specs = [jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type) for x in closed.in_avals]
     return function, examples or tuple(specs)
 
 
-def _lowered(jax: Any, function: Any, examples: Sequence[Any]) -> Any:
+def _lowering(function: object, examples: Sequence[object]) -> Lowering:
+    import jax
+
     if not callable(function) or isinstance(function, jax.stages.Compiled):
         raise fault(
             "from_jax takes a function, a traced, lowered or exported one, or a jaxpr, "
             f"not a value of type {name_of(type(function))}"
         )
-    require_examples(function.__wrapped__ if _is_jitted(function) else function, examples, {})
+    require_examples(inspect.unwrap(function) if _is_jitted(function) else function, examples, {})
     # Unused arguments stay, so that the module takes what the function does.
     jitted = function if _is_jitted(function) else jax.jit(function, keep_unused=True)
     scope = jax.export.SymbolicScope()
-    arguments = jax.tree.map(
-        lambda x: _struct(jax, x, scope) if isinstance(x, Spec) else x, examples
-    )
+    arguments = jax.tree.map(lambda x: _struct(x, scope) if isinstance(x, Spec) else x, examples)
     shapes = (getattr(x, "shape", ()) for x in jax.tree.leaves(arguments))
     if any(jax.export.is_symbolic_dim(size) for shape in shapes for size in shape):
-        return jax.export.export(jitted)(*arguments)
-    traced = jitted.trace(*arguments)
-    return traced.lower(lowering_platforms=(jax.default_backend(),))
+        return lambda rules: jax.export.export(jitted, _override_lowering_rules=rules)(*arguments)
+    return partial(_lowered, jitted.trace(*arguments), (jax.default_backend(),))
 
 
-def _is_jitted(function: Any) -> bool:
+def _lowered(traced: Traced, platforms: tuple[str] | None, rules: Overrides | None) -> Lowered:
+    from jax.interpreters import mlir
+
+    if rules is None:
+        return traced.lower(lowering_platforms=platforms)
+    parameters = mlir.LoweringParameters(rules, hoist_constants_as_args=False)
+    return traced.lower(lowering_platforms=platforms, _private_parameters=parameters)
+
+
+def _is_jitted(function: object) -> bool:
     return hasattr(function, "lower") and hasattr(function, "__wrapped__")
 
 
-def _struct(jax: Any, spec: Spec, scope: Any) -> Any:
+def _struct(spec: Spec, scope: SymbolicScope) -> ShapeDtypeStruct:
+    import jax
+
     shape = spec.shape
     if not is_static(shape):
         shape = jax.export.symbolic_shape(",".join(map(str, shape)), scope=scope)
-    sharding = spec.sharding and _named_sharding(jax, spec.sharding)
+    sharding = spec.sharding and _named_sharding(spec.sharding)
     return jax.ShapeDtypeStruct(shape, spec.dtype, sharding=sharding)
 
 
-def _named_sharding(jax: Any, sharding: Sharding) -> Any:
+def _named_sharding(sharding: Sharding) -> NamedSharding:
     """On an abstract mesh, so that lowering needs no devices."""
+    import jax
+
     sizes = sharding.mesh.shape
     if sharding.mesh.attribute.device_ids or not all(dim.is_closed for dim in sharding.dims):
         raise fault(f"JAX takes no open dimensions or device_ids on an input, as in {sharding}")

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from meshir.dialects import stablehlo as hlo
 from meshir.dialects.func import Call, Func, Return
-from meshir.dialects.sdy import NamedComputation
+from meshir.dialects.sdy import ManualComputation, NamedComputation
 from meshir.dialects.stablehlo.base import TokenType
 from meshir.ir.blocks import Block
 from meshir.ir.derivatives import is_differentiable
@@ -56,6 +56,10 @@ def active_values(
         callees.graph.check_expansion()
         _inline(callees, senders)
         active, senders = analyse()
+    for op in block.walk():
+        if isinstance(op, ManualComputation) and not active.isdisjoint(op.results):
+            for kind in {s.reduction for s in (*op.in_shardings, *op.out_shardings)} - {"sum"}:
+                raise op.error(f"cannot be differentiated, as it passes an unreduced {kind}")
     return active
 
 

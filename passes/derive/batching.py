@@ -19,11 +19,11 @@ from meshir.ir.builder import Builder
 from meshir.ir.derivatives import Batch, batched_type
 from meshir.ir.limits import MAX_CALL_DEPTH
 from meshir.ir.operation import Operation
-from meshir.ir.sharding import OPEN_DIM, SHARDING, TensorSharding
+from meshir.ir.sharding import OPEN_DIM, SHARDING, SHARDING_RULE, TensorSharding
 from meshir.ir.symbols import referenced_symbols
 from meshir.ir.types import TensorType, TupleType, Type
 from meshir.ir.values import Value
-from meshir.passes.derivative_rules import LOST_RULES, RULE_KEYS, STOP_GRADIENT, custom_kind
+from meshir.passes.derivative_rules import LOST_RULES, RULE_KEYS, custom_kind
 from meshir.passes.derive import batching_control, editing
 from meshir.passes.derive.callees import HARMLESS_EFFECTS, Callees
 from meshir.passes.derive.custom import let_shardings_through, rules_of
@@ -230,8 +230,8 @@ class Batcher:
             composite_attributes=attributes,
         )
         emit.insert(copy)
-        if op.composite_name == STOP_GRADIENT:
-            let_shardings_through(copy)
+        if SHARDING_RULE in op.attributes:
+            let_shardings_through(copy, self.callees.symbols)
         return copy.results
 
     def _variant(

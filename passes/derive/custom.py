@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from meshir.dialects.func import Func, Return
+from meshir.dialects.func import Call, Func, Return
 from meshir.dialects.stablehlo import Composite
 from meshir.ir.attributes import Dictionary, StringAttr, SymbolRef
 from meshir.ir.blocks import Block
@@ -34,14 +34,30 @@ def stop_gradient(symbols: SymbolTable, x: Value) -> Composite:
     identity = Func.around("stop_gradient", block)
     symbols.insert(identity)
     op = _composite(STOP_GRADIENT, identity, [x])
-    let_shardings_through(op)
+    let_shardings_through(op, symbols)
     return op
 
 
-def let_shardings_through(op: Composite) -> None:
-    """Propagation does not look into a composite, so an identity must state its rule."""
-    if all(isinstance(type, TensorType) and type.is_static for type in op.result_types):
+def let_shardings_through(op: Composite, symbols: SymbolTable) -> None:
+    """Propagation does not look into a composite, so an elementwise one must state its rule."""
+    types = op.operand_types + op.result_types
+    shapes = {t.shape if isinstance(t, TensorType) and t.is_static else None for t in types}
+    if len(shapes) == 1 and None not in shapes and _is_elementwise(op, symbols):
         op.set_attribute(SHARDING_RULE, pointwise_rule(op).replace(is_custom=True))
+
+
+def _is_elementwise(call: Operation, symbols: SymbolTable) -> bool:
+    pending, seen = [call], set[str]()
+    while pending:
+        op = pending.pop()
+        if isinstance(op, Call | Composite):
+            if (name := op.callees()[0]) not in seen:
+                seen.add(name)
+                pending += symbols.get(name, Func).walk()[1:]
+        elif not op.is_elementwise and any(getattr(type, "rank", 1) for type in op.operand_types):
+            if not op.is_terminator:
+                return False
+    return True
 
 
 def custom_jvp(function: Func, jvp: Func, operands: Sequence[Value]) -> Composite:

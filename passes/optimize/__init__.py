@@ -12,5 +12,6 @@ PASSES = {
     "optimize": "pipeline",
     "refine-shapes": "refine_shapes",
     "specialize": "specialize",
+    "strip-debuginfo": "strip_debuginfo",
     "symbol-dce": "symbol_dce",
 }

@@ -53,3 +53,12 @@ def test_other_things_are_refused():
         meshir.from_jax("module {}")
     with pytest.raises(meshir.Error, match="takes no examples"):
         meshir.from_jax(jax.jit(layer).lower(PARAMS, X), X)
+
+
+def test_a_jaxpr_brings_its_constants():
+    assert_alike(meshir.from_jax(jax.make_jaxpr(lambda a: a + X)(X))(X), X + X)
+
+
+def test_dicts_bind_by_their_keys():
+    with pytest.raises(meshir.Error, match="takes arguments nested as"):
+        meshir.from_jax(layer, PARAMS, X)({"a": PARAMS["b"], "z": PARAMS["w"]}, X)
