@@ -82,4 +82,5 @@ def run_passes(
     ]
     with using_shardy(shardy_version):
         verify(module)
-        PassManager().run(module, pipeline)
+        observer = getattr(module, "observer", None)
+    PassManager([observer] if observer else []).run(module, pipeline)

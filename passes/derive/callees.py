@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 
 from meshir.dialects.func import Func
-from meshir.dialects.stablehlo import Send
+from meshir.dialects.stablehlo import Composite, Send
 from meshir.ir.blocks import Block
 from meshir.ir.effects import ANNOTATES, COMMUNICATES
 from meshir.ir.operation import Operation
@@ -24,6 +24,7 @@ class Callees:
         self.symbols = SymbolTable(module)
         self.graph = CallGraph(module, self.symbols)
         self.effects = EffectAnalysis(module, self.symbols, self.graph)
+        self.used_jvp_rules: dict[Composite, None] = {}
 
     @cached_property
     def has_sends(self) -> bool:

@@ -9,10 +9,13 @@ from collections.abc import Sequence
 
 from meshir.dialects.func import Call, Func, Return
 from meshir.dialects.stablehlo import Composite
+from meshir.dialects.stablehlo.building import or_zeros
 from meshir.ir.attributes import Dictionary, StringAttr, SymbolRef
 from meshir.ir.blocks import Block
 from meshir.ir.derivatives import is_differentiable
 from meshir.ir.diagnostics import did_you_mean
+from meshir.ir.operation import Operation
+from meshir.ir.rewriter import Rewriter
 from meshir.ir.sharding import SHARDING_RULE
 from meshir.ir.sharding_rule import pointwise_rule
 from meshir.ir.symbols import SymbolTable
@@ -25,6 +28,7 @@ from meshir.passes.derivative_rules import (
     RULE_KEYS,
     STOP_GRADIENT,
 )
+from meshir.passes.kept_shardings import with_sharding
 
 
 def stop_gradient(symbols: SymbolTable, x: Value) -> Composite:
@@ -54,10 +58,13 @@ def _is_elementwise(call: Operation, symbols: SymbolTable) -> bool:
             if (name := op.callees()[0]) not in seen:
                 seen.add(name)
                 pending += symbols.get(name, Func).walk()[1:]
-        elif not op.is_elementwise and any(getattr(type, "rank", 1) for type in op.operand_types):
-            if not op.is_terminator:
-                return False
+        elif not (op.is_elementwise or op.is_terminator) and not all(map(_is_scalar, op.operands)):
+            return False
     return True
+
+
+def _is_scalar(value: Value) -> bool:
+    return isinstance(value.type, TensorType) and not value.rank
 
 
 def custom_jvp(function: Func, jvp: Func, operands: Sequence[Value]) -> Composite:
@@ -108,6 +115,18 @@ def rules_of(op: Composite, symbols: SymbolTable) -> list[Func]:
             problem = f"needs a {key} rule of type {type}, but @{rule.sym_name} is "
             raise op.error(f"{problem}{rule.function_type}").note(rule.location, "the rule is here")
     return rules
+
+
+def take_results_from_rule(op: Composite, symbols: SymbolTable) -> None:
+    """Once a jvp rule was used its results count, as in JAX: a further derivative is of them."""
+    (rule,) = rules_of(op, symbols)
+    inner = rule.body.returned[0].op if rule.body.blocks else None
+    if isinstance(inner, Composite) and inner.composite_attributes is op.composite_attributes:
+        return
+    zeros = [or_zeros(None, x) for x in op.operands if is_differentiable(x.type)]
+    call = Call(rule.sym_name, [*op.operands, *zeros], rule.function_type.results)
+    pairs = zip(op.results, call.results)
+    Rewriter().replace(op, [with_sharding(new, old.sharding) for old, new in pairs])
 
 
 def _rule(op: Composite, key: str, symbols: SymbolTable) -> Func:

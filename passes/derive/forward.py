@@ -61,6 +61,7 @@ def _by_custom_rule(
     if op.composite_name == CUSTOM_VJP:
         raise op.error("has only a custom vjp rule, so it cannot be differentiated in forward mode")
     (rule,) = rules_of(op, callees.symbols)
+    callees.used_jvp_rules[op] = None
     given = [or_zeros(t, x) for t, x in zip(tangents, op.operands) if is_differentiable(x.type)]
     call = emit.insert(Call(rule.sym_name, [*op.operands, *given], rule.function_type.results))
     found = iter(call.results[len(op.results) :])

@@ -33,7 +33,8 @@ from meshir.passes.deferred_rules import install_rules
 from meshir.passes.derivative_rules import LOST_RULES
 from meshir.passes.derive import editing
 from meshir.passes.derive.batching import Batcher
-from meshir.passes.derive.callees import Callees, reachable
+from meshir.passes.derive.callees import HARMLESS_EFFECTS, Callees, reachable
+from meshir.passes.derive.custom import take_results_from_rule
 from meshir.passes.derive.forward import push_forward
 from meshir.passes.derive.reverse import pull_back
 from meshir.passes.directives import is_foreign_annotation
@@ -173,6 +174,9 @@ def _copy_of(module: Operation, function: Func, suffix: str) -> Iterator[tuple[C
             for name in symbols.symbols.keys() - before:
                 symbols.erase(symbols.symbols[name])
             raise
+        for used in callees.used_jvp_rules:
+            if used.block is not None and callees.effects.of(used) <= HARMLESS_EFFECTS:
+                take_results_from_rule(used, symbols)
         callees.remove_dead(derived.body.block)
 
 
