@@ -24,7 +24,7 @@ class Module(Operation, dialect=BUILTIN):
     """The top-level container of functions and meshes. Calling it runs `@main`."""
 
     # The front end sets these: how Python calls the module, and who hears of `run_passes` on it.
-    __slots__ = ("observer", "python_interface")
+    __slots__ = ("_observer", "python_interface")
     body: Region = region()
     sym_name: str | None = attribute(SYMBOL_NAME, default=None)
     sym_visibility: str | None = attribute(STRING, default=None)
@@ -42,6 +42,14 @@ class Module(Operation, dialect=BUILTIN):
         """The constants that tracing made arguments of `@main`, after the function's own."""
         interface = getattr(self, "python_interface", None)
         return interface.hoisted if interface else ()
+
+    @property
+    def observer(self) -> object:
+        return getattr(self, "_observer", None)
+
+    @observer.setter
+    def observer(self, observer: object) -> None:
+        self._observer = observer
 
     def __call__(self, *arguments: Any) -> Any:
         # Found by name, like the printer, because the front end is built on this module.

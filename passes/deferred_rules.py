@@ -30,7 +30,7 @@ class DeferredRules(Observer):
         self._history: list[Pass[Any]] = []
         self._running: Pass[Any] | None = None  # the outermost
         self._state: list[Hashable] | None = _state_of(module)  # None after any other edit
-        setattr(module, "observer", self)  # noqa: B010 - a slot, not a field of the op
+        module.observer = self
 
     def before(self, current: Pass[Any], module: Operation) -> None:
         if self._running is None:
@@ -67,16 +67,15 @@ def _state_of(module: Operation) -> list[Hashable]:
 
 def with_rules(module: Module) -> Module:
     """`module`, or a new one that computes the same and has the rules that it defers."""
-    deferred = getattr(module, "observer", None)
+    deferred = module.observer
     return (isinstance(deferred, DeferredRules) and deferred.twin_of(module)) or module
 
 
 def install_rules(module: Operation) -> None:
     """Make `module` what `with_rules` gives. Its entry function stays the same object."""
-    if not (isinstance(module, Module) and hasattr(module, "observer")):
+    if not isinstance(module, Module) or module.observer is None:
         return
-    twin = with_rules(module)
-    delattr(module, "observer")
+    twin, module.observer = with_rules(module), None
     entry, ruled = entry_function(module), entry_function(twin)
     if twin is module or entry is None or ruled is None:
         return

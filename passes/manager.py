@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from meshir.dialects.builtin import Module
 from meshir.ir.diagnostics import Error
 from meshir.ir.limits import bulk_work
 from meshir.ir.operation import Operation
@@ -82,5 +83,5 @@ def run_passes(
     ]
     with using_shardy(shardy_version):
         verify(module)
-        observer = getattr(module, "observer", None)
-    PassManager([observer] if observer else []).run(module, pipeline)
+        own = module.observer if isinstance(module, Module) else None
+    PassManager([own] if isinstance(own, Observer) else []).run(module, pipeline)

@@ -16,6 +16,7 @@ from meshir.ir.sharding_rule import ShardingRule
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import TensorType
 from meshir.ir.values import Value
+from meshir.passes.directives import has_directives
 from meshir.passes.effect_analysis import EffectAnalysis
 from meshir.passes.loops import counting_ops
 from meshir.passes.planning.cost import CostModel
@@ -30,8 +31,6 @@ LOADS = (*VIEWS, hlo.Slice)  # what a contraction can do as it loads an operand
 _REGULAR = (*_REARRANGEMENTS, Contraction, hlo.Reduce, hlo.BatchNormInference)
 _SINKS = (hlo.DynamicUpdateSlice, hlo.Scatter, hlo.SelectAndScatter, hlo.Sort)
 _MOST_TENSORS = 1024  # an op with more would not fit in the parameters of a kernel
-# These tell XLA where or how to run the very op that has them.
-_DIRECTIVES = ("mhlo.sharding", "mhlo.frontend_attributes")
 
 
 class Role(Enum):
@@ -146,5 +145,5 @@ def _is_plain(op: Operation) -> bool:
         bool(op.results)
         and len(types) <= _MOST_TENSORS
         and all(isinstance(type, TensorType) and type.byte_size > 0 for type in types)
-        and not any(name in op.attributes for name in _DIRECTIVES)
+        and not has_directives(op)
     )

@@ -15,10 +15,10 @@ from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import TensorType
 from meshir.ir.values import Value
 from meshir.passes.kernels import is_kernel
+from meshir.passes.optimize.signatures import ALIASED_RESULT
 from meshir.passes.planning.memory.storage import Footprints
 
 DONOR = "jax.buffer_donor"
-ALIASED_RESULT = "tf.aliasing_output"
 
 
 class Reuse(NamedTuple):
