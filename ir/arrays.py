@@ -89,6 +89,10 @@ def element_type_for(dtype: DType) -> Type:
     return _ELEMENT_TYPES[dtype.name]
 
 
+def element_named(text: str) -> Type | None:
+    return next((element for element in _DTYPE_NAMES if str(element) == text), None)
+
+
 def type_of(array: Array) -> TensorType:
     return TensorType(array.shape, element_type_for(array.dtype))
 

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar, overload
 
 from meshir.dialects.stablehlo import CustomCall
-from meshir.dialects.stablehlo.base import TOKEN_TYPE
+from meshir.dialects.stablehlo.base import TOKEN_TYPE, held_in
+from meshir.dialects.stablehlo.targets import TARGETS
 from meshir.ir.arrays import np, to_array
 from meshir.ir.attributes import Attribute, DenseArray, Dictionary, plain_value
 from meshir.ir.dense import DenseElements
@@ -35,8 +36,8 @@ def register_custom_call(target: str, function: Callable[..., Any] | None = None
     """Let the interpreter run `function` for `stablehlo.custom_call @target`. Also a decorator.
 
     It gets one read-only array per operand, and returns an array, or a tuple with one per result;
-    tokens are left out on both sides. Keyword-only parameters get the entries of the op's
-    `backend_config` dictionary by name, or `op` (the op itself) and `machine`.
+    tokens are left out on both sides, and a buffer is an array. Keyword-only parameters get the
+    entries of the op's `backend_config` dictionary by name, or `op` (itself) and `machine`.
     """
     if not isinstance(target, str):
         raise TypeError('name the target first, as in @register_custom_call("my_kernel")')
@@ -64,7 +65,7 @@ def run_custom_call(op: CustomCall, operands: Sequence[Any], machine: Machine) -
         raise
     except Exception as fault:
         raise op.error(f"@{name} raised {type(fault).__name__}: {fault}") from fault
-    types = [type for type in op.result_types if type is not TOKEN_TYPE]
+    types = [held_in(type) for type in op.result_types if type is not TOKEN_TYPE]
     results = iter(
         checked_values(_as_list(returned, types), types, f"the result of custom call @{name}")
     )
@@ -83,12 +84,13 @@ def _as_list(returned: Any, types: Sequence[Type]) -> Sequence[Any]:
 
 
 def _built_in(op: CustomCall) -> _Target:
-    from meshir.runtime.known_targets import KNOWN_TARGETS
+    from meshir.dialects.stablehlo.targets.sized import SHAPE_OPERANDS, run_sized
 
     name = op.call_target_name
-    if name in KNOWN_TARGETS:
-        return _describe(KNOWN_TARGETS[name])
-    hint = did_you_mean(name, [*_registered, *KNOWN_TARGETS], lambda found: f"@{found}")
+    if function := op.target.function():
+        return _describe(run_sized if SHAPE_OPERANDS in op.attributes else function)
+    runnable = (known for known, target in TARGETS.items() if target.run or target.stands_for)
+    hint = did_you_mean(name, [*_registered, *runnable], lambda found: f"@{found}")
     raise op.error(f"has no Python function for @{name}{hint}").note(
         None,
         f"register one with `meshir.register_custom_call({name!r}, function)`; for `meshir run`, "

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable, Sequence
 
-from meshir.ir.arrays import Array, DType
+from meshir.ir.arrays import Array, DType, element_named
 from meshir.ir.attributes import Attribute
 from meshir.ir.blocks import Region
 from meshir.ir.constraints import Constraint, tensor_of
@@ -155,6 +156,15 @@ TUPLE: Constraint = Constraint(
 ANY_VALUE: Constraint = Constraint(
     "a ranked tensor, a token or a tuple", (TENSOR | TOKEN | TUPLE).accepts
 )
+
+
+def held_in(type: Type) -> Type:
+    """The tensor that a buffer holds at run time. Any other type stands for itself."""
+    if BUFFER.accepts(type):
+        *sizes, rest = re.split(r"(?<=[\d?]) *x *", str(type).removeprefix("memref<"))
+        if element := element_named(rest[:-1].partition(",")[0].strip()):
+            return TensorType(tuple(DYNAMIC if n == "?" else int(n) for n in sizes), element)
+    return type
 
 
 def is_scalar(type: Type) -> bool:

@@ -16,14 +16,15 @@ from meshir.dialects.stablehlo.base import (
     STABLEHLO,
     StableHloOp,
 )
-from meshir.dialects.stablehlo.custom_call_rules import RULES_BY_TARGET
+from meshir.dialects.stablehlo.targets import TARGETS, UNKNOWN_TARGET, Target, rules
 from meshir.ir.attributes import NO_ATTRIBUTES, Attribute, Dictionary, StringAttr, StructAttr
 from meshir.ir.blocks import Region
 from meshir.ir.builder import Builder
 from meshir.ir.constraints import Constraint, unranked_tensor_of
 from meshir.ir.dense import DenseElements
 from meshir.ir.derivatives import Derivatives, Derived
-from meshir.ir.effects import PURE, UNKNOWN_EFFECTS, Effects
+from meshir.ir.dialect import find_op
+from meshir.ir.effects import UNKNOWN_EFFECTS, Effects
 from meshir.ir.fields import attribute, operands, regions, result_types
 from meshir.ir.kinds import (
     BOOL,
@@ -36,6 +37,8 @@ from meshir.ir.kinds import (
     array_of,
     instance_of,
 )
+from meshir.ir.operation import Operation
+from meshir.ir.sharding import SHARDING_RULE
 from meshir.ir.sharding_rule import PropagationClass, ShardingRule
 from meshir.ir.spelling import comma_separated, counted
 from meshir.ir.symbols import SymbolTable
@@ -50,16 +53,6 @@ __all__ = ["Composite", "CustomCall", "OutputOperandAlias"]
 
 TYPED_FFI = 4  # the highest `api_version`, whose configuration is a dictionary
 Path = tuple[int, ...]  # leads to a member of nested tuples
-# These only say where a value lies, or how.
-PLACEMENT_TARGETS = (
-    "Sharding",
-    "InspectSharding",
-    "LayoutConstraint",
-    "MoveToDevice",
-    "MoveToHost",
-    "annotate_device_placement",
-    "xla.sdy.FuncResultSharding",
-)
 
 
 @STABLEHLO.struct("output_operand_alias")
@@ -116,6 +109,10 @@ class CustomCall(StableHloOp):
     result_tilings: tuple[tuple[DenseElements, ...], ...] | None = attribute(_TILINGS, default=None)
     syntax = "$call_target_name `(` $inputs `)`" + FUNCTION_TYPE_SYNTAX
     rule_depends_on_context = True  # for X64Combine
+
+    @property
+    def target(self) -> Target:
+        return TARGETS.get(self.call_target_name, UNKNOWN_TARGET)
 
     @property
     def output_type(self) -> Type:
@@ -222,7 +219,7 @@ class CustomCall(StableHloOp):
                     )
 
     def own_effects(self) -> Effects:
-        return UNKNOWN_EFFECTS if self.has_side_effect else PURE
+        return UNKNOWN_EFFECTS if self.has_side_effect else self.target.effects
 
     def callees(self) -> Sequence[str]:
         return self.called_computations
@@ -232,22 +229,51 @@ class CustomCall(StableHloOp):
         whole = (alias for alias in self.output_operand_aliases if not alias.operand_tuple_indices)
         return [alias.operand_index for alias in whole if alias.output_tuple_indices == path]
 
-    def sharding_rule(self) -> ShardingRule | None:
-        build = RULES_BY_TARGET.get(self.call_target_name)
+    def _has_only_tensors(self) -> bool:
         types = self.operand_types + self.result_types
-        is_plain = bool(self.results) and all(isinstance(type, TensorType) for type in types)
-        return build(self) if build and is_plain else None
+        return bool(self.results) and all(isinstance(type, TensorType) for type in types)
+
+    def sharding_rule(self) -> ShardingRule | None:
+        build = self.target.rule
+        return build(self) if build and self._has_only_tensors() else None
+
+    def local_rule(self) -> ShardingRule | None:
+        """The factors along which each device may run the target on its own blocks.
+
+        A written rule is a promise that it can.
+        """
+        written, target = self.attributes.get(SHARDING_RULE), self.target
+        if isinstance(written, ShardingRule):
+            return written
+        if target.core_rank and self.operands and self._has_only_tensors():
+            return rules.batched(self, target.core_rank)
+        return self.sharding_rule() if target.is_local else None
 
     def propagation_class(self) -> PropagationClass:
-        moves = self.call_target_name in ("MoveToHost", "MoveToDevice")
-        return PropagationClass.PASS_THROUGH if moves else PropagationClass.OTHER
+        return self.target.propagation
+
+    def as_op(self) -> Operation | None:
+        """The op that the target stands for, if there is one and the types fit it."""
+        cls = find_op(self.target.stands_for) if self.target.stands_for else None
+        fits = len(self.operands) == 1 and self.operand_types == self.result_types
+        return cls.create(self.operands, self.result_types) if cls and fits else None
+
+    def flops(self) -> int | None:
+        if op := self.as_op():
+            return op.flops()
+        count, types = self.target.flops, self.operand_types
+        shapes = [type.shape for type in types if isinstance(type, TensorType) and type.is_static]
+        return count(shapes) if count and len(shapes) == len(types) else None
 
     def execute(self, machine: Machine, operands: Sequence[Any]) -> Sequence[Any]:
         return machine.custom_call(self, operands)
 
     def jvp(self, emit: Builder, tangents: Derivatives) -> Derived:
-        is_placement = self.call_target_name in PLACEMENT_TARGETS
-        return tangents if is_placement and self.operand_types == self.result_types else None
+        is_identity = self.target.is_directive and self.operand_types == self.result_types
+        return tangents if is_identity else None
+
+    def decompose(self, emit: Builder) -> Derived:
+        return op.results if (op := self.as_op()) else None
 
 
 class Composite(StableHloOp):

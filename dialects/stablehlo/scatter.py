@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from meshir.dialects.stablehlo import building as build
-from meshir.dialects.stablehlo.base import STABLEHLO, TENSOR, StableHloOp, is_float
+from meshir.dialects.stablehlo.base import STABLEHLO, TENSOR, StableHloOp, is_float, is_quantized
 from meshir.dialects.stablehlo.combiner import (
     accumulator_elements,
     combined_by,
@@ -180,7 +180,9 @@ class Scatter(StableHloOp):
         ufuncs = []
         for index, (old, new) in enumerate(zip(results, values)):
             op = deciding_op(self.body, index)
-            ufunc = op.ufunc(old.dtype) if isinstance(op, Binary) else None
+            if not isinstance(op, Binary) or is_quantized(op.result.element_type):
+                return []
+            ufunc = op.ufunc(old.dtype)
             # NumPy's maximum and minimum do not tell -0 from +0.
             is_extreme = isinstance(op, Maximum | Minimum) and is_float(op.lhs.element_type)
             if ufunc is None or (is_extreme and any(map(_has_minus_zero, (old, new)))):

@@ -149,3 +149,95 @@ def test_ops_on_symbolic_sizes_run_at_any_size(size):
     results = meshir.evaluate(meshir.parse(exported.mlir_module()), x)
     for result, expected in zip(results, function(x), strict=True):
         np.testing.assert_array_equal(result, expected)
+
+
+def agrees_with_xla(function, *arrays, shapes=None):
+    compiled = jax.jit(function)
+    if shapes:
+        specs = [jax.ShapeDtypeStruct(jax.export.symbolic_shape(shapes), x.dtype) for x in arrays]
+        text = jax.export.export(compiled)(*specs).mlir_module()
+    else:
+        text = compiled.lower(*arrays).as_text()
+    expected = list(map(np.asarray, jax.tree.leaves(compiled(*arrays))))
+    results = meshir.evaluate(meshir.parse(text), *arrays)
+    assert compare_results(results, expected, slack=50).problem == ""
+
+
+LINALG = jax.lax.linalg
+FACTORINGS = {
+    "eig": lambda x: [abs(part) for part in LINALG.eig(x)],
+    "eigenvalues": lambda x: abs(jnp.linalg.eigvals(x)),
+    "schur": lambda x: [abs(part) for part in LINALG.schur(x)],
+    "hessenberg": LINALG.hessenberg,
+    "tridiagonal": lambda x: LINALG.tridiagonal(symmetric(x)),
+    "pivoted qr": lambda x: LINALG.qr(x, pivoting=True),
+    "svd by qr": lambda x: [abs(part) for part in LINALG.svd(x, algorithm=LINALG.SvdAlgorithm.QR)],
+    "ormqr": lambda x: [
+        LINALG.ormqr(x, x[:, 0, :3], x, left=left, transpose=not left) for left in (False, True)
+    ],
+    "tridiagonal solve": lambda x: [
+        LINALG.tridiagonal_solve(x[:, 0], x[:, 1], x[:, 2], x, perturb_singular=perturb)
+        for perturb in (False, True)
+    ],
+}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+@pytest.mark.parametrize("function", FACTORINGS.values(), ids=FACTORINGS)
+def test_the_rest_of_lapack(function, dtype):
+    parts = np.random.default_rng(0).normal(size=(2, 2, 4, 4))
+    x = (parts[0] + 1j * parts[1] if dtype is np.complex64 else parts[0]).astype(dtype)
+    agrees_with_xla(function, x)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (jax.lax.lgamma(x), jax.lax.digamma(x)),
+        lambda x: jnp.linalg.qr(x),
+        lambda x: jax.lax.approx_max_k(x, x.shape[0]),
+    ],
+)
+@pytest.mark.parametrize("shapes", [None, "a, a + 1"])
+def test_targets_run_on_fixed_and_symbolic_sizes(function, shapes):
+    x = np.random.default_rng(0).uniform(1, 3, (3, 4)).astype(np.float32)
+    agrees_with_xla(function, x, shapes=shapes)
+
+
+def test_a_sparse_matrix_times_a_dense_one():
+    from jax.experimental.sparse import BCSR
+
+    def multiply(values, columns, starts, dense):
+        matrix = BCSR((values, columns, starts), shape=(3, 2))
+        return matrix @ dense, matrix @ dense[:, 0]
+
+    rows = np.float32([1, 2, 3]), np.int32([0, 1, 1]), np.int32([0, 2, 2, 3])
+    agrees_with_xla(multiply, *rows, np.float32([[1, 2, 3], [4, 5, 6]]))
+
+
+def test_a_target_that_stands_for_an_op_has_its_derivative():
+    module = meshir.parse("""func.func @main(%x: tensor<f32>) -> tensor<f32> {
+      %0 = stablehlo.custom_call @cpu_lgamma_ffi(%x) : (tensor<f32>) -> tensor<f32>
+      return %0 : tensor<f32>
+    }""")
+    gradient = meshir.grad(lambda x: module(x))(np.float32(1))
+    np.testing.assert_allclose(gradient, -np.euler_gamma, rtol=1e-6)
+
+
+def test_buffers_hold_tensors_and_are_never_merged():
+    meshir.register_custom_call("increment", lambda x: x + 1)
+    buffer = "memref<2xf32, 1>"
+    module = meshir.parse(f"""func.func @main(%x: tensor<2xf32>) -> (tensor<2xf32>, tensor<2xf32>) {{
+      %0 = stablehlo.custom_call @Pin(%x) : (tensor<2xf32>) -> {buffer}
+      %1 = stablehlo.custom_call @Pin(%x) : (tensor<2xf32>) -> {buffer}
+      %2 = stablehlo.custom_call @increment(%0) {{output_operand_aliases = [
+        #stablehlo.output_operand_alias<output_tuple_indices = [], operand_index = 0, operand_tuple_indices = []>
+      ]}} : ({buffer}) -> {buffer}
+      %3 = stablehlo.custom_call @CreateBuffer() : () -> {buffer}
+      %4 = stablehlo.custom_call @Unpin(%1) : ({buffer}) -> tensor<2xf32>
+      %5 = stablehlo.custom_call @Unpin(%2) : ({buffer}) -> tensor<2xf32>
+      return %4, %5 : tensor<2xf32>, tensor<2xf32>
+    }}""")
+    meshir.run_passes(module, "optimize")
+    assert str(module).count("@Pin") == 2
+    assert [x.tolist() for x in meshir.evaluate(module, [1, 2])] == [[1, 2], [2, 3]]

@@ -1,30 +1,27 @@
-"""The custom calls that JAX emits and that run without being registered."""
+"""How the targets run that are neither LAPACK's nor ops on symbolic sizes."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from meshir.dialects.chlo import Erf
 from meshir.dialects.chlo.top_k import ranking
 from meshir.dialects.stablehlo import CustomCall
-from meshir.dialects.stablehlo.calls import PLACEMENT_TARGETS
+from meshir.dialects.stablehlo.base import held_in
 from meshir.ir.arrays import Array, dtype_of
 from meshir.ir.attributes import FALSE, Dictionary, plain_value
 from meshir.ir.diagnostics import Error
 from meshir.ir.machine import Machine
-from meshir.runtime.lapack import LAPACK_TARGETS
-from meshir.runtime.sized_calls import SIZED_TARGETS, run_sized
+from meshir.ir.types import TensorType
 
 
-def _identity(*operands: Array, op: CustomCall) -> tuple[Array, ...]:
+def identity(*operands: Array, op: CustomCall) -> tuple[Array, ...]:
     return operands[: len(op.results)]
 
 
-def _shape_assertion(holds: Array, *sizes: Array, op: CustomCall) -> None:
+def shape_assertion(holds: Array, *sizes: Array, op: CustomCall) -> None:
     """JAX checks dynamic sizes with these. In the message, `{0}` stands for the first size."""
     if holds:
         return
@@ -34,22 +31,25 @@ def _shape_assertion(holds: Array, *sizes: Array, op: CustomCall) -> None:
     raise Error.at(op.location, re.sub(r"\{\d+\}", lambda at: known.get(at[0], at[0]), message))
 
 
-def _allocate(*, op: CustomCall) -> list[Array]:
-    return [np.zeros(result.shape, dtype_of(result.element_type)) for result in op.results]
+def allocate(*, op: CustomCall) -> list[Array]:
+    types = [type for type in map(held_in, op.result_types) if isinstance(type, TensorType)]
+    return [np.zeros(type.shape, dtype_of(type.element_type)) for type in types]
 
 
-def _erf(x: Array, *, op: CustomCall) -> Any:
-    return Erf.create(op.operands, op.result_types).evaluate(x)
+def as_op(x: Array, *, op: CustomCall) -> Any:
+    if (found := op.as_op()) is None:
+        raise op.error(f"must give the type that it takes, as {op.target.stands_for} does")
+    return found.evaluate(x)
 
 
-def _top_k(x: Array, *, op: CustomCall) -> tuple[Array, Array]:
+def top_k(x: Array, *, op: CustomCall) -> tuple[Array, Array]:
     options = op.attributes.get("mhlo.attributes")
     largest = not isinstance(options, Dictionary) or options.get("largest") is not FALSE
     indices = ranking(x, op.results[0].shape[-1], -1, largest)
     return np.take_along_axis(x, indices, -1), indices.astype(np.int32)
 
 
-def _approximate_top_k(
+def approximate_top_k(
     *operands: Array, op: CustomCall, machine: Machine, reduction_dim: int
 ) -> list[Array]:
     """Exact, as on XLA's CPU. Of the comparator, only the direction matters."""
@@ -61,13 +61,9 @@ def _approximate_top_k(
     return [np.take_along_axis(array, indices, reduction_dim) for array in inputs]
 
 
-KNOWN_TARGETS: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(PLACEMENT_TARGETS, _identity),
-    **dict.fromkeys(SIZED_TARGETS, run_sized),
-    **LAPACK_TARGETS,
-    "AllocateBuffer": _allocate,
-    "ApproxTopK": _approximate_top_k,
-    "mhlo.erf": _erf,
-    "mhlo.topk": _top_k,
-    "shape_assertion": _shape_assertion,
-}
+def sparse_times_dense(values: Array, starts: Array, columns: Array, dense: Array) -> Array:
+    """The matrix is in compressed rows."""
+    rows = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+    product = np.zeros((len(starts) - 1, *dense.shape[1:]), dense.dtype)
+    np.add.at(product, rows, (dense[columns[: len(rows)]].T * values[: len(rows)]).T)
+    return product

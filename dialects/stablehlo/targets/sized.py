@@ -11,16 +11,15 @@ from meshir.dialects.stablehlo import CustomCall, ReduceWindow, Return, RngBitGe
 from meshir.dialects.stablehlo.base import is_integer
 from meshir.dialects.stablehlo.dims import in_pairs
 from meshir.ir.arrays import Array
+from meshir.ir.dense import DenseElements
 from meshir.ir.machine import Machine
 from meshir.ir.operation import Operation
 from meshir.ir.symbols import SymbolTable
-from meshir.ir.types import Shape
+from meshir.ir.types import Shape, TensorType
 from meshir.ir.values import Value
 
 SizesIn = Callable[[Value], Shape | None]
-SIZED_TARGETS = tuple(
-    f"stablehlo.dynamic_{name}" for name in ("top_k", "rng_bit_generator", "reduce_window")
-)
+SHAPE_OPERANDS = "indices_of_shape_operands"
 
 
 def sized_op(op: CustomCall, symbols: SymbolTable, sizes_in: SizesIn) -> Operation | None:
@@ -34,7 +33,7 @@ def sized_op(op: CustomCall, symbols: SymbolTable, sizes_in: SizesIn) -> Operati
             return RngBitGenerator.create([state], types, attributes)
         case "dynamic_reduce_window", [_, _, _, _, _, _, _, *_] if op.called_computations:
             return _reduce_window(op, symbols.lookup(op.called_computations[0], Func), sizes_in)
-    return None
+    return _without_shape_operands(op, sizes_in)
 
 
 def run_sized(*operands: Array, op: CustomCall, machine: Machine) -> Sequence[Any]:
@@ -46,7 +45,8 @@ def run_sized(*operands: Array, op: CustomCall, machine: Machine) -> Sequence[An
     found = sized_op(op, machine.symbols, sizes_in)
     if found is None:
         raise op.error(f"does not have the operands that JAX gives @{op.call_target_name}")
-    found.verify()
+    if not isinstance(found, CustomCall):  # whose operands, unlike its results, are still dynamic
+        found.verify()
     return found.execute(machine, [arrays[value] for value in found.operands])
 
 
@@ -72,3 +72,24 @@ def _reduce_window(op: CustomCall, reducer: Func | None, sizes_in: SizesIn) -> O
         base_dilations=base_dilations,
         window_dilations=dilations,
     )
+
+
+def _without_shape_operands(op: CustomCall, sizes_in: SizesIn) -> Operation | None:
+    """Any custom call may be given the shape of each result as a further operand."""
+    listed = op.attributes.get(SHAPE_OPERANDS)
+    indices = listed.values() if isinstance(listed, DenseElements) else []
+    if len(indices) != len(op.results) or not set(indices) <= set(range(len(op.operands))):
+        return None
+    types = []
+    for index, type in zip(indices, op.result_types):
+        shape = sizes_in(op.operands[index])
+        if shape is None or min(shape, default=0) < 0 or not isinstance(type, TensorType):
+            return None
+        types.append(type.with_shape(shape))
+    if not types:
+        return None
+    kept = [index for index in range(len(op.operands)) if index not in indices]
+    layouts = op.operand_layouts and tuple(op.operand_layouts[index] for index in kept)
+    static = op.rebuild([op.operands[index] for index in kept], types, operand_layouts=layouts)
+    static.set_attribute(SHAPE_OPERANDS, None)
+    return static
