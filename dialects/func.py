@@ -62,6 +62,19 @@ class Func(Operation, dialect=FUNC):
     def arguments(self) -> list[BlockArgument]:
         return self.body.arguments
 
+    def exits(self) -> list[Operation]:
+        """The terminators that give the results: `return`, or another dialect's in its place."""
+        ends, results = (block.last for block in self.body.blocks), self.function_type.results
+        return [
+            end
+            for end in ends
+            if end and end.is_registered and end.is_terminator and end.operand_types == results
+        ]
+
+    def sole_exit(self) -> Operation | None:
+        """The terminator, if the body is one block that returns. Other bodies cannot be inlined."""
+        return next(iter(self.exits()), None) if len(self.body.blocks) == 1 else None
+
     def update_type(self) -> None:
         """Make the function's type that of its body, after arguments or returns were edited."""
         self.update(function_type=FunctionType(*self.body.signature))

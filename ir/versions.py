@@ -12,6 +12,14 @@ from meshir.ir.diagnostics import Error
 class Shardy(NamedTuple):
     """How the Shardy in one jaxlib behaves. The defaults are the newest one's."""
 
+    # An entry result that has no sharding takes that of the returned value.
+    fills_entry_results: bool = True
+    # A constraint hands its unreduced axes to its input's edge.
+    puts_unreduced_on_edges: bool = False
+    splits_named_computations: bool = False  # one of constants counts as a constant expression
+    single_device_mesh: str = "single_device"  # what a lifted mesh of one device is called
+    # Calls stay calls during propagation; else their callees' bodies stand in their places.
+    propagates_in_callees: bool = True
     # The custom calls that only XLA's own passes make have rules.
     has_internal_call_rules: bool = False
     has_map_rule: bool = True  # shardings cross `stablehlo.map`
@@ -24,6 +32,11 @@ class Shardy(NamedTuple):
 
 SHARDY_VERSIONS = {
     "0.10": Shardy(
+        fills_entry_results=False,
+        puts_unreduced_on_edges=True,
+        splits_named_computations=True,
+        single_device_mesh="maximal_mesh",
+        propagates_in_callees=False,
         has_internal_call_rules=True,
         has_map_rule=False,
         marks_factors=False,

@@ -41,6 +41,9 @@ from meshir.ir.spelling import bracketed, comma_separated, counted
 from meshir.ir.syntax import Directive, Draft, OpPrinter
 from meshir.ir.types import DYNAMIC, Shape, TensorType, Type
 from meshir.ir.values import Value
+from meshir.ir.versions import shardy
+
+_WHOLE = FactorKind.NEED_REPLICATION
 
 __all__ = ["ConvDimensionNumbers", "Convolution", "DynamicConv"]
 
@@ -223,28 +226,47 @@ class Convolution(ConvolutionLike):
         x_batch, *x_space, x_feature = numbers.input_order
         *w_space, w_input, w_output = numbers.kernel_order
         y_batch, *y_space, y_feature = numbers.output_order
+        marks, batch, depth = (
+            shardy().marks_factors,
+            self.type.shape[y_batch],
+            self.rhs.shape[w_input],
+        )
         if self.batch_group_count > 1:
             rule.add(self.batch_group_count, [x_batch, w_output], y_feature)
-        rule.add(self.type.shape[y_batch], [x_batch], y_batch)
-        for dims in zip(x_space, w_space, y_space) if with_spatial_factors else ():
+        is_used_up = marks and batch == 1 < self.batch_group_count
+        rule.add(batch, [x_batch], y_batch, _WHOLE if is_used_up else FactorKind.PLAIN)
+        for dims in zip(x_space, w_space, y_space, self.window) if with_spatial_factors else ():
             self._add_spatial_factors(rule, *dims)
         if self.feature_group_count > 1:
             rule.add(self.feature_group_count, [x_feature, w_output], y_feature)
-        rule.add(self.rhs.shape[w_input], [x_feature, w_input], None, FactorKind.REDUCTION)
-        per_group = self.rhs.shape[w_output] // (self.feature_group_count * self.batch_group_count)
-        if per_group > 1:
+        is_used_up = marks and depth == 1 < self.feature_group_count
+        rule.add(depth, [x_feature, w_input], None, _WHOLE if is_used_up else FactorKind.REDUCTION)
+        groups = self.feature_group_count * self.batch_group_count
+        if (per_group := self.rhs.shape[w_output] // groups) > 1 or (marks and groups == 1):
             rule.add(per_group, [None, w_output], y_feature)
         return rule.build()
 
-    def _add_spatial_factors(self, rule: RuleBuilder, x: int, w: int, y: int) -> None:
+    def _add_spatial_factors(
+        self, rule: RuleBuilder, x: int, w: int, y: int, window: WindowDim
+    ) -> None:
         """The input is split among the windows and within one, the larger of the two first."""
-        among = self.type.shape[y], [x], y, FactorKind.PERMUTATION
-        within = self.rhs.shape[w], [x, w], None, FactorKind.REDUCTION
-        remaining = self.lhs.shape[x]
-        for wanted, operands, result, kind in sorted((among, within), key=lambda f: -f[0]):
+        marks, whole = shardy().marks_factors, self.lhs.shape[x]
+        if marks and window == WindowDim(1):
+            rule.add(whole, [x], y).add(1, [None, w], None, _WHOLE)
+            return
+        among = self.type.shape[y], None, y, FactorKind.PERMUTATION
+        within = self.rhs.shape[w], w, None, FactorKind.REDUCTION
+        remaining = whole
+        for wanted, kernel, result, kind in sorted((among, within), key=lambda f: -f[0]):
             if (size := min(wanted, remaining)) > 1:
-                rule.add(size, operands, result, kind)
+                rule.add(size, [x, kernel], result, kind)
                 remaining //= size
+            elif marks:
+                rule.add(
+                    wanted, [None, kernel], result, FactorKind.PERMUTATION if wanted > 1 else _WHOLE
+                )
+        if marks and remaining == whole:
+            rule.add(whole, [x], None, _WHOLE)
 
     def vjp(self, emit: Builder, cotangents: Derivatives, wanted: Sequence[bool]) -> Derived:
         cotangent = build.sole(cotangents)

@@ -5,7 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from meshir.ir.operation import Operation
-from meshir.ir.sharding_rule import FactorKind, RuleBuilder, ShardingRule, pointwise_rule
+from meshir.ir.sharding_rule import (
+    FactorKind,
+    RuleBuilder,
+    ShardingRule,
+    pointwise_rule,
+    unsplit_kind,
+)
+from meshir.ir.versions import shardy
 
 _WHOLE = FactorKind.NEED_REPLICATION
 
@@ -34,8 +41,8 @@ def _eigh(op: Operation) -> ShardingRule | None:
     row, column = len(shape) - 2, len(shape) - 1
     if row < 0 or not _has_ranks(op, [len(shape)], [len(shape), column]):
         return None
-    rule = RuleBuilder(op).add_pointwise(shape[:row]).add(shape[row], row, [row])
-    return rule.add(shape[column], column, [column, row]).build()
+    rule = RuleBuilder(op).add_pointwise(shape[:row]).add(shape[row], row, [row], unsplit_kind())
+    return rule.add(shape[column], column, [column, row], unsplit_kind()).build()
 
 
 def _matrix_and_scales(op: Operation, scales_are_operand: bool) -> ShardingRule | None:
@@ -85,21 +92,31 @@ def _approximate_top_k(op: Operation) -> ShardingRule | None:
     return rule.build()
 
 
+TargetRule = Callable[[Operation], ShardingRule | None]
+
+
+def _internal(build: TargetRule) -> TargetRule:
+    return lambda op: build(op) if shardy().has_internal_call_rules else None
+
+
 _POINTWISE_TARGETS = """
-    annotate_device_placement Cholesky CompactWyHelper InspectSharding
-    InvertDiagBlocksLowerTriangular InvertDiagBlocksUpperTriangular LayoutConstraint mhlo.erf
-    MoveToDevice MoveToHost X64SplitHigh X64SplitLow xla.megascale.provide_metadata
-    _SPMDInternalOp_MultiPad _SPMDInternalOp_MultiRotate _SPMDInternalOp_MultiSlice
+    annotate_device_placement Cholesky InspectSharding LayoutConstraint mhlo.erf MoveToDevice
+    MoveToHost xla.megascale.provide_metadata
+"""
+_INTERNAL_POINTWISE_TARGETS = """
+    CompactWyHelper InvertDiagBlocksLowerTriangular InvertDiagBlocksUpperTriangular X64SplitHigh
+    X64SplitLow _SPMDInternalOp_MultiPad _SPMDInternalOp_MultiRotate _SPMDInternalOp_MultiSlice
     _SPMDInternalOp_RotateRight _SPMDInternalOp_Wrap
 """
-RULES_BY_TARGET: dict[str, Callable[[Operation], ShardingRule | None]] = {
+RULES_BY_TARGET: dict[str, TargetRule] = {
     **dict.fromkeys(_POINTWISE_TARGETS.split(), _pointwise),
-    "X64Combine": _x64_combine,
+    **dict.fromkeys(_INTERNAL_POINTWISE_TARGETS.split(), _internal(_pointwise)),
+    "X64Combine": _internal(_x64_combine),
     "Eigh": _eigh,
     "Qr": _qr,
-    "QrDecompositionBlock": _qr,
+    "QrDecompositionBlock": _internal(_qr),
     "ProductOfElementaryHouseholderReflectors": _householder_product,
     "mhlo.topk": _top_k,
     "ApproxTopK": _approximate_top_k,
-    "PartialReduce": _approximate_top_k,
+    "PartialReduce": _internal(_approximate_top_k),
 }

@@ -37,11 +37,12 @@ from meshir.ir.diagnostics import Error, did_you_mean
 from meshir.ir.fields import attribute, operands, region
 from meshir.ir.kinds import I64_ARRAY
 from meshir.ir.operation import Operation
-from meshir.ir.sharding_rule import FactorKind, RuleBuilder, ShardingRule
+from meshir.ir.sharding_rule import FactorKind, RuleBuilder, ShardingRule, pointwise_rule
 from meshir.ir.spelling import bracketed, comma_separated, counted
 from meshir.ir.syntax import Argument, Directive, Draft, OpPrinter, RegionHeader
 from meshir.ir.types import FunctionType, TensorType, Type, element_type_of, spell_function_type
 from meshir.ir.values import Value
+from meshir.ir.versions import shardy
 
 if TYPE_CHECKING:
     from meshir.ir.machine import Machine
@@ -283,6 +284,9 @@ class Map(Arithmetic):
         if block.first is block.last and returned.block is block:
             return self.unchanged(self.inputs[returned.index])
         return None
+
+    def sharding_rule(self) -> ShardingRule | None:
+        return pointwise_rule(self) if shardy().has_map_rule else None
 
     def static_flops(self) -> int:
         return math.prod(self.result.shape) * region_flops(self.computation)

@@ -27,10 +27,17 @@ from meshir.ir.constraints import Constraint, tensor_of
 from meshir.ir.derivatives import Batch, Derivatives, Derived, shifted
 from meshir.ir.fields import attribute, operand, operands, result_type
 from meshir.ir.kinds import I64_ARRAY, I64_ATTR
-from meshir.ir.sharding_rule import FactorKind, PropagationClass, RuleBuilder, ShardingRule
+from meshir.ir.sharding_rule import (
+    FactorKind,
+    PropagationClass,
+    RuleBuilder,
+    ShardingRule,
+    unsplit_kind,
+)
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import DYNAMIC, Shape, TensorType, Type, sizes_compatible
 from meshir.ir.values import Value
+from meshir.ir.versions import shardy
 
 __all__ = ["Broadcast", "BroadcastInDim", "Concatenate", "Iota", "Reshape", "Reverse", "Transpose"]
 
@@ -119,7 +126,7 @@ class BroadcastInDim(Movement):
         for dim, size in enumerate(self.type.shape):
             source = sources.get(dim)
             if source is not None and self.x.shape[source] == 1 != size:
-                rule.add(1, source).add(size, None, dim)
+                rule.add(1, source, None, unsplit_kind()).add(size, None, dim)
             else:
                 rule.add(size, source, dim)
         return rule.build()
@@ -165,22 +172,25 @@ class Reshape(Movement):
     def sharding_rule(self) -> ShardingRule | None:
         if self.x.tensor_type.element_count <= 0 or not self.type.is_static:
             return None
-        rule = RuleBuilder(self)
+        rule, unsplit = RuleBuilder(self), unsplit_kind()
         source, target = _ShapeCursor(self.x.shape), _ShapeCursor(self.type.shape)
         while source.rest or target.rest:
             common = math.gcd(source.rest, target.rest)
             if source.rest == 1:
-                rule.add(1, source.take(1))
+                rule.add(1, source.take(1), None, unsplit)
             elif target.rest == 1:
-                rule.add(1, None, target.take(1))
+                rule.add(1, None, target.take(1), unsplit)
             elif source.taken < target.taken:
                 size = source.catch_up(target.taken, common)
-                rule.add(size, source.take(size))
+                rule.add(size, source.take(size), None, unsplit)
             elif target.taken < source.taken:
                 size = target.catch_up(source.taken, common)
-                rule.add(size, None, target.take(size))
+                rule.add(size, None, target.take(size), unsplit)
             elif common > 1:
                 rule.add(common, source.take(common), target.take(common))
+            elif shardy().marks_factors:
+                size = source.rest
+                rule.add(size, source.take(size), target.take(target.rest), FactorKind.PERMUTATION)
             else:
                 rule.add(source.rest, source.take(source.rest))
                 rule.add(target.rest, None, target.take(target.rest))

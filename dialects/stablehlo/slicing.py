@@ -31,6 +31,7 @@ from meshir.ir.spelling import bracketed, comma_separated
 from meshir.ir.syntax import Directive, Draft, OpPrinter
 from meshir.ir.types import DYNAMIC, I1, Shape, TensorType
 from meshir.ir.values import Value
+from meshir.ir.versions import shardy
 
 __all__ = ["DynamicSlice", "DynamicUpdateSlice", "Pad", "Slice"]
 
@@ -54,11 +55,15 @@ class _Resize(Movement, abstract=True):
     def _rule(self, blocked: bool) -> ShardingRule:
         rule = RuleBuilder(self)
         for dim, (before, after) in enumerate(zip(self.x.shape, self.result.shape)):
-            if before == after:
+            if before == after and not self._shifts(dim):
                 rule.add(before, dim, dim)
             else:
-                rule.add(before, dim, dim, FactorKind.PERMUTATION, blocked)
+                rule.add(before, dim, dim, FactorKind.PERMUTATION, blocked and before != after)
         return rule.build()
+
+    def _shifts(self, dim: int) -> bool:
+        """Whether the elements move along a dimension, even if it keeps its size."""
+        return False
 
 
 class Slice(_Resize):
@@ -134,6 +139,10 @@ class Pad(_Resize):
         " `,` `interior` `=` $interior_padding" + FUNCTION_TYPE_SYNTAX
     )
     jvp = build.linear
+
+    def _shifts(self, dim: int) -> bool:
+        amounts = self.edge_padding_low, self.edge_padding_high, self.interior_padding
+        return shardy().marks_factors and any(amount[dim] for amount in amounts)
 
     @property
     def amounts(self) -> tuple[Amounts, Amounts, Amounts]:
@@ -255,13 +264,18 @@ class DynamicUpdateSlice(Movement):
 
     def sharding_rule(self) -> ShardingRule:
         is_fixed = all(index.constant is not None for index in self.start_indices)
-        kind = FactorKind.PLAIN if is_fixed else FactorKind.NEED_REPLICATION
+        outer, inner = (
+            FactorKind.PLAIN,
+            FactorKind.PLAIN if is_fixed else FactorKind.NEED_REPLICATION,
+        )
+        if shardy().marks_factors:
+            outer = inner = FactorKind.PERMUTATION
         rule = RuleBuilder(self)
         for dim, (size, updated) in enumerate(zip(self.x.shape, self.updates.shape)):
             if size == updated:
                 rule.add(size, dim, dim)
             else:
-                rule.add(size, [dim], dim).add(updated, [None, dim], None, kind)
+                rule.add(size, [dim], dim, outer).add(updated, [None, dim], None, inner)
         return rule.build()
 
     def propagation_class(self) -> PropagationClass:

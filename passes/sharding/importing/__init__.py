@@ -9,6 +9,7 @@ PASSES: dict[str, str] = {
     "sdy-flatten-call-graph": "flatten_calls",
     "sdy-import-func-calls": "calls_to_computations",
     "sdy-import-pipeline": "pipeline",
+    "sdy-inline-meshes": "inline_meshes",
     "sdy-lift-inlined-meshes": "lift_meshes",
     "sdy-manual-axes-cleanup": "clean_up_manual_axes",
     "sdy-pre-order-funcs": "order_functions",

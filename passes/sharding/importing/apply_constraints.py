@@ -6,16 +6,17 @@ from collections.abc import Iterator
 
 from meshir.dialects import func
 from meshir.dialects.builtin import Module
-from meshir.dialects.sdy import DataFlowEdgeOp, ManualComputation, ShardingConstraint
+from meshir.dialects.sdy import ManualComputation, ShardingConstraint
 from meshir.ir.builder import Builder
 from meshir.ir.operation import Operation
 from meshir.ir.rewriter import Rewriter
 from meshir.ir.sharding import OPEN_DIM, SHARDING_RULE, TensorSharding
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.values import Value
+from meshir.ir.versions import shardy
 from meshir.passes.base import Pass, option
 from meshir.passes.call_graph import CallGraph
-from meshir.passes.sharding.data_flow import DataFlow, can_hold_sharding
+from meshir.passes.sharding.data_flow import EDGE_OPS, DataFlow, can_hold_sharding
 from meshir.passes.sharding.editing import set_sharding, set_shardings
 from meshir.passes.sharding.listener import IGNORED_OPTION, Audible, Cause, Listener, tell_copy
 from meshir.passes.sharding.rules import sharding_rule_of
@@ -70,9 +71,9 @@ class _Applier:
         if any(_demanded(*use) is not sharding for use in _demands(value)):
             return
         holder = self._flow.holder(value)
-        if isinstance(holder.op, DataFlowEdgeOp):
+        if isinstance(holder.op, EDGE_OPS):
             _constrain_all_uses(value, op, sharding)
-            if sharding.unreduced:
+            if sharding.unreduced and shardy().puts_unreduced_on_edges:
                 dims = (OPEN_DIM,) * len(sharding.dims)
                 set_sharding(holder, sharding.replace(dims=dims, replicated=()))
         elif can_hold_sharding(holder):

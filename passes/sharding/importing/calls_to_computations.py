@@ -39,7 +39,7 @@ class CallsToComputations(Pass[Module], name="sdy-import-func-calls"):
         calls_left = Counter(callee for calls in graph.calls.values() for _, callee in calls)
         calls_left.update(filter(None, [entry_function(root)]))  # it is called from outside
         for call, callee in plain_calls(graph, graph.bottom_up):
-            if len(callee.body.blocks) == 1:
+            if callee.sole_exit():
                 calls_left[callee] -= 1
                 computation = _computation_for(call, callee, not calls_left[callee], self.symbols)
                 replace_keeping_names(call, computation)

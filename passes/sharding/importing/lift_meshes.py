@@ -18,31 +18,37 @@ from meshir.ir.rewriter import Rewriter
 from meshir.ir.sharding import Mesh, TensorSharding
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import I64, TensorType
-from meshir.passes.base import Pass, requires
+from meshir.ir.versions import shardy
+from meshir.passes.base import Pass, option, requires
 from meshir.passes.call_graph import CallGraph
 from meshir.passes.sharding.editing import map_shardings
 
-_GROUPS = "replica_groups"  # of a StableHLO collective, which may be given as axes of a mesh
+GROUPS = "replica_groups"  # of a StableHLO collective, which may be given as axes of a mesh
 
 
 class LiftMeshes(Pass[Module], name="sdy-lift-inlined-meshes", preserves=(SymbolTable, CallGraph)):
     """Replaces inline meshes with references to sdy.mesh ops, and merges equal ones of those."""
 
+    use_single_device_mesh_names: bool = option(
+        default=True, help="if false, call a mesh of one device maximal_mesh_N, as Shardy 0.10 does"
+    )
     symbols: SymbolTable = requires(SymbolTable)
 
     def run(self, root: Module, rewriter: Rewriter) -> None:
-        meshes = _NamedMeshes(root, self.symbols)
+        stem = shardy().single_device_mesh if self.use_single_device_mesh_names else "maximal_mesh"
+        meshes = _NamedMeshes(root, self.symbols, stem)
         map_shardings(root, meshes.name_in_sharding)
-        for op in [op for op in root.walk() if _GROUPS in op.attributes.entries]:
-            if isinstance(groups := op.attributes[_GROUPS], MeshAxesGroups):
-                op.set_attribute(_GROUPS, groups.replace(mesh=meshes.name_of(groups.mesh)))
+        for op in [op for op in root.walk() if GROUPS in op.attributes.entries]:
+            if isinstance(groups := op.attributes[GROUPS], MeshAxesGroups):
+                op.set_attribute(GROUPS, groups.replace(mesh=meshes.name_of(groups.mesh)))
         for op in meshes.ops.values():
             if "stablehlo.mesh" not in op.attributes:
                 op.set_attribute("stablehlo.mesh", _as_dictionary(op.mesh))
 
 
 class _NamedMeshes:
-    def __init__(self, module: Module, symbols: SymbolTable) -> None:
+    def __init__(self, module: Module, symbols: SymbolTable, single_device_stem: str) -> None:
+        self._single_device_stem = single_device_stem
         self.ops: dict[Mesh | GroupMesh, MeshOp] = {}
         self._module = module
         self._symbols = symbols
@@ -66,8 +72,10 @@ class _NamedMeshes:
 
     def _declare(self, written: Mesh | GroupMesh) -> SymbolRef:
         mesh = written.mesh if isinstance(written, GroupMesh) else written
-        stem = "empty_mesh" if mesh.is_empty else "mesh"
-        op = MeshOp(f"maximal_mesh_{mesh.device_ids[0]}" if mesh.is_maximal else stem, mesh)
+        name = "empty_mesh" if mesh.is_empty else "mesh"
+        if mesh.is_maximal:
+            name = f"{self._single_device_stem}_{mesh.device_ids[0]}"
+        op = MeshOp(name, mesh)
         op.location = self._module.location
         last = next(reversed(self.ops.values()), None)
         self.ops[written] = op

@@ -14,6 +14,7 @@ from meshir.ir.limits import MAX_EXPANDED_OPS
 from meshir.ir.operation import Operation
 from meshir.ir.rewriter import Rewriter
 from meshir.ir.values import Value
+from meshir.ir.versions import shardy
 from meshir.passes.base import Pass, requires
 from meshir.passes.call_graph import CallGraph
 from meshir.passes.sharding.importing.function_copies import FunctionCopier
@@ -70,7 +71,7 @@ class _Splitter:
         if isinstance(op, Call):
             return op.callee in self._constant_functions
         if isinstance(op, sdy.NamedComputation):
-            return self._keeps_constants(op.body.block)
+            return shardy().splits_named_computations and self._keeps_constants(op.body.block)
         return op.is_elementwise and not op.effects
 
     def _keeps_constants(self, body: Iterable[Operation]) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from meshir.dialects.func import Call, Func, Return
+from meshir.dialects.func import Call, Func
 from meshir.dialects.sdy import Computation, DataFlowEdgeOp, FuncDataFlowEdge, ManualComputation
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import TensorSharding, sharded_rank
@@ -164,9 +164,9 @@ class Graph:
         """An argument draws on the operands of all calls, a call's result on what is returned."""
         if not self._function_edges:
             return
-        functions = {function.sym_name: function for function in self._outputs}
+        ends = {function.sym_name: function.sole_exit() for function in self._outputs}
         calls: dict[str, list[Call]] = defaultdict(list)
-        for function in functions.values():
+        for function in self._outputs:
             for call in _calls_outermost_first(function):
                 calls[call.callee].append(call)
         for node in self._function_edges:
@@ -174,11 +174,11 @@ class Graph:
             parent = definer(owner)
             if isinstance(parent, Func):
                 self._connect(node, [(call, owner.index) for call in calls[parent.sym_name]])
-            elif isinstance(parent, Call) and (callee := functions[parent.callee]).body.blocks:
-                self._connect(node, [(callee.body.block.terminator, owner.index)])
+            elif isinstance(parent, Call) and (end := ends[parent.callee]):
+                self._connect(node, [(end, owner.index)])
 
     def _add_ties(self, entry: Func) -> None:
-        for end in (block.last for block in entry.body.blocks if isinstance(block.last, Return)):
+        for end in entry.exits():
             for value, output in zip(end.operands, self._outputs[entry]):
                 if sharded_rank(value.type) and value.tensor_type.is_static:
                     tie = Node(end, (value, output), self.nodes[end].plan)

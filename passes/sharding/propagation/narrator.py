@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from meshir.dialects.func import Return
 from meshir.ir.sharding import TensorSharding
 from meshir.ir.values import Value
 from meshir.passes.sharding.axes import after_prefix, is_strict_prefix
@@ -65,6 +64,6 @@ class Narrator:
 
 
 def _cause(node: Node) -> Cause:
-    if isinstance(node.op, Return):
+    if node.op.is_terminator:
         return Cause.FUNCTION_RESULT
     return Cause.EDGE if isinstance(node.op, EDGE_OPS) else Cause.RULE

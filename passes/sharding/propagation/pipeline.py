@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from meshir.ir.versions import shardy
 from meshir.passes.base import Pass, Pipeline, option
 from meshir.passes.kernels import between_unfuse_and_fuse
 from meshir.passes.optimize.symbol_dce import SymbolDce
 from meshir.passes.sharding.exporting.call_reshards import InsertCallReshards
-from meshir.passes.sharding.exporting.pipeline import ExportPipeline
+from meshir.passes.sharding.exporting.pipeline import Export
 from meshir.passes.sharding.importing.apply_constraints import ApplyConstraints
 from meshir.passes.sharding.importing.calls_to_computations import CallsToComputations
 from meshir.passes.sharding.importing.computations_to_calls import ComputationsToCalls
@@ -35,19 +36,25 @@ class PropagationPipeline(Audible, Pipeline, name="sdy-propagation-pipeline"):
         return between_unfuse_and_fuse(self.analyses, self._stages())
 
     def _stages(self) -> Iterator[Pass[Any]]:
-        per_call = not self.dedup_functions_fully
+        in_place = not (self.dedup_functions_fully or shardy().propagates_in_callees)
         yield ImportPipeline()
-        if per_call:
-            yield from (FlattenCalls(), CallsToComputations())
+        if not self.dedup_functions_fully:
+            yield FlattenCalls()
+        if in_place:
+            yield CallsToComputations()
+        elif shardy().propagates_in_callees:
+            yield AddFunctionEdges()
         yield ApplyConstraints().with_listener(self.listener)
         yield ImportGroups()
-        if not per_call:
+        if not (in_place or shardy().propagates_in_callees):
             yield AddFunctionEdges()
         yield OrderFunctions()
         yield UserPriorityPropagate().with_listener(self.listener)
-        if per_call:
+        if in_place:
             yield from (ComputationsToCalls(), ShardFunctionResults())
+        elif shardy().propagates_in_callees:
+            yield from (SinkFunctionEdges(), ShardFunctionResults())
         else:
             yield from (ShardFunctionResults(), SinkFunctionEdges())
         yield from (UnflattenCalls(), SymbolDce(), InsertCallReshards())
-        yield ExportPipeline()
+        yield Export()
