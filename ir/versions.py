@@ -12,6 +12,7 @@ from meshir.ir.diagnostics import Error
 class Shardy(NamedTuple):
     """How the Shardy in one jaxlib behaves. The defaults are the newest one's."""
 
+    ignores_open_shardings: bool = True  # a constraint overrides a sharding that is open and empty
     # An entry result that has no sharding takes that of the returned value.
     fills_entry_results: bool = True
     # A constraint hands its unreduced axes to its input's edge.
@@ -32,6 +33,7 @@ class Shardy(NamedTuple):
 
 SHARDY_VERSIONS = {
     "0.10": Shardy(
+        ignores_open_shardings=False,
         fills_entry_results=False,
         puts_unreduced_on_edges=True,
         splits_named_computations=True,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from meshir.dialects.sdy.attributes import PropagationEdges, ValueRef
 from meshir.dialects.sdy.base import SDY
+from meshir.dialects.sdy.edges import FuncDataFlowEdge
 from meshir.dialects.sdy.rule_checks import rule_problem
 from meshir.dialects.sdy.sharding_checks import check_sharding, check_shardings, checked_mesh
 from meshir.ir.attributes import ArrayAttr, Attribute
@@ -51,7 +52,10 @@ def _check_edges(op: Operation, name: str, symbols: SymbolTable) -> None:
     if not isinstance(edges, PropagationEdges):
         raise op.error(f"{name} must be a #sdy.propagation_edges, not {edges}")
     flows = [flow for step in edges.steps for flow in step.flows]
-    values = [_value(op, name, ref) for flow in flows for ref in (flow.source, *flow.targets)]
+    refs = [ref for flow in flows for ref in (flow.source, *flow.targets)]
+    if isinstance(op, FuncDataFlowEdge):  # its sources are elsewhere, one per call
+        refs = [ref for ref in refs if ref.side == "result" or ref.index == 0]
+    values = [_value(op, name, ref) for ref in refs]
     meshes = [checked_mesh(op, name, s, symbols) for value in values if (s := value.sharding)]
     if not meshes:
         raise op.error(f"{name} says that axes moved, but none of the values it names is sharded")

@@ -37,7 +37,13 @@ from meshir.ir.diagnostics import Error, did_you_mean
 from meshir.ir.fields import attribute, operands, region
 from meshir.ir.kinds import I64_ARRAY
 from meshir.ir.operation import Operation
-from meshir.ir.sharding_rule import FactorKind, RuleBuilder, ShardingRule, pointwise_rule
+from meshir.ir.sharding_rule import (
+    FactorKind,
+    PropagationClass,
+    RuleBuilder,
+    ShardingRule,
+    pointwise_rule,
+)
 from meshir.ir.spelling import bracketed, comma_separated, counted
 from meshir.ir.syntax import Argument, Directive, Draft, OpPrinter, RegionHeader
 from meshir.ir.types import FunctionType, TensorType, Type, element_type_of, spell_function_type
@@ -287,6 +293,9 @@ class Map(Arithmetic):
 
     def sharding_rule(self) -> ShardingRule | None:
         return pointwise_rule(self) if shardy().has_map_rule else None
+
+    def propagation_class(self) -> PropagationClass:
+        return PropagationClass.PASS_THROUGH
 
     def static_flops(self) -> int:
         return math.prod(self.result.shape) * region_flops(self.computation)

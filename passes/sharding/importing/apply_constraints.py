@@ -93,7 +93,10 @@ class _Applier:
 
     def _has_sharding(self, value: Value) -> bool:
         holder = self._flow.holder(value)
-        return holder in self.arguments or holder.sharding is not None
+        if holder in self.arguments or (found := holder.sharding) is None:
+            return holder in self.arguments
+        is_blank = bool(found.dims) and found is TensorSharding.open(found.mesh, len(found.dims))
+        return not (is_blank and shardy().ignores_open_shardings)
 
 
 def _demands(value: Value) -> Iterator[tuple[Operation, int]]:

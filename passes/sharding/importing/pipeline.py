@@ -7,6 +7,7 @@ from typing import Any
 
 from meshir.passes.base import Pass, Pipeline
 from meshir.passes.optimize.symbol_dce import SymbolDce
+from meshir.passes.sharding.foreign.entry import ImportShardings
 from meshir.passes.sharding.importing.add_edges import AddDataFlowEdges
 from meshir.passes.sharding.importing.call_shardings import ShardCalls
 from meshir.passes.sharding.importing.clean_up_manual_axes import CleanUpManualAxes
@@ -19,6 +20,7 @@ class ImportPipeline(Pipeline, name="sdy-import-pipeline"):
     """Prepares a module for propagation: one name per mesh, split constants, data-flow edges."""
 
     def passes(self) -> Iterator[Pass[Any]]:
+        yield ImportShardings()
         yield SymbolDce()
         yield LiftMeshes()
         yield RemoveSizeOneAxes()

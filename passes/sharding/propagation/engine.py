@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from meshir.ir.operation import Operation
@@ -39,7 +39,8 @@ class Engine:
             if self.narrator:
                 self.narrator.priority, self.narrator.phase = priority, sweep.phase
             self._tie_results(index)
-            self._run_worklist(index, is_first_phase=sweep.phase == 0)
+            self._sweep(index)
+            self._sweep_number += 1
             self._tie_results(index)
 
     def assign(self, value: Value, sharding: TensorSharding) -> None:
@@ -62,18 +63,24 @@ class Engine:
                 node.visited = 0
                 self._worklist.append(node)
 
+    def _ties(self) -> Iterable[Node]:
+        return self.graph.ties
+
     def _tie_results(self, index: int) -> None:
         sharding_of = self.graph.shardings.get
-        for tie in self.graph.ties:
+        for tie in self._ties():
             step = tie.steps[index]
             assert step is not None
             if changes := step[tuple(map(sharding_of, tie.tensors))]:
                 self._apply(tie, index, changes)
 
-    def _run_worklist(self, index: int, is_first_phase: bool) -> None:
+    def _sweep(self, index: int) -> None:
         for node in self.graph.unwatched:
             node.settled = STALE
-        worklist = self._worklist = list(reversed(self.graph.nodes.values()))
+        self._work_off(list(reversed(self.graph.nodes.values())), index)
+
+    def _work_off(self, worklist: list[Node], index: int) -> None:
+        self._worklist, is_first_phase = worklist, self.sweeps[index].phase == 0
         sharding_of, number = self.graph.shardings.get, self._sweep_number
         while worklist:
             node = worklist.pop()
@@ -91,7 +98,6 @@ class Engine:
                 else:
                     node.settled = step
             node.visited = number
-        self._sweep_number += 1
 
     def _apply(self, node: Node, index: int, changes: Changes) -> None:
         if self.narrator:

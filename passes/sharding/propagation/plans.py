@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from meshir.dialects.sdy import PropagationBarrier
+from meshir.dialects.stablehlo import Map
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import TensorSharding, sharded_rank
 from meshir.ir.sharding_rule import PropagationClass, ShardingRule
@@ -78,7 +79,8 @@ class Planner:
         rule = sharding_rule_of(op, self.conservative)
         if rule is None:
             return Plan(op, None, self._idle)
-        steps = self._rule_steps(rule, op.propagation_class(), op.is_elementwise)
+        is_elementwise = op.is_elementwise or isinstance(op, Map)
+        steps = self._rule_steps(rule, op.propagation_class(), is_elementwise)
         guarded = [index for index, value in enumerate(op.operands) if sharded_rank(value.type)]
         return Plan(op, rule, steps, guarded)
 

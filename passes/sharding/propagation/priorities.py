@@ -8,6 +8,7 @@ from functools import lru_cache
 from meshir.ir.sharding import CLOSED_DIM, DimSharding, TensorSharding
 from meshir.ir.values import Value
 from meshir.passes.sharding.propagation.engine import Engine
+from meshir.passes.sharding.propagation.later_rounds import LaterRounds
 
 
 def run_by_priority(engine: Engine) -> None:
@@ -20,6 +21,8 @@ def run_by_priority(engine: Engine) -> None:
             for priority in priorities - {0}:
                 waiting[priority].append((value, written))
     engine.run_round()
+    if waiting:
+        engine = LaterRounds(engine)
     for priority in sorted(waiting):
         for value, written in waiting[priority]:
             if value.op is None or value.op.block is not None:
