@@ -7,7 +7,7 @@ from argparse import ArgumentTypeError, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Sequence
 
 from meshir.cli.arguments import CommandParser, byte_count
-from meshir.cli.files import read_source, write_text
+from meshir.cli.files import chosen_modules, read_source, write_text
 from meshir.cli.progress import Progress
 from meshir.cli.terminal import show_diagnostics
 from meshir.ir.diagnostics import Error
@@ -75,4 +75,10 @@ def _findings(options: Namespace) -> list[Finding]:
     except Error as error:
         return [Finding.of("invalid", fault) for fault in error.diagnostics]
     with progress.stage("check"):
-        return check(module, ignore=options.ignore, large=options.large, observers=[progress])
+        return [
+            finding
+            for program in chosen_modules(module, options)
+            for finding in check(
+                program, ignore=options.ignore, large=options.large, observers=[progress]
+            )
+        ]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from meshir.cli.arguments import CommandParser
 from meshir.cli.explain_view import ExplanationView
-from meshir.cli.files import read_source
+from meshir.cli.files import chosen_module, read_source
 from meshir.cli.progress import Progress
 from meshir.parser import parse_source
 from meshir.passes.inspect.explainer import Explainer
@@ -37,7 +37,8 @@ def main(arguments: Sequence[str]) -> int:
         parser.error("give a file, or - for standard input, and then a value or a line number")
     source, progress = read_source(options.input), Progress()
     with progress.stage("parse and verify"):
-        module = with_sdy_shardings(parse_source(source, options.allow_unregistered_dialect))
+        module = parse_source(source, options.allow_unregistered_dialect)
+        module = with_sdy_shardings(chosen_module(module, options))
     with progress.stage("propagate"):
         values = ValueNames(module).find(options.value)
         explainer = Explainer(module, [progress])

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from meshir.cli.arguments import CommandParser, byte_count, whole_number
-from meshir.cli.files import read_source, write_text
+from meshir.cli.files import chosen_module, read_source, write_text
 from meshir.cli.progress import Progress
 from meshir.cli.reporting.schema import comparison_json, report_json
 from meshir.cli.reporting.tables import heading, report_tables
@@ -75,10 +75,7 @@ def _read_options(arguments: Sequence[str]) -> Namespace:
         parser.error("only one of the two programs can come from standard input")
     if options.html == "-" and options.json:
         parser.error("--json and --html - cannot both go to standard output")
-    if options.html and os.path.isfile(options.html):
-        for path in filter(None, (options.input, options.against)):
-            if os.path.isfile(path) and os.path.samefile(path, options.html):
-                parser.error(f"--html would overwrite the program {path}")
+    parser.protect_inputs(options, options.html, options.against, options.hardware, options.passes)
     return options
 
 
@@ -112,7 +109,8 @@ def main(arguments: Sequence[str]) -> int:
 def _measure(path: str, options: Namespace, hardware: Hardware, progress: Progress) -> _Measured:
     source = read_source(path)
     with progress.stage(f"measuring {diagnostics.printable(os.path.basename(source.filename))}"):
-        module = with_sdy_shardings(parse_source(source, options.allow_unregistered_dialect))
+        module = parse_source(source, options.allow_unregistered_dialect)
+        module = with_sdy_shardings(chosen_module(module, options))
         if options.mesh:
             module = with_mesh_sizes(module, options.mesh)
         found = report(

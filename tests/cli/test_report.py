@@ -187,7 +187,7 @@ def test_hardware_sets_the_time(tmp_path):
         ("--passes optimise", 1, "did you mean 'optimize'?"),
         ("--against missing.mlir", 1, "cannot read missing.mlir"),
         ("--html missing/page.html", 1, "cannot write missing/page.html"),
-        ("--html edited.mlir", 2, "--html would overwrite the program"),
+        ("--html edited.mlir", 2, "would overwrite the input"),
         ("--html - --json", 2, "cannot both go to standard output"),
     ],
 )
