@@ -1,0 +1,75 @@
+"""No command takes a file with foreign shardings, or with replicas, for one device's program."""
+
+import numpy as np
+import pytest
+
+import meshir
+from support import command
+
+PRODUCT = """
+func.func @main(%a: tensor<8x8xf32> {mhlo.sharding = "{devices=[1,4]<=[4]}"}) -> tensor<8x8xf32> {
+  %0 = stablehlo.custom_call @Sharding(%a) {mhlo.sharding = "{devices=[4,1]0,1,2,3}"} : (tensor<8x8xf32>) -> tensor<8x8xf32>
+  %1 = mhlo.erf %0 : tensor<8x8xf32>
+  return %1 : tensor<8x8xf32>
+}
+"""
+
+GATHER = """
+module attributes {mhlo.num_partitions = PARTITIONS : i32, mhlo.num_replicas = REPLICAS : i32} {
+  func.func @main(%x: tensor<2xf32>) -> tensor<8xf32> {
+    %y = "stablehlo.all_gather"(%x) <{all_gather_dim = 0 : i64, GROUPS}>
+      : (tensor<2xf32>) -> tensor<8xf32>
+    return %y : tensor<8xf32>
+  }
+}
+"""
+CHANNEL = ", channel_handle = #stablehlo.channel_handle<handle = 1, type = 1>"
+
+
+def test_a_round_trip_keeps_the_foreign_forms():
+    printed = str(meshir.parse(PRODUCT))
+    assert printed.count("mhlo.sharding") == 2
+    assert "mhlo.erf" in printed
+
+
+def test_explain_finds_a_value_by_its_name_in_the_file_or_by_itself():
+    module = meshir.parse(PRODUCT)
+    call = module.body.block.first.body.block.first
+    for value in ("%0", 3, call.result):
+        (found,) = meshir.explain(module, value)
+        assert found.sharding.spell_body() == '<@mesh, [{"axis_0"}, {}]>'
+
+
+def test_report_resizes_the_mesh_that_was_fitted():
+    assert meshir.report(meshir.parse(PRODUCT), mesh={"axis_0": 2}).mesh.device_count == 2
+
+
+def test_mhlo_ops_evaluate_as_their_standard_forms():
+    x = np.full((8, 8), 0.5, np.float32)
+    np.testing.assert_allclose(meshir.evaluate(meshir.parse(PRODUCT), x)[0], 0.5205, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "arguments", [["opt", "--partition"], ["check"], ["explain", "a"], ["report"], ["run"]]
+)
+def test_every_command_refuses_a_sharding_that_it_cannot_read(arguments, tmp_path):
+    path = tmp_path / "bad.mlir"
+    path.write_text(PRODUCT.replace("[4,1]0,1,2,3", "[4,1]0,1,2"))
+    status, _, stderr = command(arguments[0], path, *arguments[1:])
+    assert status == 1
+    assert "bad.mlir:3:" in stderr
+    assert "the tiles [4, 1] do not fit its 3 devices" in stderr
+
+
+@pytest.mark.parametrize(
+    ("replicas", "partitions", "groups"),
+    [
+        (4, 1, "dense<[[0, 1, 2, 3]]> : tensor<1x4xi64>"),
+        (1, 4, "dense<[[0, 1, 2, 3]]> : tensor<1x4xi64>, use_global_device_ids" + CHANNEL),
+        (2, 2, "dense<[[0, 1]]> : tensor<1x2xi64>" + CHANNEL),
+    ],
+)
+def test_bare_collectives_are_reported_on_the_declared_devices(replicas, partitions, groups):
+    text = GATHER.replace("PARTITIONS", str(partitions)).replace("REPLICAS", str(replicas))
+    report = meshir.report(meshir.parse(text.replace("GROUPS", f"replica_groups = {groups}")))
+    assert (report.mesh.device_count, report.traffic) == (4, 24)
