@@ -24,7 +24,7 @@ from meshir.ir.types import TupleType
 from meshir.ir.values import Value
 from meshir.ir.verifier import verify
 from meshir.passes.call_graph import CallGraph
-from meshir.passes.optimize.inline import inline_call
+from meshir.passes.inlining import inline_call
 from meshir.passes.sharding.editing import set_shardings
 from meshir.passes.sharding.foreign.annotations import Annotations, Result, remove_annotations
 from meshir.passes.sharding.foreign.entry import DUMPED, SPMD_ARGUMENTS, SPMD_RESULTS, is_mhlo
