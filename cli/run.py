@@ -125,6 +125,10 @@ def _compare(module: Module, inputs: Sequence[Any], drawn: list[int], options: N
     write_text("-", f"largest difference: {comparison.largest_difference:.3g}\n")
     if options.output != "-":
         _write(_numbered("result", results), options.output)
+    if options.backend == "numpy" and device_count(module) == 1:
+        report(
+            Diagnostic("warning", location, "there is no mesh of several devices to partition for")
+        )
     if blank:
         problem = f"result {comma_separated(blank[:8])} had only NaN or infinities to compare"
         report(Diagnostic("warning", location, problem))

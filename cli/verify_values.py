@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
+from meshir.dialects.builtin import Module
 from meshir.dialects.func import Func, functions
 from meshir.ir.diagnostics import Diagnostic, Error, report
 from meshir.ir.locations import Location
@@ -51,6 +52,7 @@ class VerifyValues(Observer):
             self._check(current, module)
 
     def _check(self, current: Pass[Any], module: Operation) -> None:
+        assert isinstance(module, Module)
         module = with_sdy_shardings(module.clone())
         interpreter = Interpreter(module, max_ops=_MAX_OPS_RUN)
         earlier, self._baselines = self._baselines, {}

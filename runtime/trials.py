@@ -48,10 +48,10 @@ def run_trials(
     inputs = interpreter.checked_inputs(inputs, entry)
     results = leaves(interpreter.run(*inputs, entry=entry))
     trials, weak = [Trial.of(interpreter, inputs, results)], _weak(results)
-    limited = Interpreter(interpreter.module, seed=interpreter.seed, max_ops=trials[0].max_ops)
     for redraw in _REDRAWS if drawn else ():
         if not weak:
             break
+        limited = Interpreter(interpreter.module, seed=interpreter.seed, max_ops=trials[0].max_ops)
         others = [map_floats(redraw, x) if at in drawn else x for at, x in enumerate(inputs)]
         try:
             results = leaves(limited.run(*others, entry=entry))

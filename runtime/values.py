@@ -111,7 +111,11 @@ def _from_python(value: Any, dtype: DType, what: str) -> Array:
     if plain.dtype.kind != "c" or dtype.kind == "c":
         with np.errstate(all="ignore"):
             array = plain.astype(dtype)
-        if not is_exact(dtype) or array.tolist() == plain.tolist():
+        if is_exact(dtype):
+            is_kept = array.tolist() == plain.tolist()
+        else:
+            is_kept = np.array_equal(np.isfinite(array), np.isfinite(plain))
+        if is_kept:
             return array
     raise Error.at(None, f"{what} holds values that {dtype.name} cannot represent")
 

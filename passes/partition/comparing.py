@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from meshir.dialects.builtin import Module
 from meshir.dialects.stablehlo.dims import indexed
 from meshir.dialects.stablehlo.process_groups import groups_along
 from meshir.ir.arrays import Array
@@ -64,7 +65,7 @@ def partitioned(module: OpT, entry: str = "main") -> OpT:
 
 
 def compare_partitioned(
-    module: Operation,
+    module: Module,
     *arrays: Any,
     entry: str = "main",
     evaluate: Evaluate | None = None,

@@ -118,6 +118,15 @@ def test_one_byte_formats_are_never_confused(tmp_path, save, element, saved):
         assert (status, "[1 2 3]" in stdout) == (int(not loads), loads)
 
 
+@pytest.mark.parametrize(("element", "number"), [("f16", 1e5), ("f8E4M3FN", 1000), ("f32", 1e40)])
+def test_a_number_that_overflows_its_type_is_refused(element, number):
+    type = f"tensor<{element}>"
+    module = meshir.parse(f"func.func @main(%x: {type}) -> {type} {{ return %x : {type} }}")
+    assert np.isnan(meshir.evaluate(module, np.nan)[0])
+    with pytest.raises(meshir.Error, match="cannot represent"):
+        meshir.evaluate(module, number)
+
+
 def test_unreadable_files(tmp_path):
     np.save(tmp_path / "pickled.npy", np.array([{}]), allow_pickle=True)
     (tmp_path / "text.npy").write_text("1, 2, 3")
