@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from meshir.dialects.builtin import Module
-from meshir.dialects.func import Func, Return, entry_functions, functions
+from meshir.dialects.func import Func, entry_functions, functions
 from meshir.ir.attributes import StringAttr
 from meshir.ir.diagnostics import Error, did_you_mean
 from meshir.ir.locations import FileLocation, Location, NameLocation, TextLocation
@@ -207,7 +207,7 @@ class ValueNames:
         for op in self.module.walk():
             if op.operands and (position := op.location.position()) and position.line == line:
                 parent = op.parent
-                if isinstance(op, Return) and parent in entry_functions(self.module):
+                if parent in entry_functions(self.module) and op in parent.exits():
                     return list(self.results[parent])
                 return list(dict.fromkeys(op.operands))
         hint = ""

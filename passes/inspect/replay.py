@@ -23,6 +23,7 @@ from meshir.passes.manager import Observer, PassManager
 from meshir.passes.sharding.data_flow import EDGE_OPS, DataFlow, definer, shown_as
 from meshir.passes.sharding.exporting.divisible_boundaries import divisible_part
 from meshir.passes.sharding.exporting.remove_sub_axes import whole_axes
+from meshir.passes.sharding.importing.callees_in_place import write_callees_in_place
 from meshir.passes.sharding.importing.function_copies import original_name
 from meshir.passes.sharding.listener import FunctionResult, Move, Trace
 from meshir.passes.sharding.propagation.pipeline import PropagationPipeline
@@ -66,6 +67,12 @@ class Replay:
                 self._originals[twin.name] = value
             pipeline = _UntilExport().with_listener(self.trace)
             PassManager(observers).run(self.copy, [pipeline], verify=False)
+            self._calls = write_callees_in_place(self.copy)
+            self.trace.shardings = {
+                instance: sharding
+                for instance, sharding in self.trace.shardings.items()
+                if not (isinstance(instance, FunctionResult) and instance.function in self._calls)
+            }
             self.instances: dict[Value, list[Value]] = defaultdict(list)
             for instance in self.trace.shardings:
                 if (original := self.original(instance)) is not None:
@@ -88,6 +95,7 @@ class Replay:
 
     def original_op(self, op: Operation) -> Operation:
         """The op in the module, or failing that `op` itself, which is at the same location."""
+        op = self._calls.get(op, op)
         values = op.results or (op.regions[0].arguments if isinstance(op, Computation) else ())
         original = self.original(values[0]) if values and not isinstance(op, EDGE_OPS) else None
         if original is None or (original.op is None and isinstance(definer(original), Func)):
@@ -141,4 +149,6 @@ class Replay:
 
 @lru_cache(maxsize=1024)
 def _closed(sharding: TensorSharding) -> TensorSharding:
-    return TensorSharding.closed(sharding.mesh, sharding.dim_axes, sharding.unreduced)
+    return TensorSharding.closed(
+        sharding.mesh, sharding.dim_axes, sharding.unreduced, sharding.reduction
+    )

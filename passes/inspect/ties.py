@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 
-from meshir.dialects.func import Return
 from meshir.dialects.sdy import PropagationBarrier, ShardingGroup
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import sharded_rank
@@ -36,9 +35,8 @@ class Ties:
         for members in groups.values():
             self._tie_alike(members)
         for result in [v for v in self._shardings if isinstance(v, FunctionResult)]:
-            for end in (block.last for block in result.function.body.blocks):
-                if isinstance(end, Return):
-                    self._tie_alike([end.operands[result.index], result])
+            for end in result.function.exits():
+                self._tie_alike([end.operands[result.index], result])
 
     def nearest(self, starts: Iterable[Dim]) -> Nearest:
         """Search from all starts at once, through the dimensions that are open and unsharded."""

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 
 from meshir.dialects.builtin import Module
-from meshir.dialects.func import Func
+from meshir.dialects.func import Func, functions
 from meshir.ir.rewriter import Rewriter
 from meshir.passes.base import Pass, option, requires
 from meshir.passes.call_graph import CallGraph
@@ -28,7 +28,7 @@ class UnflattenCalls(Pass[Module], name="sdy-unflatten-call-graph"):
     graph: CallGraph = requires(CallGraph)
 
     def run(self, root: Module, rewriter: Rewriter) -> None:
-        calls = list(plain_calls(self.graph, self.graph.calls))
+        calls = list(plain_calls(self.graph, functions(root)))
         callees = [callee for _, callee in calls]
         survivors = _most_common(callees) if self.dedup_functions_fully else _first_alike(callees)
         for call, callee in calls:
