@@ -29,7 +29,6 @@ from meshir.ir.types import (
     UnrankedTensorType,
 )
 from meshir.ir.values import Value
-from meshir.runtime.known_targets import KNOWN_TARGETS
 from meshir.runtime.values import is_exact
 
 
@@ -97,8 +96,8 @@ def widened(value: Any) -> Any:
 
 
 def _needs_its_types(op: Operation) -> bool:
-    if isinstance(op, CustomCall):  # LAPACK's targets have the type in their names
-        return op.call_target_name not in KNOWN_TARGETS or "lapack" in op.call_target_name
+    if isinstance(op, CustomCall):  # jaxlib's kernels are each compiled for certain types
+        return op.target.function() is None or op.call_target_name.endswith("_ffi")
     return isinstance(op, BitcastConvert | RngBitGenerator | Infeed | Recv)
 
 
