@@ -178,6 +178,8 @@ def _lowered(traced: Traced, platforms: tuple[str] | None, rules: Overrides | No
 
     if rules is None:
         return traced.lower(lowering_platforms=platforms)
+    if getattr(traced.jaxpr, "is_high", False):
+        raise NotImplementedError("the rules of hijax primitives are gone before lowering starts")
     parameters = mlir.LoweringParameters(rules, hoist_constants_as_args=False)
     return traced.lower(lowering_platforms=platforms, _private_parameters=parameters)
 

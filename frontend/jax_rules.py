@@ -31,7 +31,8 @@ _KINDS = {
     primitives.stop_gradient_p: STOP_GRADIENT,
     primitives.custom_jvp_call_p: CUSTOM_JVP,
     primitives.custom_vjp_call_p: CUSTOM_VJP,
-    # These are lowered to ops whose own derivatives overflow, or do not exist.
+    # These are lowered to ops whose own derivatives overflow, are stopped, or do not exist.
+    primitives.linear_solve_p: CUSTOM_VJP,
     primitives.logistic_p: CUSTOM_JVP,
     primitives.cumlogsumexp_p: CUSTOM_JVP,
     primitives.eigh_p: CUSTOM_JVP,

@@ -30,6 +30,7 @@ class DeferredRules(Observer):
         self._history: list[Pass[Any]] = []
         self._running: Pass[Any] | None = None  # the outermost
         self._state: list[Hashable] | None = _state_of(module)  # None after any other edit
+        self._twin: Module | None = None  # kept while no pass runs
         module.observer = self
 
     def before(self, current: Pass[Any], module: Operation) -> None:
@@ -39,18 +40,22 @@ class DeferredRules(Observer):
 
     def after(self, current: Pass[Any], module: Operation) -> None:
         if current is self._running:
-            self._running = None
+            self._running = self._twin = None
             self._history.append(current)
             self._state = self._state and _state_of(module)
 
     def twin_of(self, module: Module) -> Module | None:
         """If the rules cannot be had, it is a copy that says why to whoever differentiates it."""
+        is_unedited = self._state == _state_of(module)
+        if is_unedited and self._twin:
+            return self._twin
         try:
             twin = self._build()
             if twin is None:
                 return None
-            if self._state == _state_of(module):
+            if is_unedited:
                 PassManager().run(twin, self._history)
+                self._twin = twin
                 return twin
             cause = "the module was edited after from_jax, other than by run_passes"
         except Error as error:

@@ -17,7 +17,7 @@ from meshir.ir.values import Value
 from meshir.passes.analysis import Analyses
 from meshir.passes.directives import has_directives
 from meshir.passes.effect_analysis import EffectAnalysis
-from meshir.passes.kept_shardings import has_annotations, with_sharding, would_lose_sharding
+from meshir.passes.kept_shardings import has_annotations, with_sharding, would_lose_annotation
 
 DEAD_OPS = "dead ops removed"
 _SPARE_REWRITES = 100  # so that the limit is generous for a tiny program too
@@ -143,7 +143,7 @@ class _Driver(Rewriter):
     def _replaced(self, op: Operation, replacement: Replacement) -> bool:
         if self._minds_annotations and op.results:
             values = replacement_values(replacement)
-            if would_lose_sharding(op, values):
+            if would_lose_annotation(op, values):
                 return False
             replacement = [with_sharding(new, old.sharding) for old, new in zip(op.results, values)]
         self.replace(op, replacement)

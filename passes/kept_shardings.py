@@ -47,8 +47,8 @@ def with_sharding(value: Value, sharding: TensorSharding | None) -> Value:
     return ShardingConstraint(value, sharding).result
 
 
-def would_lose_sharding(op: Operation, replacements: Sequence[Value]) -> bool:
-    """Whether putting these values in place of the results of `op` would drop or move a sharding.
+def would_lose_annotation(op: Operation, replacements: Sequence[Value]) -> bool:
+    """Whether these values in place of the results of `op` would drop or move an annotation.
 
     Branches, and ops whose regions were taken, are not judged: their rules cannot be undone.
     """
@@ -57,7 +57,10 @@ def would_lose_sharding(op: Operation, replacements: Sequence[Value]) -> bool:
     for old, new in zip(op.results, replacements):
         if new.block is not None and is_annotated(old):
             return True
-    reached = _existing_sources(replacements).difference(op.operands)
+    sources = _existing_sources(replacements)
+    if _skips_directives(op.operands, sources, _PATTERN_DEPTH):
+        return True
+    reached = sources.difference(op.operands)
     return bool(reached) and _bypasses(op.operands, reached, _PATTERN_DEPTH, False)
 
 
@@ -71,6 +74,15 @@ def _existing_sources(values: Iterable[Value]) -> set[Value]:
             pending += set(op.operands) - seen
             seen.update(op.operands)
     return {value for value in seen if value.block is not None}
+
+
+def _skips_directives(values: Sequence[Value], still_used: set[Value], depth: int) -> bool:
+    ops = (value.op for value in values if depth and value not in still_used)
+    return any(
+        has_directives(op) or _skips_directives(op.operands, still_used, depth - 1)
+        for op in ops
+        if op
+    )
 
 
 def _bypasses(values: Sequence[Value], targets: set[Value], depth: int, is_hidden: bool) -> bool:

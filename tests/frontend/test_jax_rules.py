@@ -69,7 +69,12 @@ BOTH_MODES = {
     "cond": lambda x: lax.cond(x[3] > 0, mixed, jnp.sin, x),
     "shard_map": in_shard_map,
 }
-FUNCTIONS = BOTH_MODES | {"custom_vjp": lambda x: jax.jit(clipped)(x * x / 9, 0.5) * x}
+FUNCTIONS = BOTH_MODES | {
+    "custom_vjp": lambda x: jax.jit(clipped)(x * x / 9, 0.5) * x,
+    "solve": lambda x: jnp.linalg.solve(jnp.diag(2 + jnp.sin(x)) + 0.25, WEIGHTS),
+    "eigh": lambda x: jnp.linalg.eigvalsh(jnp.diag(WEIGHTS + jnp.sin(x) / 4) + 0.25) ** 2,
+    "svd": lambda x: jnp.linalg.svdvals(jnp.diag(WEIGHTS + jnp.sin(x) / 4) + 0.25) ** 3,
+}
 
 
 def agree(ours, theirs):
@@ -86,6 +91,8 @@ def test_gradients_of_first_and_second_order(name):
     module, theirs = meshir.from_jax(function, X), jax.grad(function)
     meshir.run_passes(module, "grad")
     agree(meshir.evaluate(module, X)[0], jax.jit(theirs)(X))
+    if name == "scan":  # at second order JAX 0.10 forgets the rules within a scan
+        theirs = jax.grad(total(lambda x: mixed(mixed(x) / 4) / 4))
     meshir.run_passes(module, "grad")
     agree(meshir.evaluate(module, X)[0], jax.jit(jax.grad(total(theirs)))(X))
 
