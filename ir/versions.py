@@ -29,6 +29,14 @@ class Shardy(NamedTuple):
     # An `sdy.all_reduce` or `sdy.reduce_scatter` may give unreduced axes that its operand lacks.
     reductions_add_unreduced_axes: bool = False
     exports_barriers: bool = False  # `sdy.propagation_barrier` outlasts the export pipeline
+    exports_inline_meshes: bool = True  # `sdy-export-pipeline` ends by inlining them
+    # Resolving permutation factors spares local pads, and covers reshapes and concatenations.
+    permutes_precisely: bool = True
+    # Explicit reshards:
+    confines_ops_to_one_mesh: bool = True  # each change of mesh or device gets its own reshard
+    names_reductions: bool = True  # an `all_reduce` says sum, max or min; other combiners get none
+    major_factors_divide: bool = True  # a factor with a minor one behind it is never padded
+    spreads_displaced_axes: bool = True  # those of replicated factors go to different dimensions
 
 
 SHARDY_VERSIONS = {
@@ -44,6 +52,12 @@ SHARDY_VERSIONS = {
         marks_factors=False,
         reductions_add_unreduced_axes=True,
         exports_barriers=True,
+        exports_inline_meshes=False,
+        permutes_precisely=False,
+        confines_ops_to_one_mesh=False,
+        names_reductions=False,
+        major_factors_divide=False,
+        spreads_displaced_axes=False,
     ),
     "0.12": Shardy(),
 }
