@@ -66,7 +66,8 @@ class CleanUpCollectives(Pass[Module], name="sdy-clean-up-collectives", preserve
             dim.with_axes(mesh.merged(dim.axes + more)) for dim, more in zip(source.dims, leading)
         ]
         emit = rewriter.before(op)
-        value = emit(ReduceScatter(op.tensor, leading, target.replace(dims=tuple(dims))))
+        scattered = target.replace(dims=tuple(dims))
+        value = emit(ReduceScatter(op.tensor, leading, scattered, op.reduction_op))
         if any(rest := tuple(axes[len(start) :] for axes, start in zip(sliced, leading))):
             value = emit(AllSlice(value, rest, target))
         for old in slices:

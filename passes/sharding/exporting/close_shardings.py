@@ -17,4 +17,4 @@ class CloseShardings(Pass[Module], name="sdy-close-shardings", preserves=(Symbol
 
 def _closed(sharding: TensorSharding) -> TensorSharding:
     dims = tuple(dim.replace(is_closed=True).with_axes(dim.axes) for dim in sharding.dims)
-    return TensorSharding(sharding.mesh, dims, (), sharding.unreduced)
+    return sharding.replace(dims=dims, replicated=())

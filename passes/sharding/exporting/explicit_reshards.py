@@ -8,6 +8,7 @@ from meshir.dialects import func
 from meshir.dialects.builtin import Module
 from meshir.dialects.sdy import (
     AllReduce,
+    Collective,
     ManualComputation,
     PropagationBarrier,
     ReduceScatter,
@@ -23,10 +24,18 @@ from meshir.ir.rewriter import Rewriter
 from meshir.ir.sharding import Axes, TensorSharding, fill_open
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.values import Use, Value
+from meshir.ir.versions import shardy
 from meshir.passes.base import Pass, option, requires
 from meshir.passes.sharding.editing import shardings_in
 from meshir.passes.sharding.exporting.factor_choice import Situation, choose_as_shardy
-from meshir.passes.sharding.exporting.op_reshards import OpPlan, ShardedOp, working_mesh
+from meshir.passes.sharding.exporting.mesh_crossings import MeshCrossings
+from meshir.passes.sharding.exporting.op_reshards import (
+    OpPlan,
+    ShardedOp,
+    most_used_mesh,
+    reduction_of,
+    working_mesh,
+)
 from meshir.passes.sharding.exporting.resharding import (
     gained_unreduced_axes,
     interpose,
@@ -34,6 +43,7 @@ from meshir.passes.sharding.exporting.resharding import (
     replicated_like,
     same_placement,
     unreduce,
+    without,
 )
 from meshir.passes.sharding.rules import ShardingRules
 
@@ -52,6 +62,10 @@ class InsertExplicitReshards(
     enable_full_version: bool = option(
         default=False, help="reshard around every op, so that each can run on local shards"
     )
+    mark_partial_result_with_unreduced_axes: bool = option(
+        default=False, help="let the operand of each new all_reduce say that it is unreduced"
+    )
+    shardy_generates_device_code: bool = option(default=True, help="accepted, and has no effect")
     symbols: SymbolTable = requires(SymbolTable)
 
     def choose(self, situation: Situation) -> Sequence[Axes]:
@@ -63,11 +77,19 @@ class InsertExplicitReshards(
         self._rules = ShardingRules()
         self._plans: dict[Hashable, OpPlan | None] = {}
         ops = root.walk()
-        self._any_unreduced = any(sharding.unreduced for sharding in shardings_in(ops))
-        if not (self.enable_full_version or self._any_unreduced):
+        shardings = shardings_in(ops)
+        self._any_unreduced = any(sharding.unreduced for sharding in shardings)
+        has_lone_device = any(resolve_mesh(s, self.symbols).is_maximal for s in shardings)
+        has_several = self.enable_full_version and len({s.mesh for s in shardings}) > 1
+        is_confining = (has_lone_device or has_several) and shardy().confines_ops_to_one_mesh
+        self._crossings = MeshCrossings(self.symbols) if is_confining else None
+        if not (self.enable_full_version or self._any_unreduced or is_confining):
             ops = [op for op in ops if type(op) in _MINIMAL_OPS]
         for op in _inner_first(ops):
             self._visit(op)
+        if self._crossings and self.enable_full_version:
+            for reshard in [op for op in root.walk() if type(op) is Reshard]:
+                self._crossings.break_up(reshard)
 
     def _visit(self, op: Operation) -> None:
         if isinstance(op, func.Return):
@@ -86,8 +108,22 @@ class InsertExplicitReshards(
         elif op.results:
             if self._any_unreduced:
                 self._settle_unreduced(op)
-            if op.block is not None and (plan := self._plan(op)):
-                _apply(op, plan)
+            if op.block is None or self._confine(op):
+                return
+            if plan := self._plan(op):
+                self._apply(op, plan)
+
+    def _confine(self, op: Operation) -> bool:
+        """Put `op` on one mesh, and tell whether that is a single device."""
+        if self._crossings is None or (isinstance(op, Reshard) and not self.enable_full_version):
+            return False
+        if self._crossings.isolate(op):
+            return True
+        if self.enable_full_version and not isinstance(op, Reshard | Collective):
+            mesh = most_used_mesh(_shardings(op), self.symbols)
+            if mesh and (rule := self._rules.of(op)) and not rule.is_custom:
+                self._crossings.confine(op, mesh)
+        return False
 
     def _taken_by_callee(self, call: func.Call) -> Sequence[TensorSharding | None]:
         stated = self.symbols.get(call.callee, func.Func).input_shardings()
@@ -112,12 +148,19 @@ class InsertExplicitReshards(
             value = unreduce(emit, value, target, self.symbols)
         elif target and target.unreduced and not source and self.enable_full_version:
             value = emit(Reshard(value, target))
-        elif is_full and not same_placement(source, target, self.symbols):
+        elif is_full and not self._is_in_place(source, target):
             known = target or source
             assert known is not None
             value = emit(Reshard(value, target or replicated_like(known)))
         if value is not user.operands[index]:
             user.set_operand(index, value)
+
+    def _is_in_place(self, source: TensorSharding | None, target: TensorSharding | None) -> bool:
+        if self._crossings and source and target and source.mesh is not target.mesh:
+            meshes = (resolve_mesh(sharding, self.symbols) for sharding in (source, target))
+            if not any(mesh.is_empty for mesh in meshes):
+                return False
+        return same_placement(source, target, self.symbols)
 
     def _settle_unreduced(self, op: Operation) -> None:
         if isinstance(op, AllReduce | ReduceScatter):  # they do the reducing themselves
@@ -135,8 +178,8 @@ class InsertExplicitReshards(
         rule = self._rules.of(op)
         if rule is None or rule.is_custom:
             return None
-        shardings = [*map(_operand_sharding, op.operands), *(v.sharding for v in op.results)]
         is_full = self.enable_full_version or _always_needs_reshards(op)
+        shardings = _shardings(op)
         is_dot = isinstance(op, Dot | DotGeneral)
         output = shardings[len(op.operands)]
         if not (is_full or (output and (is_dot or output.unreduced))):
@@ -150,10 +193,49 @@ class InsertExplicitReshards(
                 self._plans[key] = plan if plan.reduced or any(plan.wanted) else None
         return self._plans[key]
 
+    def _apply(self, op: Operation, plan: OpPlan) -> None:
+        count = len(op.operands)
+        before, after = Builder.before(op), Builder.after(op)
+        for index, wanted in enumerate(plan.wanted[:count]):
+            if wanted is not None:
+                op.set_operand(index, before(Reshard(op.operands[index], wanted)))
+        given = [new or old for old, new in zip(plan.stated[count:], plan.wanted[count:])]
+        if any(plan.wanted[count:]):
+            op.set_result_shardings(given)
+        for result, stated, wanted in zip(op.results, plan.stated[count:], plan.wanted[count:]):
+            if wanted is not None:
+                interpose(after, Reshard(result, stated))
+        if plan.reduced:
+            self._finish_reduction(op, plan.reduced, given)
+
+    def _finish_reduction(self, op: Operation, axes: Axes, given: list[TensorSharding]) -> None:
+        reduction = reduction_of(op) if shardy().names_reductions else "sum"
+        if reduction is None:
+            return
+        after = Builder.after(op)
+        for result, sharding in zip(op.results, given):
+            interpose(after, AllReduce(result, axes, sharding, reduction))
+        if self.mark_partial_result_with_unreduced_axes and reduction == reduction_of(op):
+            mesh = resolve_mesh(given[0], self.symbols)
+            op.set_result_shardings(
+                [
+                    s.replace(
+                        replicated=without(s.replicated, axes, mesh),
+                        unreduced=mesh.merged(mesh.sorted(s.unreduced + axes)),
+                        reduction=reduction,
+                    )
+                    for s in given
+                ]
+            )
+
+
+def _shardings(op: Operation) -> list[TensorSharding | None]:
+    return [*map(_operand_sharding, op.operands), *(result.sharding for result in op.results)]
+
 
 def _operand_sharding(value: Value) -> TensorSharding | None:
     """A barrier moves no data, whatever sharding propagation left on it."""
-    while isinstance(value.op, PropagationBarrier):
+    while isinstance(value.op, PropagationBarrier) and shardy().exports_barriers:
         value = value.op.input
     return value.sharding
 
@@ -185,20 +267,3 @@ def _sharding_at_sources(op: Operation, owner: Value) -> TensorSharding | None:
     if owner.op is None:
         return op.in_shardings[owner.index]
     return without_manual_axes(op.out_shardings[owner.index], op.manual_axes)
-
-
-def _apply(op: Operation, plan: OpPlan) -> None:
-    count = len(op.operands)
-    before, after = Builder.before(op), Builder.after(op)
-    for index, wanted in enumerate(plan.wanted[:count]):
-        if wanted is not None:
-            op.set_operand(index, before(Reshard(op.operands[index], wanted)))
-    results = list(zip(op.results, plan.stated[count:], plan.wanted[count:]))
-    if any(plan.wanted[count:]):
-        op.set_result_shardings([wanted or stated for _, stated, wanted in results])
-    for result, stated, wanted in results:
-        if wanted is not None:
-            interpose(after, Reshard(result, stated))
-    after = Builder.after(op)
-    for result, stated, wanted in results if plan.reduced else ():
-        interpose(after, AllReduce(result, plan.reduced, wanted or stated))

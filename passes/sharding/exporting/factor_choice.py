@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from itertools import combinations, dropwhile, pairwise
+from itertools import chain, combinations, dropwhile, pairwise, product
 from typing import NamedTuple
 
 from meshir.ir.sharding import Axes, AxisRef, Mesh
 from meshir.ir.sharding_rule import FactorKind, ShardingRule, TensorMapping
+from meshir.ir.versions import shardy
 from meshir.passes.sharding.axes import clip_all, common_prefix, is_prefix, is_strict_prefix, split
 from meshir.passes.sharding.projection import Factors
 
@@ -120,6 +121,10 @@ class _Vote:
             for factor, part in tensor.items()
         ]
         starts = {(f, axes[: end + 1]) for f, axes, _ in lists for end in range(len(axes))}
+        if shardy().major_factors_divide:
+            majors = {f for mapping in situation.mappings for dim in mapping for f in dim[:-1]}
+            sizes, size_of = self._rule.sizes, self._mesh.size_of
+            starts = {(f, s) for f, s in starts if f not in majors or sizes[f] % size_of(s) == 0}
         return [
             _Bid(
                 factor,
@@ -164,11 +169,40 @@ def _with_replication(situation: Situation, chosen: list[Axes]) -> list[Axes]:
     ]
     everywhere = set.intersection(*ranked)
     hosts = [factor for factor in sorted(everywhere) if rule.kind(factor) is FactorKind.PLAIN]
+    displaced = [chosen[f] for f in rule.need_replication if f in everywhere and chosen[f]]
     for factor in rule.need_replication:
-        spare, chosen[factor] = chosen[factor], ()
-        for host in hosts if factor in everywhere else ():
+        chosen[factor] = ()
+    if shardy().spreads_displaced_axes:
+        return _spread(displaced, hosts, chosen, situation)
+    for spare in displaced:
+        for host in hosts:
             while spare and rule.sizes[host] % mesh.size_of(chosen[host] + spare[:1]) == 0:
                 chosen[host], spare = mesh.merged(chosen[host] + spare[:1]), spare[1:]
+    return chosen
+
+
+def _spread(
+    displaced: Sequence[Axes], hosts: list[int], chosen: list[Axes], situation: Situation
+) -> list[Axes]:
+    """Hosts take axes off the end of each list, whole ones first. List `n` starts at host `n`."""
+    sizes, mesh = situation.rule.sizes, situation.mesh
+    parts = {host: divmod(sizes[host], mesh.size_of(chosen[host])) for host in hosts}
+    room = {host: size for host, (size, rest) in parts.items() if size > 1 and not rest}
+    hosts = list(room)
+    left = [list(axes) for axes in displaced]
+    gained: dict[int, list[Axes]] = {host: [()] * len(left) for host in hosts}
+    for may_cut, (turn, spare), step in product((False, True), enumerate(left), range(len(hosts))):
+        host = hosts[(turn + step) % len(hosts)]
+        while spare and room[host] > 1:
+            size = spare[-1].size_in(mesh)
+            if may_cut and size > room[host] and size % room[host] == 0:
+                spare[-1:] = filter(None, split(spare[-1], size // room[host], mesh))
+            elif room[host] % size:
+                break
+            room[host] //= spare[-1].size_in(mesh)
+            gained[host][turn] = (spare.pop(), *gained[host][turn])
+    for host in hosts:
+        chosen[host] = mesh.merged(chain(chosen[host], *gained[host]))
     return chosen
 
 

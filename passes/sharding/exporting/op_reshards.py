@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from meshir.dialects.sdy import resolve_mesh
+from meshir.dialects.stablehlo import Add, Maximum, Minimum
+from meshir.dialects.stablehlo.combiner import deciding_op
 from meshir.dialects.stablehlo.shape import Reshape
 from meshir.ir.attributes import SymbolRef
 from meshir.ir.operation import Operation
@@ -14,15 +16,18 @@ from meshir.ir.sharding import Axes, Mesh, TensorSharding, sharded_rank
 from meshir.ir.sharding_rule import ShardingRule
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import TensorType
+from meshir.ir.versions import shardy
 from meshir.passes.sharding.exporting.factor_choice import FactorChoice, Situation
 from meshir.passes.sharding.exporting.resharding import without
 from meshir.passes.sharding.projection import Factors, FactorSharding, project_all, unproject
+
+_REDUCTIONS: dict[type, str] = {Add: "sum", Maximum: "max", Minimum: "min"}
 
 
 class OpPlan(NamedTuple):
     """`wanted` has, for each operand and then each result, a new sharding or None to keep it.
 
-    `stated` has the shardings that they have, replicated for none. The results are partial sums
+    `stated` has the shardings that they have, replicated for none. The results are partial
     along `reduced`.
     """
 
@@ -94,7 +99,8 @@ class ShardedOp:
     def _resharded(self, index: int, chosen: Sequence[Axes]) -> TensorSharding | None:
         tensor, stated = self._situation.tensors[index], self._stated[index]
         fits = all(part.axes == chosen[f] and not part.overflow for f, part in tensor.items())
-        if fits and (stated.is_fully_replicated or self._has_device_order(stated)):
+        is_anywhere = stated.is_fully_replicated and not shardy().confines_ops_to_one_mesh
+        if fits and (is_anywhere or self._has_device_order(stated)):
             return None
         mapping = self._situation.mappings[index]
         factors = {f: FactorSharding(chosen[f], True, f == dim[-1]) for dim in mapping for f in dim}
@@ -106,7 +112,8 @@ class ShardedOp:
         )
 
     def _has_device_order(self, sharding: TensorSharding) -> bool:
-        return resolve_mesh(sharding, self._symbols).device_ids == self._mesh.device_ids
+        mesh = resolve_mesh(sharding, self._symbols)
+        return mesh.is_empty or mesh.device_ids == self._mesh.device_ids
 
     def _reduction_axes(self, chosen: Sequence[Axes]) -> Axes:
         return tuple(axis for factor in self._rule.reduction for axis in chosen[factor])
@@ -118,6 +125,15 @@ class ShardedOp:
         return mesh.merged(mesh.sorted(without(self._reduction_axes(chosen), unreduced, mesh)))
 
 
+def reduction_of(op: Operation) -> str | None:
+    """How the partial results of `op` combine, if an `sdy.all_reduce` can say it."""
+    if not op.regions:
+        return "sum"
+    body = op.regions[-1]
+    kinds = {type(deciding_op(body, index)) for index in range(len(body.returned))}
+    return _REDUCTIONS.get(kinds.pop()) if len(kinds) == 1 else None
+
+
 def _free_axes(tensor: Factors, other: Factors) -> Axes:
     return tuple(axis for f, part in tensor.items() if f not in other for axis in part.axes)
 
@@ -126,15 +142,25 @@ def working_mesh(
     shardings: Sequence[TensorSharding | None], symbols: SymbolTable
 ) -> SymbolRef | Mesh | None:
     """The mesh that most sharded tensors are on; None if there is none to run the op on."""
+    meshes = [resolve_mesh(sharding, symbols) for sharding in shardings if sharding]
+    is_mixed = len({mesh.axes for mesh in meshes if not mesh.is_empty}) > 1
+    return None if is_mixed else most_used_mesh(shardings, symbols)
+
+
+def most_used_mesh(
+    shardings: Sequence[TensorSharding | None], symbols: SymbolTable
+) -> SymbolRef | Mesh | None:
+    """Of the meshes of several devices, that is."""
     placed = [(s, resolve_mesh(s, symbols)) for s in shardings if s is not None]
     usable = [(sharding, mesh) for sharding, mesh in placed if not mesh.is_empty] or placed
-    if len({mesh.axes for _, mesh in usable}) != 1 or any(mesh.is_maximal for _, mesh in usable):
+    if not (usable := [(sharding, mesh) for sharding, mesh in usable if not mesh.is_maximal]):
         return None
     names = {mesh: sharding.mesh for sharding, mesh in reversed(usable)}
     best, most = usable[0][0].mesh, 0
-    votes: Counter[Mesh] = Counter()
+    votes: Counter[SymbolRef | Mesh] = Counter()
     for sharding, mesh in usable:
-        votes[mesh] += not sharding.is_fully_replicated
-        if votes[mesh] > most:
-            best, most = names[mesh], votes[mesh]
+        name = sharding.mesh if shardy().confines_ops_to_one_mesh else names[mesh]
+        votes[name] += not sharding.is_fully_replicated
+        if votes[name] > most:
+            best, most = name, votes[name]
     return best

@@ -83,16 +83,17 @@ def without(axes: Axes, removed: Axes, mesh: Mesh) -> Axes:
 def reduce_for(
     emit: Builder, value: Value, target: TensorSharding | None, symbols: SymbolTable
 ) -> Value:
-    """`value`, summed over those of its unreduced axes that `target` lacks."""
+    """`value`, reduced over those of its unreduced axes that `target` does not keep."""
     source = value.sharding
     if source is None or not source.unreduced:
         return value
     mesh = resolve_mesh(source, symbols)
-    axes = without(source.unreduced, target.unreduced if target else (), mesh)
+    kept = target.unreduced if target and target.reduction == source.reduction else ()
+    axes = without(source.unreduced, kept, mesh)
     if not axes:
         return value
     reduced = source.replace(unreduced=without(source.unreduced, axes, mesh))
-    return emit(AllReduce(value, axes, reduced))
+    return emit(AllReduce(value, axes, reduced, source.reduction))
 
 
 def gained_unreduced_axes(
@@ -122,7 +123,6 @@ def unreduce(emit: Builder, value: Value, target: TensorSharding, symbols: Symbo
         value = emit(Reshard(value, staged))
     if from_replicas:
         unreduced = mesh.merged(mesh.sorted(source.unreduced + from_replicas))
-        value = emit(
-            ReplicatedToUnreduced(value, from_replicas, staged.replace(unreduced=unreduced))
-        )
+        partial = target.replace(dims=dims, unreduced=unreduced)
+        value = emit(ReplicatedToUnreduced(value, from_replicas, partial))
     return emit(ShardedToUnreduced(value, from_dims, target)) if any(from_dims) else value
