@@ -6,6 +6,9 @@ PASSES: dict[str, str] = {
     "sdy-inline-for-partitioning": "inlining",
     "sdy-insert-cheapest-reshards": "insert_reshards",
     "sdy-pad-for-divisibility": "padding",
+    "sdy-per-instruction-partitioning": "per_op",
     "sdy-propagate-past-elementwise": "past_elementwise",
     "sdy-reshard-to-collectives": "to_collectives",
+    "sdy-resolve-permutation-factors": "permutation_factors",
+    "sdy-resolve-single-device-sharding": "per_op",
 }

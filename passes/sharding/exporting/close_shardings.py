@@ -12,9 +12,9 @@ class CloseShardings(Pass[Module], name="sdy-close-shardings", preserves=(Symbol
     """Closes every dimension of every sharding, and drops the replicated axes."""
 
     def run(self, root: Module, rewriter: Rewriter) -> None:
-        map_shardings(root, _closed)
+        map_shardings(root, closed)
 
 
-def _closed(sharding: TensorSharding) -> TensorSharding:
+def closed(sharding: TensorSharding) -> TensorSharding:
     dims = tuple(dim.replace(is_closed=True).with_axes(dim.axes) for dim in sharding.dims)
     return sharding.replace(dims=dims, replicated=())

@@ -6,7 +6,7 @@ from meshir.dialects.sdy import IdentityOp, MeshOp
 from meshir.ir.rewriter import Rewriter
 from meshir.ir.sharding import SHARDING
 from meshir.ir.symbols import referenced_symbols
-from meshir.passes.base import Pass
+from meshir.passes.base import Pass, option
 
 
 class DropShardings(Pass[Module], name="sdy-drop-sharding-and-mesh"):
@@ -15,7 +15,14 @@ class DropShardings(Pass[Module], name="sdy-drop-sharding-and-mesh"):
     A manual or named computation keeps its shardings, and so its mesh.
     """
 
+    keep_module_sharding_metadata: bool = option(
+        default=False, help="leave sdy.parameters_shardings and sdy.output_shardings"
+    )
+
     def run(self, root: Module, rewriter: Rewriter) -> None:
+        if not self.keep_module_sharding_metadata:
+            root.set_attribute("sdy.parameters_shardings", None)
+            root.set_attribute("sdy.output_shardings", None)
         for op in root.walk():
             op.set_attribute(SHARDING, None)
             if isinstance(op, Func):

@@ -102,7 +102,7 @@ class InsertExplicitReshards(
                 self._deliver((op, index), target, True)
         elif edges := op.data_flow_edges():
             for edge in sorted(edges, key=lambda edge: edge.targets[0].op is None):
-                target = _sharding_at_sources(op, edge.targets[0])
+                target = sharding_at_sources(op, edge.targets[0])
                 for source in edge.sources:
                     self._deliver(source, target, self.enable_full_version)
         elif op.results:
@@ -260,7 +260,7 @@ def _inner_first(ops: Iterable[Operation]) -> Iterator[Operation]:
     yield from reversed(enclosing)
 
 
-def _sharding_at_sources(op: Operation, owner: Value) -> TensorSharding | None:
+def sharding_at_sources(op: Operation, owner: Value) -> TensorSharding | None:
     """Only outside a manual computation do values have its manual axes."""
     if not isinstance(op, ManualComputation):
         return owner.sharding

@@ -50,7 +50,7 @@ class MeshCrossings:
         return True
 
     def confine(self, op: Operation, mesh: SymbolRef | Mesh) -> None:
-        """Have `op` take and give whole on `mesh` those tensors that no reshard leads to directly."""
+        """Have `op` take and give whole on `mesh` the tensors that must cross from or to it."""
 
         def is_foreign(value: Value) -> bool:
             return self._is_crossing(value.sharding, whole_on(mesh, value))
@@ -67,14 +67,14 @@ class MeshCrossings:
                 interpose(after, Reshard(result, stated))
 
     def reshard(self, emit: Builder, value: Value, target: TensorSharding) -> Value:
-        for stop in (*self._stops(value, target), target):
+        for stop in (*self.stops(value, target), target):
             value = emit(Reshard(value, stop))
         return value
 
     def break_up(self, op: Reshard) -> None:
         """Leave each reshard to change either the mesh or the sharding."""
         emit = Builder.before(op)
-        for stop in list(self._stops(op.input, op.sharding)):
+        for stop in list(self.stops(op.input, op.sharding)):
             op.set_operand(0, emit(Reshard(op.input, stop)))
 
     def _is_crossing(self, source: TensorSharding | None, target: TensorSharding) -> bool:
@@ -85,7 +85,7 @@ class MeshCrossings:
         is_reordering = start is not end and start.axes == end.axes != ()
         return not (start.is_empty or end.is_empty or is_reordering)
 
-    def _stops(self, value: Value, target: TensorSharding) -> Iterator[TensorSharding]:
+    def stops(self, value: Value, target: TensorSharding) -> Iterator[TensorSharding]:
         """The shardings that `value` passes through before `target`."""
         if (source := value.sharding) is None or not self._is_crossing(source, target):
             return
