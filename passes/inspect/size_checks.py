@@ -22,7 +22,7 @@ from meshir.passes.inspect.wording import axes_label, describe, op_label
 from meshir.passes.manager import PassManager
 from meshir.passes.sharding.data_flow import definer, has_edges, shown_as
 from meshir.passes.sharding.exporting.explicit_reshards import InsertExplicitReshards
-from meshir.passes.sharding.exporting.pipeline import ExportPipeline
+from meshir.passes.sharding.exporting.pipeline import Export
 from meshir.passes.sharding.listener import FunctionResult
 
 
@@ -92,7 +92,7 @@ def _explicit_moves(replay: Replay) -> list[Operation]:
     with collect_diagnostics():
         PassManager().run(
             module,
-            [ExportPipeline(), InsertExplicitReshards(enable_full_version=True)],
+            [Export(), InsertExplicitReshards(enable_full_version=True)],
             verify=False,
         )
     return [op for op in module.walk() if isinstance(op, Reshard | AllGather)]

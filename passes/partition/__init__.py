@@ -3,8 +3,10 @@
 PASSES: dict[str, str] = {
     "partition": "pipeline",
     "sdy-convert-global-to-local": "to_local",
+    "sdy-export-pipeline": "export_pipeline",
     "sdy-inline-for-partitioning": "inlining",
     "sdy-insert-cheapest-reshards": "insert_reshards",
+    "sdy-optimize-collectives": "reroute",
     "sdy-pad-for-divisibility": "padding",
     "sdy-per-instruction-partitioning": "per_op",
     "sdy-propagate-past-elementwise": "past_elementwise",

@@ -25,12 +25,12 @@ from meshir.passes.sharding.editing import map_shardings, set_sharding
 from meshir.passes.sharding.exporting.close_shardings import closed
 from meshir.passes.sharding.exporting.resharding import bypass, same_placement
 
-_IGNORED = "accepted, and has no effect"
+IGNORED = "accepted, and has no effect"
 
 
 class PerOpPass(Pass[Module], preserves=(SymbolTable,)):
-    replica_count: int = option(default=1, help=_IGNORED)
-    partition_count: int = option(default=1, help=_IGNORED)
+    replica_count: int = option(default=1, help=IGNORED)
+    partition_count: int = option(default=1, help=IGNORED)
     symbols: SymbolTable = requires(SymbolTable)
 
     def candidates(self, root: Operation) -> Iterator[Operation]:
@@ -140,8 +140,8 @@ class PartitionEachOp(PerOpPass, name="sdy-per-instruction-partitioning"):
         default=(),
         help="parts of op names, `func=NAME`, and `selectLow=N`, `selectHigh=N` to count from 0",
     )
-    enable_halo_exchange: bool = option(default=True, help=_IGNORED)
-    rng_bit_generator_unsafe: bool = option(default=True, help=_IGNORED)
+    enable_halo_exchange: bool = option(default=True, help=IGNORED)
+    rng_bit_generator_unsafe: bool = option(default=True, help=IGNORED)
 
     def run(self, root: Module, rewriter: Rewriter) -> None:
         terms = [[word.strip() for word in term.strip('"').split("=", 1)] for term in self.filter]

@@ -17,7 +17,7 @@ from meshir.ir.types import Shape
 from meshir.ir.values import Value
 from meshir.ir.versions import shardy
 from meshir.passes.base import option
-from meshir.passes.partition.per_op import PerOpPass
+from meshir.passes.partition.per_op import IGNORED, PerOpPass
 from meshir.passes.sharding.exporting.resharding import interpose
 from meshir.passes.sharding.rules import sharding_rule_of
 
@@ -30,8 +30,8 @@ class ResolvePermutationFactors(PerOpPass, name="sdy-resolve-permutation-factors
     enable_halo_exchange: bool = option(
         default=True, help="exchange with neighbours, rather than replicate the dimension"
     )
-    rng_bit_generator_unsafe: bool = option(default=True, help="accepted, and has no effect")
-    shardy_generates_device_code: bool = option(default=True, help="accepted, and has no effect")
+    rng_bit_generator_unsafe: bool = option(default=True, help=IGNORED)
+    shardy_generates_device_code: bool = option(default=True, help=IGNORED)
 
     def run(self, root: Module, rewriter: Rewriter) -> None:
         found = {op: dims for op in root.walk() if (dims := self._exchanging_dims(op))}

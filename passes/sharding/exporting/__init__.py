@@ -7,7 +7,6 @@ PASSES: dict[str, str] = {
     "sdy-drop-sharding-and-mesh": "drop_shardings",
     "sdy-drop-sharding-rules": "drop_rules",
     "sdy-explicit-gather-scatter-batching": "explicit_batching",
-    "sdy-export-pipeline": "pipeline",
     "sdy-insert-explicit-reshards": "explicit_reshards",
     "sdy-insert-func-call-reshards": "call_reshards",
     "sdy-remove-all-gather-reduce-scatter-for-cmv1": "collective_matmuls",

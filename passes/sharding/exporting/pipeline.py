@@ -7,7 +7,6 @@ from typing import Any
 
 from meshir.ir.versions import shardy
 from meshir.passes.base import Pass, Pipeline, option
-from meshir.passes.pipeline_text import parse_pipeline
 from meshir.passes.sharding.exporting.clean_up_collectives import CleanUpCollectives
 from meshir.passes.sharding.exporting.close_shardings import CloseShardings
 from meshir.passes.sharding.exporting.constraints_to_reshards import ConstraintsToReshards
@@ -22,7 +21,7 @@ from meshir.passes.sharding.exporting.sink_edges import SinkDataFlowEdges
 
 
 class Export(Pipeline):
-    """What follows propagation in its pipeline, where meshes keep their names."""
+    """What follows propagation in its pipeline. `sdy-export-pipeline` can go on to partition."""
 
     keep_sharding_rules: bool = option(default=False, help="leave sdy.sharding_rule attributes")
     avoid_export_for_partitioning: bool = option(
@@ -31,15 +30,16 @@ class Export(Pipeline):
     update_non_divisible_input_output_shardings: bool = option(
         default=True, help="cut boundary shardings to what divides evenly"
     )
-
-    enable_insert_explicit_collectives: bool = option(
-        default=False, help="reshard around every op, and turn the reshards into collectives"
-    )
+    dump_sharding_origins: bool = option(default=False, help="keep edges' sdy.sharding_origins")
+    dump_propagation_edges: bool = option(default=False, help="keep edges' sdy.propagation_edges")
 
     def passes(self) -> Iterator[Pass[Any]]:
         for_partitioning = not self.avoid_export_for_partitioning
         yield MergeConstants()
-        yield SinkDataFlowEdges()
+        yield SinkDataFlowEdges(
+            sink_debug_sharding_origins=self.dump_sharding_origins,
+            sink_debug_propagation_edge_sharding=self.dump_propagation_edges,
+        )
         if for_partitioning:
             yield RemoveGroups()
             if not shardy().exports_barriers:
@@ -50,16 +50,9 @@ class Export(Pipeline):
             yield RemoveSubAxes()
         yield CloseShardings()
         if for_partitioning:
-            yield InsertExplicitReshards(
-                enable_full_version=self.enable_insert_explicit_collectives
-            )
-            if self.enable_insert_explicit_collectives:
-                # By name, since partitioning builds on this package.
-                yield from parse_pipeline("sdy-reshard-to-collectives")
-            yield CleanUpCollectives()
+            yield from self.resharding()
         if not self.keep_sharding_rules:
             yield DropRules()
 
-
-class ExportPipeline(Export, name="sdy-export-pipeline"):
-    """Turns a propagated module into one with closed shardings that XLA can partition."""
+    def resharding(self) -> Iterator[Pass[Any]]:
+        yield from (InsertExplicitReshards(), CleanUpCollectives())

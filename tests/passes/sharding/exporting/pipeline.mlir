@@ -1,4 +1,4 @@
-// RUN: meshir opt %s --split-input-file -p sdy-export-pipeline | filecheck %s
+// RUN: meshir opt %s --split-input-file -p "sdy-export-pipeline{inline-meshes=false}" | filecheck %s
 
 // Of the two sub-axes that divisibility leaves, only the one in a closed dimension stays.
 // CHECK-LABEL: func @boundaries

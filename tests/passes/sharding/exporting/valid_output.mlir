@@ -1,4 +1,4 @@
-// RUN: meshir opt %s --split-input-file --sdy-export-pipeline | filecheck %s
+// RUN: meshir opt %s --split-input-file -p "sdy-export-pipeline{inline-meshes=false}" | filecheck %s
 
 // The argument loses its indivisible sharding, which the collective still needs.
 // CHECK-LABEL: func @gather_of_a_cut_argument
