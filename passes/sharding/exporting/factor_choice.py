@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from itertools import chain, combinations, dropwhile, pairwise, product
+from itertools import chain, combinations, dropwhile, pairwise, product, takewhile
 from typing import NamedTuple
 
 from meshir.ir.sharding import Axes, AxisRef, Mesh
@@ -54,8 +54,10 @@ def choose_as_shardy(situation: Situation) -> Sequence[Axes]:
     mappings = situation.mappings
     ranked = [index for index, mapping in enumerate(mappings) if mapping]
     is_simple = all(len(factors) == 1 for mapping in mappings for factors in mapping)
-    if len(ranked) == 2 and is_simple and not situation.rule.need_replication:
-        return _dictated(situation, *ranked)
+    rule = situation.rule
+    if len(ranked) == 2 and is_simple and all(rule.sizes[f] == 1 for f in rule.need_replication):
+        chosen = _dictated(situation, *ranked)
+        return [() if f in rule.need_replication else axes for f, axes in enumerate(chosen)]
     return _with_replication(situation, _Vote(situation).outcome())
 
 
@@ -79,8 +81,9 @@ def _dictated(situation: Situation, first: int, second: int) -> list[Axes]:
 
     def claim(index: int) -> tuple[bool, int, int]:
         tensor = situation.tensors[index]
-        permutes = any(tensor[f].axes for f in situation.rule.permutation if f in tensor)
-        return not permutes, situation.element_counts[index], situation.device_count(index)
+        special = situation.rule.permutation + situation.rule.need_replication
+        is_local = not any(tensor[f].axes for f in special if f in tensor)
+        return is_local, situation.element_counts[index], situation.device_count(index)
 
     if claim(second) > claim(first):
         first, second = second, first
@@ -220,17 +223,22 @@ def _redealt(situation: Situation) -> list[Axes]:
         for tensor, mapping in zip(situation.tensors, situation.mappings)
     ]
     axes = mesh.merged(max(sides, key=mesh.size_of))
-    operand, result = (_dealt(axes, mapping, rule.sizes, mesh) for mapping in situation.mappings)
+    operand, result = (_dealt(axes, mapping, rule, mesh) for mapping in situation.mappings)
     return [
         common_prefix(operand.get(f, result.get(f, ())), result.get(f, operand.get(f, ())))
         for f in range(len(rule.sizes))
     ]
 
 
-def _dealt(axes: Axes, mapping: TensorMapping, sizes: Sequence[int], mesh: Mesh) -> dict[int, Axes]:
-    """The axes of one side's factors, if each piece goes to the first factor that it divides."""
-    room = {factor: sizes[factor] for factors in mapping for factor in factors}
-    dealt: dict[int, Axes] = dict.fromkeys(room, ())
+def _dealt(axes: Axes, mapping: TensorMapping, rule: ShardingRule, mesh: Mesh) -> dict[int, Axes]:
+    """The axes of one side's factors, if each piece goes to the first factor that it divides.
+
+    Only the plain factors that lead a dimension take part. If there are others, the first piece
+    that is left over ends the deal.
+    """
+    dealt: dict[int, Axes] = {factor: () for factors in mapping for factor in factors}
+    leading = (takewhile(lambda f: rule.kind(f) is FactorKind.PLAIN, dim) for dim in mapping)
+    room = {factor: rule.sizes[factor] for factor in chain(*leading)}
     for axis in axes:
         rest: AxisRef | None = axis
         for factor in room:
@@ -238,7 +246,9 @@ def _dealt(axes: Axes, mapping: TensorMapping, sizes: Sequence[int], mesh: Mesh)
                 piece, rest = split(rest, shared, mesh)
                 dealt[factor] = mesh.merged((*dealt[factor], piece))
                 room[factor] //= shared
+        if rest is not None and len(room) < len(dealt):
+            break
     for factors in mapping:
-        for minor in list(dropwhile(lambda factor: room[factor] == 1, factors))[1:]:
+        for minor in list(dropwhile(lambda factor: room.get(factor) == 1, factors))[1:]:
             dealt[minor] = ()
     return dealt
