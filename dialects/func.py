@@ -75,6 +75,16 @@ class Func(Operation, dialect=FUNC):
         """The terminator, if the body is one block that returns. Other bodies cannot be inlined."""
         return next(iter(self.exits()), None) if len(self.body.blocks) == 1 else None
 
+    def check_returns(self) -> None:
+        """MLIR lets any terminator end a function, but then nothing says what it computes."""
+        exits = set(self.exits())
+        for end in (block.terminator for block in self.body.blocks):
+            if end not in exits and not end.successors:
+                results = comma_separated(self.function_type.results)
+                raise end.error(
+                    f"ends @{self.sym_name} without returning ({results}); use `return`"
+                )
+
     def update_type(self) -> None:
         """Make the function's type that of its body, after arguments or returns were edited."""
         self.update(function_type=FunctionType(*self.body.signature))

@@ -5,27 +5,18 @@ from __future__ import annotations
 from meshir.dialects.func import Func, entry_functions, functions
 from meshir.ir.limits import MAX_EXPANDED_OPS
 from meshir.ir.operation import Operation
-from meshir.ir.spelling import comma_separated
 from meshir.ir.symbols import SymbolTable
 from meshir.passes.analysis import Analysis
 
 
 def check_returns(module: Operation) -> None:
-    """For what follows values through calls: refuse a function in use that ends in another way."""
-    for function in functions(module):
-        exits = function.exits()
-        for end in (block.terminator for block in function.body.blocks):
-            if end not in exits and not end.successors and _is_used(function, module):
-                results = comma_separated(function.function_type.results)
-                raise end.error(
-                    f"ends @{function.sym_name} without returning its results ({results}), so "
-                    "what the function computes is unknown; end it with `return`"
-                )
-
-
-def _is_used(function: Func, module: Operation) -> bool:
-    is_called = any(function.sym_name in op.callees() for op in module.walk())
-    return is_called or function in entry_functions(module)
+    """`Func.check_returns` for the entries and all that is called."""
+    if odd := [function for function in functions(module) if not function.sole_exit()]:
+        called = {name for op in module.walk() for name in op.callees()}
+        called.update(entry.sym_name for entry in entry_functions(module))
+        for function in odd:
+            if function.sym_name in called:
+                function.check_returns()
 
 
 class CallGraph(Analysis):

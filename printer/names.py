@@ -28,7 +28,7 @@ class Names:
 
     def __init__(self, root: Operation, generic: bool) -> None:
         self.values: dict[Value, str] = defaultdict(lambda: "%<unknown>")  # in invalid IR
-        self.blocks: dict[Block, str] = {}
+        self.blocks: dict[Block, str] = defaultdict(lambda: "^<unknown>")  # outside `root`
         self._generic = generic
         self._number, self._argument, self._suffix = _Counters()
         self._taken: set[str] = set()
