@@ -1,7 +1,7 @@
 // RUN: meshir opt %s --split-input-file --verify-diagnostics -p import-shardings | filecheck %s
 
 // Frontend attributes count, and the mhlo.sharding that XLA derives from them does not.
-// CHECK-LABEL: module @frontend_attributes {
+// CHECK-LABEL: module @frontend_attributes attributes {mhlo.num_partitions = 4 : i32}
 // CHECK-NEXT:  sdy.mesh @grid = <["x"=2, "y"=2]>
 // CHECK-NEXT:  func.func @main(%a: tensor<4x4xf32> {sdy.sharding = #sdy.sharding<@grid, [{"x", ?}p1, {}]>})
 // CHECK-SAME:    -> (tensor<4x4xf32> {sdy.sharding = #sdy.sharding<@grid, [{}, {"y"}]>}, tensor<4x2xi32>)

@@ -49,6 +49,19 @@ def test_mhlo_ops_evaluate_as_their_standard_forms():
     np.testing.assert_allclose(meshir.evaluate(meshir.parse(PRODUCT), x)[0], 0.5205, atol=1e-4)
 
 
+def test_a_manual_region_runs_on_each_shard():
+    module = meshir.parse("""
+      func.func @main(%x: tensor<4xf32> {mhlo.sharding = "{devices=[2]1,0}"}) -> tensor<4xf32> {
+        %0 = stablehlo.custom_call @SPMDFullToShardShape(%x) {mhlo.sharding = "{manual}"}
+          : (tensor<4xf32>) -> tensor<2xf32>
+        %1 = stablehlo.reverse %0, dims = [0] : tensor<2xf32>
+        %2 = stablehlo.custom_call @SPMDShardToFullShape(%1) {mhlo.sharding = "{devices=[2]1,0}"}
+          : (tensor<2xf32>) -> tensor<4xf32>
+        return %2 : tensor<4xf32>
+      }""")
+    assert meshir.evaluate(module, np.arange(4, dtype=np.float32))[0].tolist() == [1, 0, 3, 2]
+
+
 @pytest.mark.parametrize(
     "arguments", [["opt", "--partition"], ["check"], ["explain", "a"], ["report"], ["run"]]
 )

@@ -31,7 +31,7 @@ def random_text(rng, sizes, ids):
     shape = [math.prod(sizes[axis] for axis in axes) for axes in dims]
     tiles = np.reshape(ids, sizes).transpose(order).reshape(-1, shape[-1])
     if ids == sorted(ids) and rng.random() < 0.6:
-        devices = f"<=[{commas(sizes)}]T({commas(order)})"
+        devices = f"<=[{commas(sizes)}]" + f"T({commas(order)})" * (len(order) > 1)
     else:  # the order among copies means nothing
         devices = commas(d for copies in tiles.tolist() for d in rng.sample(copies, len(copies)))
     if shape[-1] == 1:
