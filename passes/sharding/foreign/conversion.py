@@ -221,7 +221,8 @@ class _Conversion:
                     if len(work) == 1 and isinstance(call := work[0], Call):
                         callee = self.symbols.get(call.callee, Func)
                         if len(callee.body.blocks) == 1 and callee not in graph.recursive:
-                            inline_call(call, callee)
+                            for copy, model in zip(inline_call(call, callee), callee.body.walk()):
+                                copy.location = model.location
                             inlined.add(callee)
         needed = set(referenced_symbols(*{op.attributes for op in self.module.walk()}))
         for callee in inlined:
