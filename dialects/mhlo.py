@@ -34,9 +34,11 @@ class MhloOp(Operation, dialect=MHLO, abstract=True):
         rest = self.attributes.without(("largest",))
         return self.standard.create(self.operands, self.result_types, rest, (), self.location)
 
-    def infer(self) -> Type | Sequence[Type] | None:
+    def verify(self) -> None:
         self.standard_form().verify()
-        return self.standard_form().infer() or self.x.type
+
+    def infer(self) -> Type | Sequence[Type] | None:
+        return self.x.type
 
     def evaluate(self, x: Any) -> Any:
         return self.standard_form().evaluate(x)
@@ -58,6 +60,9 @@ class TopK(MhloOp, mnemonic="topk"):
     def verify(self) -> None:
         if self.largest is False:
             raise self.error("is supported only for the largest elements")
+
+    def infer(self) -> Type | Sequence[Type] | None:
+        return self.standard_form().infer()
 
     def suggested_result_names(self) -> Sequence[str]:
         return "values", "indices"

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Mapping, Sequence
 
 from meshir.dialects.builtin import Module
 from meshir.dialects.func import Func, entry_function, functions
-from meshir.dialects.sdy import ManualComputation, MeshOp, resolve_mesh
+from meshir.dialects.sdy import ManualComputation, resolve_mesh
 from meshir.ir.devices import declared_grid, device_count
 from meshir.ir.limits import bulk_work
 from meshir.ir.sharding import Mesh
@@ -30,6 +30,7 @@ from meshir.passes.planning.cost import CostModel
 from meshir.passes.planning.hardware import DEFAULT_HARDWARE, Hardware, load_hardware
 from meshir.passes.planning.memory.profile import MemoryProfile, memory_profile
 from meshir.passes.planning.scheduling.timeline import Timer
+from meshir.passes.sharding.editing import map_shardings
 from meshir.passes.sharding.foreign.entry import with_sdy_shardings
 from meshir.runtime.interpreter import find_entry
 
@@ -103,7 +104,7 @@ def _all_devices(function: Func, symbols: SymbolTable) -> Mesh:
     mesh = next(filter(None, (op.mesh(symbols) for op in manual)), Mesh(()))
     if partitions > 1 and device_count(symbols.root) == 1:
         mesh = Mesh((("partition", partitions),))
-        symbols.insert(MeshOp("partitions", mesh), function)  # for the sizes of groups
+        map_shardings(function, lambda sharding: sharding.replace(mesh=mesh))  # it sizes groups
     if replicas == 1:
         return mesh
     name = "mhlo.num_replicas" if "replica" in mesh.sizes else "replica"

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from meshir.dialects import sdy
 from meshir.dialects.builtin import Module
-from meshir.dialects.func import Call, Func, Return
+from meshir.dialects.func import Call, Func, Return, entry_function
 from meshir.dialects.sdy.attributes import ManualAxes
 from meshir.dialects.sdy.constraints import DIRECTION
 from meshir.dialects.stablehlo import CustomCall, GetTupleElement, Reshape, Tuple
@@ -28,7 +28,7 @@ from meshir.passes.inlining import inline_call
 from meshir.passes.sharding.editing import set_shardings
 from meshir.passes.sharding.foreign.annotations import Annotations, Result, remove_annotations
 from meshir.passes.sharding.foreign.entry import DUMPED, SPMD_ARGUMENTS, SPMD_RESULTS, is_mhlo
-from meshir.passes.sharding.foreign.hlo_sharding import AttributeT
+from meshir.passes.sharding.foreign.hlo_sharding import AttributeT, Tiling
 from meshir.passes.sharding.foreign.placements import Placement, Placements
 from meshir.passes.sharding.foreign.regions import Boundary, RegionFinder
 
@@ -42,8 +42,9 @@ def convert(module: Module) -> None:
             _replace(op, standard)
         elif _target(op).startswith(DUMPED) and isinstance(op, CustomCall):
             _unpack_results(op)
-    if not _is_partitioned(module):
-        _Conversion(module).run()
+    annotations = Annotations(module)
+    if not _is_per_device(module, annotations):
+        _Conversion(module, annotations).run()
     remove_annotations(module)
     verify(module)
 
@@ -73,8 +74,12 @@ def _unpack_results(op: CustomCall) -> None:
     op.erase()
 
 
-def _is_partitioned(module: Module) -> bool:
-    """XLA's partitioner leaves the shardings of the signature on its per-device program."""
+def _is_per_device(module: Module, annotations: Annotations) -> bool:
+    """Manual from its arguments on; or made by XLA's partitioner, which notes the old signature."""
+    entry, found = entry_function(module), annotations.found
+    given = [found.get(value) for value in entry.arguments] if entry and entry.body.blocks else []
+    if given and all(one and one.sharding.layout == Tiling(("manual",)) for one in given):
+        return not any(_target(op) in _EXITS for op in module.walk())
     if SPMD_ARGUMENTS not in module.attributes and SPMD_RESULTS not in module.attributes:
         return False
     ops = module.walk()
@@ -84,10 +89,10 @@ def _is_partitioned(module: Module) -> bool:
 
 
 class _Conversion:
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: Module, annotations: Annotations) -> None:
         self.module = module
         self.symbols = SymbolTable(module)
-        self.annotations = Annotations(module)
+        self.annotations = annotations
         self.placements = Placements(module, self.symbols, self.annotations).of
 
     def run(self) -> None:

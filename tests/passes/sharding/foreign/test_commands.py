@@ -10,7 +10,8 @@ PRODUCT = """
 func.func @main(%a: tensor<8x8xf32> {mhlo.sharding = "{devices=[1,4]<=[4]}"}) -> tensor<8x8xf32> {
   %0 = stablehlo.custom_call @Sharding(%a) {mhlo.sharding = "{devices=[4,1]0,1,2,3}"} : (tensor<8x8xf32>) -> tensor<8x8xf32>
   %1 = mhlo.erf %0 : tensor<8x8xf32>
-  return %1 : tensor<8x8xf32>
+  %2 = mhlo.copy %1 : tensor<8x8xf32>
+  return %2 : tensor<8x8xf32>
 }
 """
 
@@ -24,6 +25,11 @@ module attributes {mhlo.num_partitions = PARTITIONS : i32, mhlo.num_replicas = R
 }
 """
 CHANNEL = ", channel_handle = #stablehlo.channel_handle<handle = 1, type = 1>"
+
+
+def gather(replicas, partitions, groups):
+    text = GATHER.replace("PARTITIONS", str(partitions)).replace("REPLICAS", str(replicas))
+    return text.replace("GROUPS", f"replica_groups = {groups}")
 
 
 def test_a_round_trip_keeps_the_foreign_forms():
@@ -75,6 +81,20 @@ def test_every_command_refuses_a_sharding_that_it_cannot_read(arguments, tmp_pat
 
 
 @pytest.mark.parametrize(
+    ("replicas", "partitions", "sharding", "more"),
+    [(4, 1, "{replicated}", ""), (1, 4, "{manual}", ", use_global_device_ids" + CHANNEL)],
+)
+def test_a_program_of_one_device_stays_so(replicas, partitions, sharding, more):
+    text = gather(replicas, partitions, "dense<[[0, 1, 2, 3]]> : tensor<1x4xi64>" + more)
+    module = meshir.parse(
+        text.replace("%x: tensor<2xf32>", f'%x: tensor<2xf32> {{mhlo.sharding = "{sharding}"}}')
+    )
+    (gathered,) = meshir.evaluate(module, np.arange(8, dtype=np.float32).reshape(4, 2))
+    assert gathered.tolist() == [list(range(8))] * 4
+    assert meshir.report(module).mesh.device_count == 4
+
+
+@pytest.mark.parametrize(
     ("replicas", "partitions", "groups"),
     [
         (4, 1, "dense<[[0, 1, 2, 3]]> : tensor<1x4xi64>"),
@@ -83,6 +103,5 @@ def test_every_command_refuses_a_sharding_that_it_cannot_read(arguments, tmp_pat
     ],
 )
 def test_bare_collectives_are_reported_on_the_declared_devices(replicas, partitions, groups):
-    text = GATHER.replace("PARTITIONS", str(partitions)).replace("REPLICAS", str(replicas))
-    report = meshir.report(meshir.parse(text.replace("GROUPS", f"replica_groups = {groups}")))
+    report = meshir.report(meshir.parse(gather(replicas, partitions, groups)))
     assert (report.mesh.device_count, report.traffic) == (4, 24)
