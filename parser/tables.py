@@ -19,7 +19,7 @@ from meshir.ir.dialect import read_lark
 # A row of the table is keyed by a literal token's text, or by one of these numbers, or by the
 # number of a named terminal's group in the scanner. It gives a state, or `~rule` to reduce by.
 END = 0
-TYPE, DICTIONARY, REGION, LOCATION, ATTRIBUTE = range(-1, -6, -1)
+TYPE, DICTIONARY, REGION, LOCATION, ATTRIBUTE = -1, -2, -3, -4, -5
 ISLANDS = {
     "TYPE": TYPE,
     "DICTIONARY": DICTIONARY,

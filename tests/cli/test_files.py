@@ -11,6 +11,12 @@ from support import ROOT, command
 
 SAMPLE = ROOT / "samples/mlp.mlir"
 MESHIR = [sys.executable, "-m", "meshir"]
+ALL_NAN = """sdy.mesh @mesh = <["a"=2]>
+func.func @main(%x: tensor<4xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"a"}]>}) -> tensor<4xf32> {
+  %zero = stablehlo.subtract %x, %x : tensor<4xf32>
+  %nan = stablehlo.divide %zero, %zero : tensor<4xf32>
+  return %nan : tensor<4xf32>
+}"""
 
 
 def meshir(*arguments, **streams):
@@ -43,6 +49,12 @@ def old(tmp_path):
 )
 def test_a_closed_pipe_leaves_the_verdict_alone(arguments, status, closed_pipe):
     assert meshir(*arguments, stdout=closed_pipe, stderr=closed_pipe).returncode == status
+
+
+def test_a_closed_pipe_does_not_pass_a_failing_comparison(closed_pipe, old):
+    old.write_text(ALL_NAN)
+    done = meshir("run", old, "--compare", stdout=closed_pipe)
+    assert (done.returncode, "NaN" in done.stderr) == (1, True)
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
@@ -111,12 +123,15 @@ def test_a_write_that_fails_half_way_leaves_the_old_content(link, old, tmp_path)
     "arguments",
     [
         ["opt", SAMPLE, "--fuse=hardware=given", "-o", "./given"],
+        ["report", SAMPLE, "--hardware", "given", "--html", "given"],
+        ["run", SAMPLE, "-i", "x=given", "-o", "link.npy"],
         ["opt", SAMPLE, "--load", "given", "-o", "given"],
     ],
 )
 def test_no_output_overwrites_an_input(arguments, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (given := tmp_path / "given").write_text('base = "h100"\n')
+    os.link(given, "link.npy")
     status, _, stderr = command(*arguments)
     assert (status, given.read_text()) == (2, 'base = "h100"\n')
     assert "would overwrite the input" in stderr

@@ -40,3 +40,21 @@ def test_a_wrong_choice_lists_the_modules(saved):
     assert (
         "--module takes first, second" in command("opt", saved(FIRST + SECOND), "--module=3").stderr
     )
+
+
+@pytest.mark.parametrize("arguments", [["run"], ["report"], ["explain", "w_up"]])
+def test_a_command_for_one_program_asks_which(arguments, saved):
+    name, *rest = arguments
+    path = saved(FIRST + SECOND)
+    assert command(name, path, *rest) == (
+        2,
+        "",
+        "error: the file has 2 modules; --module takes first, second\n",
+    )
+    assert command(name, path, *rest, "--module=second").status == 0
+    assert command(name, saved(FIRST.replace("@main", "@other") + SECOND), *rest).status == 0
+
+
+def test_check_looks_at_every_module(saved):
+    status, _, stderr = command("check", saved("module {}\nmodule {}"), "--werror")
+    assert (status, stderr.count("no function to check")) == (1, 2)

@@ -179,3 +179,8 @@ def test_the_shardy_version_holds_for_the_whole_command(tmp_path):
         outcome = command("check", SAMPLE, "--load", plugin, "-shardy-version", version)
         assert outcome.stdout == f"{version}\n"
     assert command("opt", SAMPLE, "--shardy-version=0.9").status == 2
+
+
+def test_locations_can_be_stripped():
+    printed = command("opt", SAMPLE, "--strip-debuginfo", "--mlir-print-debuginfo").stdout
+    assert [line for line in printed.splitlines() if line[0] == "#"] == ["#loc = loc(unknown)"]
