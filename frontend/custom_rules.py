@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from meshir.dialects.func import Func
+from meshir.dialects.stablehlo import Composite
 from meshir.frontend import emit
 from meshir.frontend.emit import lift
 from meshir.frontend.places import fault, name_of
@@ -16,18 +17,17 @@ from meshir.frontend.specs import Spec
 from meshir.frontend.tracer import Tracer
 from meshir.frontend.tracing import Traced, named_like, partially_applied, trace_function
 from meshir.frontend.transforms import conformed, has_derivative
-from meshir.frontend.trees import Structure, flatten
-from meshir.ir import Operation, Region
+from meshir.frontend.trees import Function, Structure, flatten
+from meshir.ir import Region
 from meshir.passes.derive import custom
 
-Function = Callable[..., Any]
 FunctionT = TypeVar("FunctionT", bound=Function)
 
 
 class _Call:
     """One traced call of a function with custom rules."""
 
-    def __init__(self, owner: _CustomFunction, arguments: Sequence[Any]) -> None:
+    def __init__(self, owner: _CustomFunction, arguments: Sequence[object]) -> None:
         static = sorted(position % len(arguments) for position in owner.nondiff_argnums)
         self.arguments = arguments
         self.static = [arguments[position] for position in static]
@@ -47,14 +47,16 @@ class _Call:
         of_inputs = partially_applied(function, self.arguments, {}, self.positions)
         return self.trace_on(of_inputs, self.structure.build(self.inputs), role)
 
-    def trace_on(self, function: Function, examples: Sequence[Any], role: str) -> Traced:
+    def trace_on(self, function: Function, examples: Sequence[object], role: str) -> Traced:
         what = f"{role} of {self.name}"
         traced = trace_function(function, examples, what=what, is_sealed=True)
         for effect in traced.effects:
             raise fault(f"{what} cannot have the ordered effect '{effect.name}'")
         return traced
 
-    def results_of(self, rule: Function, returned: Any, primal: Traced) -> tuple[list[Tracer], Any]:
+    def results_of(
+        self, rule: Function, returned: object, primal: Traced
+    ) -> tuple[list[Tracer], object]:
         """A rule returns the results, which are checked here, and something more."""
         if not isinstance(returned, tuple | list) or len(returned) != 2:
             raise fault(f"{name_of(rule)} must return a pair, not {Structure(returned)}")
@@ -65,13 +67,17 @@ class _Call:
         return [conformed(*pair, what) for pair in zip(leaves, primal.outputs)], returned[1]
 
 
-def _derivatives(tree: Any, structure: Structure, primals: Sequence[Tracer], what: str) -> Any:
+def _derivatives(
+    tree: object, structure: Structure, primals: Sequence[Tracer], what: str
+) -> object:
     """What a rule gave for those of `primals` that have derivatives."""
     pairs = zip(structure.spread(tree, what), primals)
     return [conformed(found, x, f"each of {what}") for found, x in pairs if has_derivative(x)]
 
 
-def _nested(derivatives: Sequence[Tracer], structure: Structure, primals: Sequence[Tracer]) -> Any:
+def _nested(
+    derivatives: Sequence[Tracer], structure: Structure, primals: Sequence[Tracer]
+) -> object:
     """What a rule gets: a tree like the primals, with zeros for the integers."""
     given = iter(derivatives)
     return structure.build(
@@ -85,6 +91,7 @@ def _with_derivative(primals: Sequence[Tracer]) -> list[Spec]:
 
 class _CustomFunction:
     definer: str
+    composite: Callable[..., Composite]
     rule_names: tuple[str, ...]
 
     def __init__(self, function: Function, nondiff_argnums: Sequence[int] = ()) -> None:
@@ -96,10 +103,7 @@ class _CustomFunction:
     def _trace_rules(self, call: _Call, primal: Traced) -> Sequence[Traced]:
         raise NotImplementedError
 
-    def _composite(self, *parts: Any) -> Operation:
-        raise NotImplementedError
-
-    def __call__(self, *arguments: Any, **options: Any) -> Any:
+    def __call__(self, *arguments: object, **options: object) -> Any:
         if not is_tracing():
             return self.function(*arguments, **options)
         if not self.rules:
@@ -114,7 +118,8 @@ class _CustomFunction:
             )
         call = _Call(self, bound.args)
         primal, rules = current_scope().program.open_rules.get(call.key) or self._define(call)
-        op = emit.build(self._composite, primal.function, *rules, call.inputs)
+        op = emit.build(self.composite, primal.function, *rules, call.inputs)
+        custom.let_shardings_through(op, current_scope().program.symbols)
         return primal.structure.build(emit.results(op.results, primal.outputs))
 
     def _define(self, call: _Call) -> tuple[Traced, list[Func]]:
@@ -141,19 +146,17 @@ class custom_jvp(_CustomFunction):
     """Decorate a function, then give its derivative, for both modes, with `defjvp`."""
 
     definer, rule_names = "defjvp", ("jvp",)
+    composite = staticmethod(custom.custom_jvp)
 
     def defjvp(self, rule: FunctionT) -> FunctionT:
         """`rule(*nondiff, primals, tangents)` returns the result and its tangent."""
         self.rules = (rule,)
         return rule
 
-    def _composite(self, *parts: Any) -> Operation:
-        return custom.custom_jvp(*parts)
-
     def _trace_rules(self, call: _Call, primal: Traced) -> Sequence[Traced]:
         (rule,) = self.rules
 
-        def flat_rule(primals: Any, tangents: Any) -> Any:
+        def flat_rule(primals: object, tangents: Sequence[Tracer]) -> object:
             returned = rule(*call.static, primals, _nested(tangents, call.structure, call.inputs))
             results, changes = call.results_of(rule, returned, primal)
             what = f"the tangents that {name_of(rule)} returns"
@@ -167,6 +170,7 @@ class custom_vjp(_CustomFunction):
     """Decorate a function, then give its reverse-mode derivative with `defvjp`."""
 
     definer, rule_names = "defvjp", ("forward", "backward")
+    composite = staticmethod(custom.custom_vjp)
 
     def defvjp(self, forward: Function, backward: Function) -> None:
         """`forward(*arguments)` returns the result and residuals.
@@ -175,17 +179,14 @@ class custom_vjp(_CustomFunction):
         """
         self.rules = forward, backward
 
-    def _composite(self, *parts: Any) -> Operation:
-        return custom.custom_vjp(*parts)
-
     def _trace_rules(self, call: _Call, primal: Traced) -> Sequence[Traced]:
         forward, backward = self.rules
 
         @functools.wraps(forward)
-        def flat_forward(*arguments: Any) -> Any:
+        def flat_forward(*arguments: object) -> object:
             return call.results_of(forward, forward(*arguments), primal)
 
-        def flat_backward(residuals: Any, cotangents: Any) -> Any:
+        def flat_backward(residuals: object, cotangents: Sequence[Tracer]) -> object:
             cotangent = _nested(cotangents, primal.structure, primal.outputs)
             returned = backward(*call.static, residuals, cotangent)
             what = f"the cotangents that {name_of(backward)} returns"

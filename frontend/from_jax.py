@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from meshir.dialects.builtin import Module
 from meshir.dialects.func import entry_function
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from jax.extend.core import ClosedJaxpr, Jaxpr, Primitive
     from jax.interpreters.mlir import LoweringRule
     from jax.sharding import NamedSharding
-    from jax.stages import Lowered, Traced
+    from jax.stages import Lowered, Traced, Wrapped
     from jax.tree_util import PyTreeDef
     from jax.typing import DTypeLike
 
@@ -164,7 +164,9 @@ def _lowering(function: object, examples: Sequence[object]) -> Lowering:
         )
     require_examples(inspect.unwrap(function) if _is_jitted(function) else function, examples, {})
     # Unused arguments stay, so that the module takes what the function does.
-    jitted = function if _is_jitted(function) else jax.jit(function, keep_unused=True)
+    jitted = cast(
+        "Wrapped", function if _is_jitted(function) else jax.jit(function, keep_unused=True)
+    )
     scope = jax.export.SymbolicScope()
     arguments = jax.tree.map(lambda x: _struct(x, scope) if isinstance(x, Spec) else x, examples)
     shapes = (getattr(x, "shape", ()) for x in jax.tree.leaves(arguments))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from meshir.dialects.func import Func
@@ -15,8 +15,8 @@ from meshir.frontend.places import fault, name_of
 from meshir.frontend.scope import current_scope, is_tracing
 from meshir.frontend.signature import argument_paths
 from meshir.frontend.specs import Spec
-from meshir.frontend.symbolic import same
-from meshir.frontend.tracer import Tracer, is_weak
+from meshir.frontend.symbolic import Dim, same
+from meshir.frontend.tracer import Operand, Tracer, is_weak
 from meshir.frontend.tracing import (
     Traced,
     holds_arrays,
@@ -26,14 +26,20 @@ from meshir.frontend.tracing import (
     staged,
     trace_function,
 )
-from meshir.frontend.trees import Structure, flatten, map_leaves, per_argument, spell_path
+from meshir.frontend.trees import (
+    Function,
+    Structure,
+    TreeT,
+    flatten,
+    map_leaves,
+    per_argument,
+    spell_path,
+)
 from meshir.ir import SymbolTable, Value
 from meshir.ir.derivatives import is_differentiable
 from meshir.passes.derive import custom
 from meshir.passes.derive.editing import summed_sharding
 from meshir.passes.derive.functions import add_grad, add_jvp, add_vmap
-
-Function = Callable[..., Any]
 
 
 def has_derivative(x: Tracer) -> bool:
@@ -70,7 +76,9 @@ def _apply(
     return returned[:count], returned[count + len(traced.effects) :]
 
 
-def value_and_grad(function: Function, argnums: Any = 0, has_aux: bool = False) -> Function:
+def value_and_grad(
+    function: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Function:
     """The function that gives the value of `function`, a real scalar, and its gradient.
 
     `argnums` is the position of the argument to differentiate by, or several positions. With
@@ -78,7 +86,7 @@ def value_and_grad(function: Function, argnums: Any = 0, has_aux: bool = False) 
     """
     require_function(function, "grad")
 
-    def emit_gradient(*arguments: Any, **options: Any) -> Any:
+    def emit_gradient(*arguments: object, **options: object) -> object:
         positions = _checked_argnums(argnums, len(arguments), name_of(function))
         chosen = tuple(arguments[position] for position in positions)
         leaves, structure = flatten(chosen)
@@ -97,7 +105,7 @@ def value_and_grad(function: Function, argnums: Any = 0, has_aux: bool = False) 
         values, gradients = _apply(traced, derived, inputs)
         found = structure.build(map(_sharded_like, emit.results(gradients, inputs), inputs))
         value = traced.structure.build(emit.results(values, traced.outputs))
-        return value, found if isinstance(argnums, tuple | list) else found[0]
+        return value, found if isinstance(argnums, Sequence) else found[0]
 
     return staged(emit_gradient, function)
 
@@ -112,8 +120,8 @@ def _sharded_like(gradient: Tracer, primal: Tracer) -> Tracer:
     return emit.emit(gradient.shape, ShardingConstraint, gradient, summed_sharding(sharding))
 
 
-def _checked_argnums(argnums: Any, count: int, name: str) -> list[int]:
-    given = argnums if isinstance(argnums, tuple | list) else [argnums]
+def _checked_argnums(argnums: int | Sequence[int], count: int, name: str) -> list[int]:
+    given = argnums if isinstance(argnums, Sequence) else [argnums]
     if not all(isinstance(position, int) and -count <= position < count for position in given):
         raise fault(f"argnums is {argnums}, but {name} is called with {count} positional arguments")
     positions = [position % count for position in given]
@@ -122,10 +130,12 @@ def _checked_argnums(argnums: Any, count: int, name: str) -> list[int]:
     return positions
 
 
-def _without_aux(returned: Any, has_aux: bool, name: str) -> Any:
-    if has_aux and not (isinstance(returned, tuple | list) and len(returned) == 2):
+def _without_aux(returned: object, has_aux: bool, name: str) -> object:
+    if not has_aux:
+        return returned
+    if not isinstance(returned, tuple | list) or len(returned) != 2:
         raise fault(f"with has_aux, {name} must return a pair, not {Structure(returned)}")
-    return returned[0] if has_aux else returned
+    return returned[0]
 
 
 def _check_loss(traced: Traced, has_aux: bool, name: str) -> None:
@@ -139,18 +149,18 @@ def _check_loss(traced: Traced, has_aux: bool, name: str) -> None:
         )
 
 
-def grad(function: Function, argnums: Any = 0, has_aux: bool = False) -> Function:
+def grad(function: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
     """Like `value_and_grad`, without the value. With `has_aux` it gives `(gradient, aux)`."""
     both = value_and_grad(function, argnums, has_aux)
 
-    def emit_gradient(*arguments: Any, **options: Any) -> Any:
+    def emit_gradient(*arguments: object, **options: object) -> object:
         value, gradient = both(*arguments, **options)
         return (gradient, value[1]) if has_aux else gradient
 
     return staged(emit_gradient, function)
 
 
-def conformed(derivative: Any, primal: Any, what: str) -> Tracer:
+def conformed(derivative: Operand | None, primal: Tracer, what: str) -> Tracer:
     """A tangent or cotangent, which must be like its primal. None and a Python number will do."""
     if derivative is None or is_weak(derivative):
         return lift(0 if derivative is None else derivative, primal.dtype, primal.shape)
@@ -160,7 +170,7 @@ def conformed(derivative: Any, primal: Any, what: str) -> Tracer:
     return found
 
 
-def jvp(function: Function, primals: Any, tangents: Any, has_aux: bool = False) -> Any:
+def jvp(function: Function, primals: object, tangents: object, has_aux: bool = False) -> Any:
     """`function(*primals)`, and its derivative in the direction `tangents`; then any aux.
 
     The tangents of integers are ignored, and those of integer results are zeros.
@@ -171,7 +181,7 @@ def jvp(function: Function, primals: Any, tangents: Any, has_aux: bool = False) 
     return staged(_emit_jvp, function)(function, tuple(primals), tuple(tangents), has_aux)
 
 
-def _emit_jvp(function: Function, primals: Any, tangents: Any, has_aux: bool) -> Any:
+def _emit_jvp(function: Function, primals: object, tangents: object, has_aux: bool) -> object:
     leaves, structure = flatten(primals)
     inputs, directions = [lift(leaf) for leaf in leaves], structure.spread(tangents, "tangents")
     traced = trace_function(function, structure.build(inputs))
@@ -187,7 +197,7 @@ def _emit_jvp(function: Function, primals: Any, tangents: Any, has_aux: bool) ->
     return (value[0], changes, value[1]) if has_aux else (value, changes)
 
 
-def vmap(function: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
+def vmap(function: Function, in_axes: object = 0, out_axes: object = 0) -> Function:
     """The function that applies `function` to each entry along an axis of its arguments.
 
     The axes nest like the arguments and the results. None is for a value that all entries share.
@@ -195,7 +205,7 @@ def vmap(function: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
     """
     require_function(function, "vmap")
 
-    def emit_batch(*arguments: Any, **options: Any) -> Any:
+    def emit_batch(*arguments: object, **options: object) -> object:
         leaves, structure = flatten((arguments, options))
         named_axes = {name: 0 if holds_arrays(x) else None for name, x in options.items()}
         axes = Structure(arguments).spread(per_argument(in_axes, arguments), "in_axes")
@@ -204,7 +214,7 @@ def vmap(function: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
         dims = [_mapped_axis(axes[at], x.ndim, "in_axes") for at, x in mapped.items()]
         size = _batch_size([x.shape[dim] for x, dim in zip(mapped.values(), dims)])
 
-        def of_entries(*entries: Tracer) -> Any:
+        def of_entries(*entries: Tracer) -> object:
             given = dict(zip(mapped, entries))
             positional, named = structure.build(given.get(at, x) for at, x in enumerate(leaves))
             return function(*positional, **named)
@@ -230,13 +240,13 @@ def vmap(function: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
     return staged(emit_batch, function)
 
 
-def _mapped_axis(axis: Any, rank: int, what: str) -> int:
+def _mapped_axis(axis: object, rank: int, what: str) -> int:
     if not isinstance(axis, int) or not -rank <= axis < rank:
         raise fault(f"{what} holds {axis!r}, which is not an axis of an array of rank {rank}")
     return axis % rank
 
 
-def _batch_size(sizes: Sequence[Any]) -> int:
+def _batch_size(sizes: Sequence[int | Dim]) -> int:
     if not sizes:
         raise fault("vmap needs an argument to map over, but in_axes chooses none")
     if not all(same(size, sizes[0]) for size in sizes):
@@ -244,10 +254,10 @@ def _batch_size(sizes: Sequence[Any]) -> int:
     return emit.static(sizes[0], "vmap")
 
 
-def stop_gradient(x: Any) -> Any:
+def stop_gradient(x: TreeT) -> TreeT:
     """`x`, which may be a tree, as a constant to every derivative."""
 
-    def stopped(leaf: Any) -> Any:
+    def stopped(leaf: object) -> object:
         if not isinstance(leaf, Tracer) or not has_derivative(leaf):
             return leaf
         scope = current_scope(leaf)

@@ -14,6 +14,7 @@ from meshir.dialects.func import entry_function, functions
 from meshir.ir.attributes import StringAttr
 from meshir.ir.diagnostics import Error
 from meshir.ir.operation import Operation
+from meshir.ir.versions import shardy_version, using_shardy
 from meshir.passes.base import Pass
 from meshir.passes.derivative_rules import LOST_RULES
 from meshir.passes.manager import Observer, PassManager
@@ -27,7 +28,7 @@ class DeferredRules(Observer):
 
     def __init__(self, module: Module, build: Callable[[], Module | None]) -> None:
         self._build = build
-        self._history: list[Pass[Any]] = []
+        self._history: list[tuple[Pass[Any], str]] = []  # each with its version of Shardy
         self._running: Pass[Any] | None = None  # the outermost
         self._state: list[Hashable] | None = _state_of(module)  # None after any other edit
         self._twin: Module | None = None  # kept while no pass runs
@@ -41,7 +42,7 @@ class DeferredRules(Observer):
     def after(self, current: Pass[Any], module: Operation) -> None:
         if current is self._running:
             self._running = self._twin = None
-            self._history.append(current)
+            self._history.append((current, shardy_version()))
             self._state = self._state and _state_of(module)
 
     def twin_of(self, module: Module) -> Module | None:
@@ -54,7 +55,9 @@ class DeferredRules(Observer):
             if twin is None:
                 return None
             if is_unedited:
-                PassManager().run(twin, self._history)
+                for earlier, version in self._history:
+                    with using_shardy(version):
+                        PassManager().run(twin, [earlier])
                 self._twin = twin
                 return twin
             cause = "the module was edited after from_jax, other than by run_passes"

@@ -84,4 +84,4 @@ def run_passes(
     with using_shardy(shardy_version):
         verify(module)
         own = module.observer if isinstance(module, Module) else None
-    PassManager([own] if isinstance(own, Observer) else []).run(module, pipeline)
+        PassManager([own] if isinstance(own, Observer) else []).run(module, pipeline)

@@ -5,6 +5,7 @@ from meshir.dialects.builtin import Module
 from meshir.dialects.func import Func, functions
 from meshir.ir.effects import DOES_IO, PURE, UNKNOWN_EFFECTS
 from meshir.ir.symbols import SymbolTable
+from meshir.ir.versions import shardy_version
 from meshir.passes.analysis import Analyses, Analysis
 from meshir.passes.base import PASS_CLASSES, Pass, Pipeline, option, requires
 from meshir.passes.call_graph import CallGraph
@@ -151,3 +152,15 @@ def test_effects_surface_through_calls():
         DOES_IO,
         UNKNOWN_EFFECTS,
     ]
+
+
+@pytest.mark.parametrize("version", ["0.10", "0.12"])
+def test_the_version_of_shardy_reaches_the_passes(version):
+    seen = []
+
+    class Note(Pass[Module]):
+        def run(self, root, rewriter):
+            seen.append(shardy_version())
+
+    meshir.run_passes(Module.empty(), Note(), shardy_version=version)
+    assert seen == [version]
