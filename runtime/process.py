@@ -167,6 +167,7 @@ class Process:
         if callee.is_declaration:
             error = Error.at(None, f"@{function} has no body, so it cannot be run")
             raise error.note(callee.location, "it is declared here")
+        callee.check_returns()
         if self._call_depth >= MAX_CALL_DEPTH:
             raise Error.at(
                 None,
