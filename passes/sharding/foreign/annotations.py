@@ -56,7 +56,7 @@ class Annotations:
     def __init__(self, module: Module) -> None:
         self.found: dict[Value | Result | Operation, Annotation] = {}
         self._read_hlo = cache(read_hlo_sharding)
-        self._read_attribute = cache(read_attribute)
+        self._read_attribute: Callable[[str, type[Attribute]], Attribute] = cache(read_attribute)
         self.meshes = self.dumped(module, "meshes", Dictionary)
         for op in module.body.walk():
             if isinstance(op, Func):

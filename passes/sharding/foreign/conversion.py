@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from meshir.dialects import sdy
 from meshir.dialects.builtin import Module
 from meshir.dialects.func import Call, Func, Return, entry_function
+from meshir.dialects.mhlo import MhloOp
 from meshir.dialects.sdy.attributes import ManualAxes
 from meshir.dialects.sdy.constraints import DIRECTION
 from meshir.dialects.stablehlo import CustomCall, GetTupleElement, Reshape, Tuple
@@ -27,7 +28,7 @@ from meshir.passes.call_graph import CallGraph
 from meshir.passes.inlining import inline_call
 from meshir.passes.sharding.editing import set_shardings
 from meshir.passes.sharding.foreign.annotations import Annotations, Result, remove_annotations
-from meshir.passes.sharding.foreign.entry import DUMPED, SPMD_ARGUMENTS, SPMD_RESULTS, is_mhlo
+from meshir.passes.sharding.foreign.entry import DUMPED, SPMD_ARGUMENTS, SPMD_RESULTS
 from meshir.passes.sharding.foreign.hlo_sharding import AttributeT, Tiling
 from meshir.passes.sharding.foreign.placements import Placement, Placements
 from meshir.passes.sharding.foreign.regions import Boundary, RegionFinder
@@ -38,8 +39,8 @@ _EXITS = ("SPMDShardToFullShape", "xla.sdy.LocalToGlobalShape")
 
 def convert(module: Module) -> None:
     for op in module.walk():
-        if is_mhlo(type(op)) and (standard := op.decompose(Builder.before(op))):
-            _replace(op, standard)
+        if isinstance(op, MhloOp):
+            _replace(op, op.standard_form())
         elif _target(op).startswith(DUMPED) and isinstance(op, CustomCall):
             _unpack_results(op)
     annotations = Annotations(module)
@@ -98,6 +99,8 @@ class _Conversion:
     def run(self) -> None:
         ops = self.module.walk()
         boundaries = {op: self._boundary(op) for op in ops if _target(op) in _ENTRIES + _EXITS}
+        for result in (result for op in boundaries for result in op.results):
+            self.placements.pop(result, None)
         self._add_groups(ops)
         for op in ops:
             if rule := self.annotations.dumped(op, "sharding_rule", ShardingRule):
@@ -186,7 +189,7 @@ class _Conversion:
         is_entry = _target(op) in _ENTRIES
         if len(op.operands) != len(op.results) or not op.results:
             raise op.error(f"@{_target(op)} must have a result for each operand")
-        own = [self.placements.pop(result, None) for result in op.results]
+        own = [self.placements.get(result) for result in op.results]
         # Older dumps have these attributes on the call of the body.
         neighbours = op.results[0].users if is_entry else [op.operands[0].op]
         key = "in_shardings" if is_entry else "out_shardings"

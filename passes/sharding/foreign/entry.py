@@ -40,10 +40,10 @@ def with_sdy_shardings(module: Module) -> Module:
 def has_foreign_shardings(module: Operation) -> bool:
     ops = module.walk()
     dictionaries, classes = {op.attributes for op in ops}, set(map(type, ops))
-    return any(map(_is_foreign, dictionaries)) or any(map(is_mhlo, classes))
+    return any(map(_is_foreign, dictionaries)) or any(map(_is_mhlo, classes))
 
 
-def is_mhlo(cls: type[Operation]) -> bool:
+def _is_mhlo(cls: type[Operation]) -> bool:
     return cls.is_registered and cls.name.startswith("mhlo.")
 
 

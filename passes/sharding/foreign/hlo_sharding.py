@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from meshir.ir.attributes import Attribute
 from meshir.ir.diagnostics import Error
-from meshir.ir.limits import MAX_DEVICES
+from meshir.ir.limits import MAX_DEVICES, MAX_NESTING
 from meshir.ir.locations import Source
 from meshir.ir.sharding import REDUCTIONS, AxisRef, Mesh, TensorSharding
 from meshir.parser.tables import ATTRIBUTE
@@ -34,6 +34,10 @@ class Tiling(NamedTuple):
     @property
     def rank(self) -> int:
         return len(self.shape) - len(self.subgroups)
+
+    def __hash__(self) -> int:
+        """It is looked up for every value, and may have thousands of devices."""
+        return hash((self.subgroups, self.shape, self.devices[:16]))
 
 
 class HloSharding(NamedTuple):
@@ -173,7 +177,7 @@ _PROTO_TYPES = ("replicated", "maximal", "tuple", "tiled", "manual", "unknown", 
 _NOT_A_PROTO = "it is neither text in braces nor a serialized OpSharding"
 
 
-def _from_proto(data: bytes) -> list[HloSharding]:
+def _from_proto(data: bytes, depth: int = 0) -> list[HloSharding]:
     """The numbers are those of the fields of `OpSharding` in xla_data.proto."""
     try:
         fields = _proto_fields(data)
@@ -185,8 +189,10 @@ def _from_proto(data: bytes) -> list[HloSharding]:
         raise Error.at(None, _NOT_A_PROTO) from None
     if 14 in fields:
         raise Error.at(None, "a sharding by mesh is read only as text")
+    if depth > MAX_NESTING:
+        raise Error.at(None, f"its tuples nest deeper than the limit of {MAX_NESTING}")
     if kind == "tuple":
-        return [member for part in fields[5] for member in _from_proto(part)]
+        return [member for part in fields[5] for member in _from_proto(part, depth + 1)]
     layout: Tiling | TensorSharding | None = None
     if kind == "maximal":
         layout = _on_device(sum(numbers[4]))

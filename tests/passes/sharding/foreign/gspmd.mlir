@@ -92,13 +92,17 @@ module @inline_region {
 
 // -----
 
+// The second region takes its in sharding from the first, and has only effects.
 // CHECK-LABEL: module @only_effects
-// CHECK:       sdy.manual_computation(%x) in_shardings=[<@mesh, [{"axis_0"}]>] out_shardings=[]
+// CHECK:       %[[FIRST:.+]] = sdy.manual_computation(%x)
+// CHECK:       sdy.manual_computation(%[[FIRST]]) in_shardings=[<@mesh, [{"axis_0"}]>] out_shardings=[]
 // CHECK-NEXT:    stablehlo.custom_call @log
 module @only_effects {
   func.func @main(%x: tensor<8xf32> {mhlo.sharding = "{devices=[4]<=[4]}"}) {
     %0 = stablehlo.custom_call @SPMDFullToShardShape(%x) {mhlo.sharding = "{manual}"} : (tensor<8xf32>) -> tensor<2xf32>
-    stablehlo.custom_call @log(%0) {has_side_effect = true} : (tensor<2xf32>) -> ()
+    %1 = stablehlo.custom_call @SPMDShardToFullShape(%0) {mhlo.sharding = "{devices=[4]<=[4]}"} : (tensor<2xf32>) -> tensor<8xf32>
+    %2 = stablehlo.custom_call @SPMDFullToShardShape(%1) {mhlo.sharding = "{manual}"} : (tensor<8xf32>) -> tensor<2xf32>
+    stablehlo.custom_call @log(%2) {has_side_effect = true} : (tensor<2xf32>) -> ()
     return
   }
 }
