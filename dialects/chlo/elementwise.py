@@ -50,6 +50,15 @@ def _root(x: Term) -> Term:
     return hlo.Sqrt.at(x)
 
 
+class _Psi(ChloOp, abstract=True):
+    """XLA's versions disagree on its value at zero."""
+
+    __slots__ = ()
+
+    def differs_on_xla(self, operands: Sequence[Array]) -> bool:
+        return not operands or not operands[-1].astype(bool).all()
+
+
 # fmt: off
 class Acos     (Unary,  on=INEXACT, ufunc="arccos",
                 dx=lambda t, x, out: -t / _root(1 - x * x)):                   __slots__ = ()
@@ -82,13 +91,13 @@ class ErfInv   (Unary,  on=FLOATS,  kernel=kernels.odd("erfinv"),
                 dx=lambda t, x, out: t / _bell(out)):                          __slots__ = ()
 class Lgamma   (Unary,  on=FLOATS,  kernel=kernels.lgamma,
                 dx=lambda t, x, out: t * Digamma.at(x)):                       __slots__ = ()
-class Digamma  (Unary,  on=FLOATS,  kernel=kernels.digamma,
+class Digamma  (Unary,  _Psi, on=FLOATS, kernel=kernels.digamma,
                 dx=lambda t, x, out: t * Polygamma.at(x.like(1), x)):          __slots__ = ()
 class IsInf    (Unary,  on=FLOATS,  ufunc="isinf",    to=boolean):             __slots__ = ()
 class IsNegInf (Unary,  on=FLOATS,  ufunc="isneginf", to=boolean):             __slots__ = ()
 class IsPosInf (Unary,  on=FLOATS,  ufunc="isposinf", to=boolean):             __slots__ = ()
 class NextAfter(Binary, on=FLOATS,  kernel=kernels.next_after):                __slots__ = ()
-class Polygamma(Binary, on=FLOATS,  kernel=kernels.polygamma,
+class Polygamma(Binary, _Psi, on=FLOATS, kernel=kernels.polygamma,
                 dx=flat,
                 dy=lambda t, n, x, out: t * Polygamma.at(n + 1, x)):           __slots__ = ()
 class Zeta     (Binary, on=FLOATS,  kernel=kernels.zeta,

@@ -59,8 +59,8 @@ def lgamma(x: Array) -> Array:
 
 @in_double
 def digamma(x: Array) -> Array:
-    """NaN at every pole, zero included."""
-    return np.where(x == 0, np.nan, special.digamma(x))
+    """Either zero gives -inf, and the other poles NaN."""
+    return np.where(x == 0, -np.inf, special.digamma(x))
 
 
 @in_double

@@ -113,7 +113,7 @@ class Clamp(
                     f"{name} must have the element type of {self.x.type}, but is {limit.type}"
                 )
             self.check_scalar_or_like(name, limit, self.x)
-        return self.x.type
+        return common_type(self, [self.x, *(limit for limit in (self.min, self.max) if limit.rank)])
 
     def differs_on_xla(self, operands: Sequence[Array]) -> bool:
         return is_complex(self.x.element_type)

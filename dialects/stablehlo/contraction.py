@@ -269,6 +269,9 @@ class DotGeneral(Contraction):
         total = rounded(reduce(np.add, terms), algorithm.accumulation_type)
         return rounded(total, self.result.element_type)
 
+    def differs_on_xla(self, operands: Sequence[Array]) -> bool:
+        return self.algorithm is not None
+
 
 @STABLEHLO.directive
 class DotExtras(Directive):

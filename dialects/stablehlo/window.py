@@ -41,6 +41,7 @@ from meshir.ir.sharding_rule import FactorKind, RuleBuilder, ShardingRule
 from meshir.ir.spelling import comma_separated
 from meshir.ir.types import Shape, TensorType, Type, shapes_compatible
 from meshir.ir.values import Value
+from meshir.ir.versions import shardy
 
 if TYPE_CHECKING:
     from meshir.ir.machine import Machine
@@ -160,8 +161,9 @@ class ReduceWindow(Reduction, Pooling):
     def rule(self, blocked: bool) -> ShardingRule:
         rule, count = RuleBuilder(self), len(self.results)
         for dim, (size, window) in enumerate(zip(self.results[0].shape, self.window)):
-            kind = FactorKind.PLAIN if window.is_trivial else FactorKind.PERMUTATION
-            rule.add(size, [dim] * count, dim, kind, blocked and not window.is_trivial)
+            is_plain = window == WindowDim() if shardy().marks_factors else window.is_trivial
+            kind = FactorKind.PLAIN if is_plain else FactorKind.PERMUTATION
+            rule.add(size, [dim] * count, dim, kind, blocked and not is_plain)
         return rule.build()
 
     def jvp(self, emit: Builder, tangents: Derivatives) -> Derived:

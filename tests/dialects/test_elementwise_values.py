@@ -17,6 +17,7 @@ from meshir.ir.arrays import from_array, to_array, type_of
 from meshir.ir.dense import DenseElements
 from meshir.ir.types import BF16, I1, IntegerType, TensorType
 from meshir.ir.values import Value
+from meshir.ir.versions import shardy_version
 
 INTEGERS = [ml_dtypes.int4, np.int8, np.uint32, np.int64, np.uint64]
 FLOATS = [ml_dtypes.float8_e4m3fn, ml_dtypes.bfloat16, np.float32]
@@ -69,6 +70,10 @@ def xla_is_a_guide(op, dtype):
         return op not in (hlo.Remainder, hlo.Cbrt, chlo.BesselI1e)
     if isinstance(element, IntegerType):
         return op is not hlo.Power and (element.width > 4 or op not in (hlo.Popcnt, chlo.Mulhi))
+    if op is hlo.Complex:
+        return element.bit_width >= 32
+    if op is chlo.Digamma and shardy_version() == "0.10":  # which has NaN at zero
+        return False
     if op.dialect is chlo.Erf.dialect:
         return op is chlo.NextAfter or (element.bit_width > 8 and op in UNARY)
     return True

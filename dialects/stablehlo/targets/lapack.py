@@ -157,6 +157,6 @@ def perturbed_tridiagonal_solve(
         limits = np.finfo(b.dtype)
         least = max(limits.eps * np.abs(factors[:3]).max(), limits.tiny)
         factors[2, np.abs(factors[2]) < least] = least
-        return _routine("gbtrs", b)(factors, 1, 1, x, pivots)
+        return tuple(_routine("gbtrs", b)(factors, 1, 1, x, pivots))
 
     return _per_matrix(op, [b, below, diagonal, above], solve)

@@ -161,6 +161,7 @@ WITH_RULES = [
     ('"stablehlo.all_to_all"', [M], [(4, 4, 3)], f"{{split_dimension = 2, concat_dimension = 0, split_count = 2, {PAIR}}}"),
     ('"stablehlo.all_to_all"', [M], [M], f"{{{EXCHANGE} = 2, {PAIR}}}"),
     ('"stablehlo.collective_permute"', [M], [M], f"{{{ABBREVIATIONS['SHIFT']}}}"),
+    ('"stablehlo.collective_broadcast"', [M], [M], f"{{{PAIR}}}"),
     ("stablehlo.custom_call @MoveToHost", [M], [M]),
     ("stablehlo.custom_call @X64Combine", [M, M], [M]),
     ("stablehlo.custom_call @Eigh", [(2, 4, 4)], [(2, 4, 4), (2, 4)]),
@@ -175,9 +176,10 @@ WITH_RULES = [
 def test_sharding_rules_are_shardys(case):
     text = on_tensors(*case)
     (op,) = (op for op in meshir.parse(text).walk() if op.results and op.parent.name == "func.func")
-    assert f"sdy.sharding_rule = {op.sharding_rule()}" in jaxlib_text(
-        text, "sdy-populate-op-sharding-rules"
+    rules = re.findall(
+        r"#sdy.op_sharding_rule<.*?}>", jaxlib_text(text, "sdy-populate-op-sharding-rules")
     )
+    assert str(op.sharding_rule()) == (rules[-1] if rules else "None")
 
 
 @pytest.mark.parametrize(
