@@ -40,14 +40,14 @@ class VerifyUnreducedAxes(Pass[Module], name="sdy-verify-unreduced-axes", preser
             pairs = enumerate(zip(operands, function.output_shardings()))
             yield from self._changes("operand", (each for each in pairs if each[1][1]))
         elif edges := op.data_flow_edges():
-            # A manual computation may leave a sum unfinished, so its operands can gain axes.
-            is_manual = isinstance(op, sdy.ManualComputation)
+            # As in Shardy, only control flow must find its operands unreduced already.
+            may_gain = isinstance(op, sdy.ManualComputation) or not op.regions
             for edge in edges:
                 target = sharding_at_sources(op, edge.targets[0])
                 for user, index in edge.sources:
                     pair = index, (user.operands[index].sharding, target)
                     role = "operand" if user is op else "returned value"
-                    yield from self._changes(role, [pair], may_gain=is_manual and user is op)
+                    yield from self._changes(role, [pair], may_gain and user is op)
         elif not op.is_terminator and not _finishes(op):
             kept = next((result for result in results if result and result.unreduced), None)
             pairs = enumerate((operand, kept) for operand in operands)
