@@ -5,13 +5,15 @@ import pytest
 from sharded_programs import Program
 
 import meshir
+from meshir.ir.versions import shardy, shardy_version
 from support import jaxlib_text, transformed
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*members with different shardings")
 
-IMPORT = (
-    "sdy-import-pipeline,sdy-flatten-call-graph,sdy-import-func-calls,sdy-sharding-group-import"
+CALLS = (
+    "sdy-add-func-data-flow-edges" if shardy().propagates_in_callees else "sdy-import-func-calls"
 )
+IMPORT = f"sdy-import-pipeline,sdy-flatten-call-graph,{CALLS},sdy-sharding-group-import"
 PIPELINES = [
     "sdy-propagation-pipeline",
     "sdy-propagation-pipeline{dedup-functions-fully=true}",
@@ -22,13 +24,18 @@ PIPELINES = [
 ]
 
 
-def program_that_jaxlib_takes(seed):
-    """jaxlib crashes on priorities in dead code, and refuses some at a manual computation."""
+def program_that_jaxlib_takes(seed, passes):
+    """jaxlib crashes on priorities in dead code, and refuses some at a manual computation.
+
+    The export of 0.12 refuses unreduced axes in most places.
+    """
+    takes_unreduced = shardy_version() == "0.10" or "sdy-propagation-pipeline" not in passes
     while True:
         program = Program(seed)
         text = program.text()
-        if "priorities" not in program.features or not (
-            "manual_computation" in text or "dead" in program.features or "while" in text
+        is_fragile = "manual_computation" in text or "dead" in program.features or "while" in text
+        if not (is_fragile and "priorities" in program.features) and (
+            takes_unreduced or "unreduced" not in text
         ):
             return text
         seed += 1000
@@ -38,7 +45,7 @@ def program_that_jaxlib_takes(seed):
 def test_same_ir_as_jaxlib(passes):
     first = 20 * PIPELINES.index(passes)
     for seed in range(first, first + 20):
-        text = program_that_jaxlib_takes(seed)
+        text = program_that_jaxlib_takes(seed, passes)
         ours = jaxlib_text(transformed(text, passes).to_text())
         assert ours == jaxlib_text(text, passes), f"seed {seed}"
 
