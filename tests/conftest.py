@@ -9,6 +9,7 @@ import os
 import re
 import shlex
 import signal
+import sys
 import tempfile
 from importlib import metadata
 
@@ -18,10 +19,21 @@ os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=16")
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 pytest.register_assert_rewrite("support")
 
-# Differential tests need meshir to follow the Shardy that is in this jaxlib.
-with contextlib.suppress(metadata.PackageNotFoundError):
+
+class SkipWithoutJax:
+    """The last finder to be asked, so that a test which needs a missing JAX is skipped."""
+
+    @staticmethod
+    def find_spec(name, *_):
+        if name in ("jax", "jaxlib"):
+            pytest.skip("needs JAX", allow_module_level=True)
+
+
+try:  # differential tests need meshir to follow the Shardy that is in this jaxlib
     is_old = metadata.version("jaxlib").startswith("0.10.")
     os.environ["MESHIR_SHARDY_VERSION"] = "0.10" if is_old else "0.12"
+except metadata.PackageNotFoundError:
+    sys.meta_path.append(SkipWithoutJax)
 
 # A shell starts a background job with SIGINT ignored, and tests of interrupts would never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)
