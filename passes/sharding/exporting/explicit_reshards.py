@@ -92,9 +92,11 @@ class InsertExplicitReshards(
                 self._crossings.break_up(reshard)
 
     def _visit(self, op: Operation) -> None:
-        if isinstance(op, func.Return):
-            function = op.parent
-            assert isinstance(function, func.Func)
+        if (
+            op.is_terminator
+            and isinstance(function := op.parent, func.Func)
+            and op in function.exits()
+        ):
             for index, target in enumerate(function.output_shardings()):
                 self._deliver((op, index), target, self.enable_full_version, Builder.before(op))
         elif isinstance(op, func.Call):
