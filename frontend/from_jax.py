@@ -71,8 +71,9 @@ def _imported(source: Lowered | Exported) -> Module:
     _name_arguments(module)
     tree = source.out_tree
     results = Structure(tree.unflatten([0] * tree.num_leaves))
-    dtypes = [x.dtype for x in jax.tree.leaves(source.in_avals)]
-    prepare = partial(_inputs, source.in_tree, dtypes, _kept_arguments(source))
+    arguments = source.in_avals if is_exported else source.args_info
+    dtypes = [x.dtype for x in jax.tree.leaves(arguments)]
+    prepare = partial(_inputs, source.in_tree, dtypes, *_true_inputs(source))
     PythonInterface(results, prepare=prepare).attach_to(module)
     return module
 
@@ -92,16 +93,17 @@ def _with_rules(lower: Lowering) -> Module | None:
     return module
 
 
-def _kept_arguments(source: Lowered | Exported) -> Collection[int] | None:
-    """`jax.jit` drops unused arguments. Only an exported function says which in public."""
+def _true_inputs(source: Lowered | Exported) -> tuple[Sequence[object], Collection[int] | None]:
+    """`jax.jit` passes large constants first, and drops unused arguments; neither is public."""
     lowering = getattr(source, "_lowering", None)
     kept = getattr(lowering, "compile_args", {}).get("kept_var_idx")
-    return getattr(source, "module_kept_var_idx", kept)
+    return getattr(lowering, "const_args", ()), getattr(source, "module_kept_var_idx", kept)
 
 
 def _inputs(
     nesting: PyTreeDef,
     dtypes: Sequence[DTypeLike],
+    constants: Sequence[object],
     kept: Collection[int] | None,
     arguments: Sequence[object],
 ) -> list[object]:
@@ -123,8 +125,8 @@ def _inputs(
     if not keywords and len({*map(_keys, (wanted, arguments))} - {()}) > 1:
         found = f"{Structure(wanted)}, but got {Structure(arguments)}"
         raise fault(f"the module takes arguments nested as {found}")
-    pairs = enumerate(zip(leaves, dtypes))
-    return [converted(*pair) for at, pair in pairs if kept is None or at in kept]
+    inputs = enumerate([*constants, *map(converted, leaves, dtypes)])
+    return [x for at, x in inputs if kept is None or at in kept]
 
 
 def _keys(tree: object) -> tuple[tuple[int, object], ...]:
@@ -178,10 +180,9 @@ def _lowering(function: object, examples: Sequence[object]) -> Lowering:
 def _lowered(traced: Traced, platforms: tuple[str] | None, rules: Overrides | None) -> Lowered:
     from jax.interpreters import mlir
 
-    if rules is None:
-        return traced.lower(lowering_platforms=platforms)
-    if getattr(traced.jaxpr, "is_high", False):
+    if rules and getattr(traced.jaxpr, "is_high", False):
         raise NotImplementedError("the rules of hijax primitives are gone before lowering starts")
+    # Since 0.12 large constants would otherwise become arguments.
     parameters = mlir.LoweringParameters(rules, hoist_constants_as_args=False)
     return traced.lower(lowering_platforms=platforms, _private_parameters=parameters)
 

@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any
 
 import jax
-from jax.core import AbstractValue
+from jax.core import AbstractValue, Tracer
 from jax.extend.core import ClosedJaxpr, Primitive, primitives
 from jax.interpreters import mlir
 
@@ -63,7 +63,10 @@ class RuleImporter:
         number, rules = len(self.uses), {}
         self.uses.append((kind, {}))
         try:
-            rules = _rules(kind, function, site, params.get("num_consts", 0))
+            traced = _rules(kind, function, site, params.get("num_consts", 0))
+            if any(isinstance(x, Tracer) for jaxpr in traced.values() for x in jaxpr.consts):
+                raise ValueError("it closes over a traced value; pass that as an argument")
+            rules = traced
         except Exception as error:  # a rule is the user's code, and may never be needed
             self._lose(number, f"JAX cannot trace its rule: {first_line(error)}")
         key = tuple((str(jaxpr), *map(id, jaxpr.consts)) for jaxpr in (body, *rules.values()))

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from meshir.dialects.func import Func
 from meshir.dialects.stablehlo.calls import CustomCall
 from meshir.ir.attributes import NO_ATTRIBUTES, Dictionary
 from meshir.ir.operation import Operation
 
 FRONTEND_ATTRIBUTES = "mhlo.frontend_attributes"
 _DIRECTIVES = frozenset((FRONTEND_ATTRIBUTES, "mhlo.backend_config", "mhlo.sharding"))
+_ABOUT_THE_CALL = ("inlineable",)
 
 
 def has_directives(op: Operation) -> bool:
@@ -19,20 +21,28 @@ def has_directives(op: Operation) -> bool:
 
 def hand_down_directives(source: Operation, heirs: Iterable[Operation]) -> None:
     """Give the frontend attributes of `source` to the ops that now do its work."""
-    inherited = _frontend_attributes(source).without(("inlineable",))  # that is about the call
+    inherited = _frontend_attributes(source.attributes).without(_ABOUT_THE_CALL)
     for op in heirs if inherited else ():
         if not op.is_terminator and not op.name.startswith("sdy."):
-            merged = {**inherited.entries, **_frontend_attributes(op).entries}
+            merged = {**inherited.entries, **_frontend_attributes(op.attributes).entries}
             op.set_attribute(FRONTEND_ATTRIBUTES, Dictionary.of(merged))
 
 
-def is_foreign_annotation(op: Operation) -> bool:
-    """Whether `op` holds a sharding, or bounds a manual computation, as only XLA would know."""
+def is_foreign_annotation(op: Operation, counts_tilings: bool) -> bool:
+    """Whether `op` holds a sharding, or bounds a manual computation, as only XLA would know.
+
+    An `mhlo.sharding` that splits a value is only a matter where the value's rank changes.
+    """
     if isinstance(op, CustomCall) and op.call_target_name.startswith(("SPMD", "xla.sdy.")):
         return True
-    return any(key.startswith("xla.sdy.") for key in _frontend_attributes(op).entries)
+    signature = (*op.argument_attributes(), *op.result_attributes()) if isinstance(op, Func) else ()
+    return any(
+        (counts_tilings and "devices=" in str(attributes.get("mhlo.sharding")))
+        or any(key.startswith("xla.sdy.") for key in _frontend_attributes(attributes).entries)
+        for attributes in (op.attributes, *signature)
+    )
 
 
-def _frontend_attributes(op: Operation) -> Dictionary:
-    found = op.attributes.get(FRONTEND_ATTRIBUTES)
+def _frontend_attributes(attributes: Dictionary) -> Dictionary:
+    found = attributes.get(FRONTEND_ATTRIBUTES)
     return found if isinstance(found, Dictionary) else NO_ATTRIBUTES

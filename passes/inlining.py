@@ -101,7 +101,7 @@ class Inliner(Pass[Module], preserves=(SymbolTable,)):
         while pending:
             call = pending.pop()
             callee = self.symbols.lookup(call.callees()[0], Func)
-            if callee is None or len(callee.body.blocks) != 1 or callee in self.graph.recursive:
+            if callee is None or not callee.sole_exit() or callee in self.graph.recursive:
                 continue
             if self.opens(call, callee):
                 pending += (op for op in self.open(call, callee) if op.callees())

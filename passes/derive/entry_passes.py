@@ -7,6 +7,7 @@ from meshir.dialects.func import Func, entry_function, functions
 from meshir.ir.diagnostics import did_you_mean
 from meshir.ir.rewriter import Rewriter
 from meshir.passes.base import Pass, option
+from meshir.passes.call_graph import check_returns
 from meshir.passes.deferred_rules import install_rules
 from meshir.passes.derive.callees import reachable
 from meshir.passes.derive.functions import Axes, Positions, add_grad, add_jvp, add_vjp, add_vmap
@@ -43,6 +44,7 @@ class _Transformation(Pass[Module]):
         raise NotImplementedError
 
     def run(self, root: Module, rewriter: Rewriter) -> None:
+        check_returns(root)
         function = self._find(root)
         name, reached = function.sym_name, reachable(root, [function])
         for op in root.walk():

@@ -161,7 +161,8 @@ def _copy_of(module: Operation, function: Func, suffix: str) -> Iterator[tuple[C
                 raise op.error(
                     "belongs to a propagation under way; finish that before transforming"
                 )
-            if is_foreign_annotation(op):
+        for op in {op.attributes: op for op in module.walk()}.values():
+            if is_foreign_annotation(op, counts_tilings=suffix == "vmap"):
                 raise op.error("holds a sharding in XLA's form; run import-shardings first")
         derived = function.clone()
         derived.update(sym_name=f"{function.sym_name}_{suffix}", sym_visibility="private")

@@ -108,7 +108,7 @@ def _private_calls(module: Operation, ops: list[Operation]) -> dict[Func, list[C
     private = {
         function.sym_name: function
         for function in functions(module)
-        if function.sym_visibility == "private" and len(function.body.blocks) == 1
+        if function.sym_visibility == "private" and function.sole_exit()
     }
     calls: dict[Func, list[Call]] = {}
     if private and not any(op.is_symbol_table for op in ops):

@@ -10,9 +10,11 @@ from meshir.dialects.func import Call, Func, functions
 from meshir.dialects.sdy.computations import Computation, ManualComputation
 from meshir.dialects.stablehlo import Composite, Constant, Convert, CustomCall, While
 from meshir.dialects.stablehlo.base import bounded_tensor, bounds_of, types_agree
+from meshir.ir.attributes import Dictionary, SymbolRef
 from meshir.ir.blocks import Block, Region
 from meshir.ir.builder import Builder
 from meshir.ir.dense import DenseElements
+from meshir.ir.derivatives import is_differentiable
 from meshir.ir.operation import Operation
 from meshir.ir.rewriter import Rewriter
 from meshir.ir.sharding import SHARDING_RULE, TensorSharding
@@ -21,6 +23,7 @@ from meshir.ir.types import DYNAMIC, IntegerType, TensorType, TupleType, Type, U
 from meshir.ir.values import Value
 from meshir.passes.base import Pass, requires
 from meshir.passes.call_graph import CallGraph
+from meshir.passes.derivative_rules import CUSTOM_JVP, custom_kind
 from meshir.passes.directives import hand_down_directives
 from meshir.passes.inlining import referenced_without_call
 from meshir.passes.kept_shardings import with_sharding
@@ -132,21 +135,31 @@ class RefineShapes(Pass[Module], name="refine-shapes", preserves=(SymbolTable,))
         types = (*signature.inputs, *signature.results)
         if all(map(_is_final, types)) and not any(sizes):
             return
-        key = callee, op.operand_types, sizes
-        if key not in self._copies:
-            self._copies[key] = self._refined_copy(callee, op.operand_types, sizes)
-        copy = self._copies[key]
+        copy = self._refined_copy(callee, op.operand_types, sizes)
         op.update(**{"callee" if isinstance(op, Call) else "decomposition": copy.sym_name})
         self._narrow(op, copy.function_type.results)
-        if isinstance(op, Call):
+        if isinstance(op, Composite):
+            self._refine_jvp_rule(op, sizes)
+        else:
             for result, returned in zip(op.results, copy.body.returned):
                 if size := _known_size(returned):
                     result.replace_uses(Builder.before(op)(Constant(size)))
 
+    def _refine_jvp_rule(self, op: Composite, sizes: tuple[DenseElements | None, ...]) -> None:
+        named = op.composite_attributes.get("jvp") if custom_kind(op) == CUSTOM_JVP else None
+        rule = self.symbols.lookup(named.name, Func) if isinstance(named, SymbolRef) else None
+        types = (*op.operand_types, *filter(is_differentiable, op.operand_types))
+        if rule and len(rule.body.blocks) == 1 and len(rule.arguments) == len(types):
+            copy = self._refined_copy(rule, types, sizes)
+            op.update(composite_attributes=Dictionary.of({"jvp": SymbolRef(copy.sym_name)}))
+
     def _refined_copy(
         self, function: Func, types: Sequence[Type], sizes: Sequence[DenseElements | None]
     ) -> Func:
-        copy = function.clone()
+        key = function, *types, *sizes
+        if key in self._copies:  # perhaps unfinished, as a rule may use the function it is for
+            return self._copies[key]
+        copy = self._copies[key] = function.clone()
         copy.update(sym_visibility="private")
         self.symbols.insert(copy, function)
         _enter(copy.body, types, sizes)

@@ -62,3 +62,11 @@ def test_a_jaxpr_brings_its_constants():
 def test_dicts_bind_by_their_keys():
     with pytest.raises(meshir.Error, match="takes arguments nested as"):
         meshir.from_jax(layer, PARAMS, X)({"a": PARAMS["b"], "z": PARAMS["w"]}, X)
+
+
+@pytest.mark.parametrize(
+    "source", [lambda f: (f, 1.0), lambda f: (jax.make_jaxpr(f)(1.0),), lambda f: (f.lower(1.0),)]
+)
+def test_a_large_constant_needs_no_argument(source):
+    large = normal(64, 64)
+    assert_alike(meshir.from_jax(*source(jax.jit(lambda a: a + large)))(2.0), large + 2)

@@ -141,3 +141,10 @@ def test_a_module_that_was_edited_by_hand_is_refused():
     subtract.set_operands(subtract.operands[::-1])
     with pytest.raises(meshir.Error, match="edited after from_jax"):
         meshir.run_passes(module, "grad")
+
+
+def test_the_rules_follow_symbolic_sizes_once_they_are_fixed():
+    function = total(lambda x: jax.nn.sigmoid(x) * lax.stop_gradient(x) + jax.nn.relu(x))
+    module = meshir.from_jax(function, meshir.Spec(("size",)))
+    meshir.run_passes(module, "specialize{dynamic-size=4},grad")
+    agree(meshir.evaluate(module, X)[0], jax.grad(function)(X))

@@ -80,3 +80,10 @@ def test_fusing_again_uses_the_same_hardware(tmp_path, monkeypatch):
     transformed(text, "sdy-propagation-pipeline,partition")
     assert [(found.launch, found.flops_by_type["f32"]) for found in used] == [(0.25, 7e3)] * 2
     assert "slow" not in text
+
+
+def test_a_sharding_that_vmap_cannot_extend_is_refused():
+    text = program("%r = stablehlo.add %a, %b : T", '{mhlo.sharding = "{devices=[2]<=[2]}"}')
+    with pytest.raises(meshir.Error, match="run import-shardings first"):
+        transformed(text, "vmap")
+    assert "sdy.sharding" in str(transformed(text, "import-shardings,vmap"))
