@@ -31,6 +31,9 @@ class PropagationPipeline(Audible, Pipeline, name="sdy-propagation-pipeline"):
     dedup_functions_fully: bool = option(
         default=False, help="shard each function once for all its calls, rather than per call"
     )
+    update_non_divisible_input_output_shardings: bool = option(
+        default=True, help="cut boundary shardings to what divides evenly"
+    )
 
     def passes(self) -> Iterator[Pass[Any]]:
         return between_unfuse_and_fuse(self.analyses, self._stages())
@@ -57,4 +60,5 @@ class PropagationPipeline(Audible, Pipeline, name="sdy-propagation-pipeline"):
         else:
             yield from (ShardFunctionResults(), SinkFunctionEdges())
         yield from (UnflattenCalls(), SymbolDce(), InsertCallReshards())
-        yield Export()
+        cuts = self.update_non_divisible_input_output_shardings
+        yield Export(update_non_divisible_input_output_shardings=cuts)
