@@ -12,22 +12,19 @@ from meshir.ir.diagnostics import Error
 class Shardy(NamedTuple):
     """How the Shardy in one jaxlib behaves. The defaults are the newest one's."""
 
-    ignores_open_shardings: bool = True  # a constraint overrides a sharding that is open and empty
-    # An entry result that has no sharding takes that of the returned value.
-    fills_entry_results: bool = True
-    # A constraint hands its unreduced axes to its input's edge.
-    puts_unreduced_on_edges: bool = False
-    splits_named_computations: bool = False  # one of constants counts as a constant expression
-    single_device_mesh: str = "single_device"  # what a lifted mesh of one device is called
-    # Calls stay calls during propagation; else their callees' bodies stand in their places.
-    propagates_in_callees: bool = True
-    # The custom calls that only XLA's own passes make have rules.
-    has_internal_call_rules: bool = False
+    # The verifier and the sharding rules:
+    reductions_add_unreduced_axes: bool = False  # an `all_reduce` may, beyond its operand's
+    marks_factors: bool = True  # rules say which factors cannot be split, or need an exchange
     has_map_rule: bool = True  # shardings cross `stablehlo.map`
-    # Rules say of each factor that it cannot be split, or needs an exchange, where that is so.
-    marks_factors: bool = True
-    # An `sdy.all_reduce` or `sdy.reduce_scatter` may give unreduced axes that its operand lacks.
-    reductions_add_unreduced_axes: bool = False
+    has_internal_call_rules: bool = False  # for the custom calls that only XLA's own passes make
+    # Import and propagation:
+    single_device_mesh: str = "single_device"  # what a lifted mesh of one device is called
+    splits_named_computations: bool = False  # one of constants counts as a constant expression
+    ignores_open_shardings: bool = True  # a constraint overrides a sharding that is open and empty
+    puts_unreduced_on_edges: bool = False  # a constraint gives those axes to its input's edge
+    propagates_in_callees: bool = True  # calls stay calls, rather than being written in place
+    fills_entry_results: bool = True  # one without a sharding takes that of the returned value
+    # Export:
     exports_barriers: bool = False  # `sdy.propagation_barrier` outlasts the export pipeline
     exports_inline_meshes: bool = True  # `sdy-export-pipeline` ends by inlining them
     # Resolving permutation factors spares local pads, and covers reshapes and concatenations.
@@ -41,16 +38,16 @@ class Shardy(NamedTuple):
 
 SHARDY_VERSIONS = {
     "0.10": Shardy(
-        ignores_open_shardings=False,
-        fills_entry_results=False,
-        puts_unreduced_on_edges=True,
-        splits_named_computations=True,
-        single_device_mesh="maximal_mesh",
-        propagates_in_callees=False,
-        has_internal_call_rules=True,
-        has_map_rule=False,
-        marks_factors=False,
         reductions_add_unreduced_axes=True,
+        marks_factors=False,
+        has_map_rule=False,
+        has_internal_call_rules=True,
+        single_device_mesh="maximal_mesh",
+        splits_named_computations=True,
+        ignores_open_shardings=False,
+        puts_unreduced_on_edges=True,
+        propagates_in_callees=False,
+        fills_entry_results=False,
         exports_barriers=True,
         exports_inline_meshes=False,
         permutes_precisely=False,

@@ -39,26 +39,25 @@ class PropagationPipeline(Audible, Pipeline, name="sdy-propagation-pipeline"):
         return between_unfuse_and_fuse(self.analyses, self._stages())
 
     def _stages(self) -> Iterator[Pass[Any]]:
-        in_place = not (self.dedup_functions_fully or shardy().propagates_in_callees)
+        keeps_calls, per_call = shardy().propagates_in_callees, not self.dedup_functions_fully
         yield ImportPipeline()
-        if not self.dedup_functions_fully:
+        if per_call:
             yield FlattenCalls()
-        if in_place:
-            yield CallsToComputations()
-        elif shardy().propagates_in_callees:
-            yield AddFunctionEdges()
-        yield ApplyConstraints().with_listener(self.listener)
-        yield ImportGroups()
-        if not (in_place or shardy().propagates_in_callees):
-            yield AddFunctionEdges()
-        yield OrderFunctions()
-        yield UserPriorityPropagate().with_listener(self.listener)
-        if in_place:
-            yield from (ComputationsToCalls(), ShardFunctionResults())
-        elif shardy().propagates_in_callees:
+        if keeps_calls:
+            yield from (AddFunctionEdges(), *self._annotations(), *self._propagation())
             yield from (SinkFunctionEdges(), ShardFunctionResults())
+        elif per_call:
+            yield from (CallsToComputations(), *self._annotations(), *self._propagation())
+            yield from (ComputationsToCalls(), ShardFunctionResults())
         else:
+            yield from (*self._annotations(), AddFunctionEdges(), *self._propagation())
             yield from (ShardFunctionResults(), SinkFunctionEdges())
         yield from (UnflattenCalls(), SymbolDce(), InsertCallReshards())
         cuts = self.update_non_divisible_input_output_shardings
         yield Export(update_non_divisible_input_output_shardings=cuts)
+
+    def _annotations(self) -> list[Pass[Any]]:
+        return [ApplyConstraints().with_listener(self.listener), ImportGroups()]
+
+    def _propagation(self) -> list[Pass[Any]]:
+        return [OrderFunctions(), UserPriorityPropagate().with_listener(self.listener)]
