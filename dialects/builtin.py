@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from importlib import import_module
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
 
 from meshir.ir.arrays import Array
 from meshir.ir.blocks import Block, Region
@@ -32,6 +31,7 @@ class Module(Operation, dialect=BUILTIN):
     is_isolated = True
     is_symbol_table = True
     default_dialect = "builtin"
+    caller: ClassVar[Callable[[Module, Sequence[object]], object]]  # set by the root package
 
     @staticmethod
     def empty(name: str | None = None) -> Module:
@@ -51,9 +51,8 @@ class Module(Operation, dialect=BUILTIN):
     def observer(self, observer: object) -> None:
         self._observer = observer
 
-    def __call__(self, *arguments: Any) -> Any:
-        # Found by name, like the printer, because the front end is built on this module.
-        return import_module("meshir.frontend.calling").call_module(self, arguments)
+    def __call__(self, *arguments: object) -> Any:
+        return Module.caller(self, arguments)
 
     def _repr_html_(self) -> str:
         return printer().to_html(self)
