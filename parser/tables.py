@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, Final
 
 from meshir import __version__
 from meshir.ir.dialect import read_lark
@@ -19,7 +19,11 @@ from meshir.ir.dialect import read_lark
 # A row of the table is keyed by a literal token's text, or by one of these numbers, or by the
 # number of a named terminal's group in the scanner. It gives a state, or `~rule` to reduce by.
 END = 0
-TYPE, DICTIONARY, REGION, LOCATION, ATTRIBUTE = -1, -2, -3, -4, -5
+TYPE: Final = -1
+DICTIONARY: Final = -2
+REGION: Final = -3
+LOCATION: Final = -4
+ATTRIBUTE: Final = -5
 ISLANDS = {
     "TYPE": TYPE,
     "DICTIONARY": DICTIONARY,
