@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from meshir.passes.base import Pass, Pipeline
+from meshir.passes.base import Pass, Pipeline, option
 from meshir.passes.optimize.symbol_dce import SymbolDce
 from meshir.passes.sharding.foreign.entry import ImportShardings
 from meshir.passes.sharding.importing.add_edges import AddDataFlowEdges
@@ -18,6 +18,10 @@ from meshir.passes.sharding.importing.split_constants import SplitConstants
 
 class ImportPipeline(Pipeline, name="sdy-import-pipeline"):
     """Prepares a module for propagation: one name per mesh, split constants, data-flow edges."""
+
+    dedup_functions_fully: bool = option(
+        default=False, help="has no effect here, as in Shardy 0.10"
+    )
 
     def passes(self) -> Iterator[Pass[Any]]:
         yield ImportShardings()
