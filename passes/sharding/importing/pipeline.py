@@ -9,8 +9,10 @@ from meshir.passes.base import Pass, Pipeline, option
 from meshir.passes.optimize.symbol_dce import SymbolDce
 from meshir.passes.sharding.foreign.entry import ImportShardings
 from meshir.passes.sharding.importing.add_edges import AddDataFlowEdges
+from meshir.passes.sharding.importing.apply_constraints import ApplyConstraints
 from meshir.passes.sharding.importing.call_shardings import ShardCalls
 from meshir.passes.sharding.importing.clean_up_manual_axes import CleanUpManualAxes
+from meshir.passes.sharding.importing.import_groups import ImportGroups
 from meshir.passes.sharding.importing.lift_meshes import LiftMeshes
 from meshir.passes.sharding.importing.remove_size_one_axes import RemoveSizeOneAxes
 from meshir.passes.sharding.importing.split_constants import SplitConstants
@@ -20,7 +22,7 @@ class ImportPipeline(Pipeline, name="sdy-import-pipeline"):
     """Prepares a module for propagation: one name per mesh, split constants, data-flow edges."""
 
     dedup_functions_fully: bool = option(
-        default=False, help="has no effect here, as in Shardy 0.10"
+        default=False, help="calls will not be flattened, so apply constraints and groups now"
     )
 
     def passes(self) -> Iterator[Pass[Any]]:
@@ -33,3 +35,5 @@ class ImportPipeline(Pipeline, name="sdy-import-pipeline"):
         yield SymbolDce()
         yield CleanUpManualAxes()
         yield AddDataFlowEdges()
+        if self.dedup_functions_fully:
+            yield from (ApplyConstraints(), ImportGroups())
