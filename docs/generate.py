@@ -16,6 +16,7 @@ NOTICE = (
 )
 PASS_GROUPS = {
     "sharding.propagation": "Propagation",
+    "sharding.foreign": "Other producers",
     "sharding.importing": "Before propagation",
     "sharding.exporting": "After propagation",
     "optimize": "Optimization",

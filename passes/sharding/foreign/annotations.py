@@ -56,7 +56,7 @@ class Annotations:
     def __init__(self, module: Module) -> None:
         self.found: dict[Value | Result | Operation, Annotation] = {}
         self._read_hlo = cache(read_hlo_sharding)
-        self._read_attribute: Callable[[str, type[Attribute]], Attribute] = cache(read_attribute)
+        self._read_attribute = cache(lambda text: read_attribute(text, Attribute))
         self.meshes = self.dumped(module, "meshes", Dictionary)
         for op in module.body.walk():
             if isinstance(op, Func):
@@ -77,8 +77,9 @@ class Annotations:
         def read(text: str) -> AttributeT:
             # Older dumps escape the text twice.
             is_escaped = '\\"' in text and not re.search(r'(?<!\\)"', text)
-            found = self._read_attribute(text.replace('\\"', '"') if is_escaped else text, cls)
-            assert isinstance(found, cls)
+            found = self._read_attribute(text.replace('\\"', '"') if is_escaped else text)
+            if not isinstance(found, cls):
+                raise Error.at(None, f"it is not a {cls.__name__}")
             return found
 
         frontend = attributes.get(FRONTEND)
