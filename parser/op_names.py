@@ -49,7 +49,10 @@ def unimplemented(op: Operation) -> Error:
 
 def _unknown(name: str, advice_for_unknown_dialect: str) -> Error:
     prefix, dot, _ = name.partition(".")
-    if dot and not is_upstream(name) and (dialect := find_dialect(prefix)):
+    if is_upstream(name) and find_dialect(prefix):
+        problem = f"meshir does not implement '{name}', so it must be written in generic form"
+        return Error.at(None, problem)
+    if dot and (dialect := find_dialect(prefix)):
         mnemonics = [found.partition(".")[2] for found in dialect.ops]
         hint = did_you_mean(name.partition(".")[2], mnemonics, lambda found: f"'{prefix}.{found}'")
         error = Error.at(None, f"the {prefix} dialect has no op '{name}'{hint}")
@@ -60,6 +63,4 @@ def _unknown(name: str, advice_for_unknown_dialect: str) -> Error:
         hint = did_you_mean(name, by_mnemonic, lambda found: f"'{by_mnemonic[found]}'")
         return Error.at(None, f"'{name}' is not an op{hint}")
     hint = did_you_mean(name, known) or advice_for_unknown_dialect
-    if find_dialect(prefix):
-        return Error.at(None, f"meshir does not implement '{name}'{hint}")
     return Error.at(None, f"the dialect of '{name}' is not known{hint}")
