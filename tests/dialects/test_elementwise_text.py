@@ -9,12 +9,15 @@ import meshir
 from meshir.dialects.chlo.base import CHLO
 from meshir.dialects.stablehlo.base import STABLEHLO
 from meshir.dialects.stablehlo.pointwise import Pointwise
+from meshir.ir.versions import shardy_version
 from support import assert_round_trips_like_jaxlib, errors, jaxlib_error_line
 
+NEW_OPS = ("stablehlo.exp2", "stablehlo.fma", "stablehlo.log2")
+UNKNOWN_TO_JAXLIB = NEW_OPS if shardy_version() == "0.10" else ()
 POINTWISE = [
     op
     for op in (*STABLEHLO.ops.values(), *CHLO.ops.values())
-    if issubclass(op, Pointwise) and "quantize" not in op.name
+    if issubclass(op, Pointwise) and "quantize" not in op.name and op.name not in UNKNOWN_TO_JAXLIB
 ]
 REQUIRED_ATTRIBUTES = {
     "stablehlo.compare": "comparison_direction = #stablehlo<comparison_direction LT>",

@@ -66,14 +66,14 @@ def xla_is_a_guide(op, dtype):
     element = element_of(dtype)
     if not hasattr(op, "kernel") or not op.elements.accepts(element):
         return False
+    if op in (hlo.Exp2, hlo.Log2, chlo.Digamma) and shardy_version() == "0.10":
+        return False
     if dtype.kind == "c":
         return op not in (hlo.Remainder, hlo.Cbrt, chlo.BesselI1e)
     if isinstance(element, IntegerType):
         return op is not hlo.Power and (element.width > 4 or op not in (hlo.Popcnt, chlo.Mulhi))
     if op is hlo.Complex:
         return element.bit_width >= 32
-    if op is chlo.Digamma and shardy_version() == "0.10":  # which has NaN at zero
-        return False
     if op.dialect is chlo.Erf.dialect:
         return op is chlo.NextAfter or (element.bit_width > 8 and op in UNARY)
     return True

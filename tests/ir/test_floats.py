@@ -47,7 +47,8 @@ def test_rounding_is_to_nearest_even(name):
         if format.fraction_bits < 23
     ]
     for value in values + ties:
-        assert format.decode(format.encode(value)) == float(np.array(value).astype(dtype))
+        found, expected = format.decode(format.encode(value)), float(np.array(value).astype(dtype))
+        assert found == expected or (math.isnan(found) and math.isnan(expected))
 
 
 @pytest.mark.parametrize("name", [name for name in FORMATS if name != "f80"])
