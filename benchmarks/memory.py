@@ -16,7 +16,7 @@ from meshir.passes.planning.hardware import DEFAULT_HARDWARE, load_hardware
 from meshir.passes.planning.memory.plan import plan_memory
 from meshir.passes.planning.memory.profile import memory_profile
 from meshir.passes.planning.packing import Buffer
-from meshir.passes.planning.packing_check import find_overlap
+from meshir.passes.planning.packing.check import find_overlap
 from meshir.passes.planning.scheduling.timeline import timeline
 from meshir.runtime.interpreter import find_entry
 

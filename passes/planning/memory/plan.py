@@ -14,7 +14,7 @@ from meshir.ir.symbols import SymbolTable
 from meshir.passes.planning.memory.profile import MemoryProfile, memory_profile
 from meshir.passes.planning.memory.storage import Buffer, Tensor
 from meshir.passes.planning.packing import pack_buffers, peak_load
-from meshir.passes.planning.packing_check import find_overlap
+from meshir.passes.planning.packing.check import find_overlap
 from meshir.runtime.placement import (
     ARENA,
     CALLEE_ROWS,

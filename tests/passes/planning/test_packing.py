@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from meshir.passes.planning.packing import pack_buffers, peak_load
-from meshir.passes.planning.packing_check import find_overlap
+from meshir.passes.planning.packing.check import find_overlap
 
 
 def arena(buffers, **options):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from meshir.passes.planning.packing_problem import UNREACHABLE, Ints, Problem
+from meshir.passes.planning.packing.problem import UNREACHABLE, Ints, Problem
 
 
 def greedy_packings(problem: Problem) -> Iterator[Ints]:

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from meshir.passes.planning.packing_problem import Ints, Problem
-from meshir.passes.planning.packing_search import Search
-from meshir.passes.planning.packing_skyline import greedy_packings
+from meshir.passes.planning.packing.problem import Ints, Problem
+from meshir.passes.planning.packing.search import Search
+from meshir.passes.planning.packing.skyline import greedy_packings
 
 _SPLIT_DEPTH = 4  # Unlimited, splitting would take quadratic time on deeply nested lifetimes.
 _SEARCH_LIMIT = 1500  # The most buffers that are searched as a whole.

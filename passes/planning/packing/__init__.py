@@ -58,7 +58,7 @@ def pack_buffers(
         return offsets
 
     # Imported late so that importing this module does not load NumPy.
-    from meshir.passes.planning.packing_solver import solve
+    from meshir.passes.planning.packing.solver import solve
 
     unit, scaled = _scale_down(list(solid.values()))
     goal = math.floor(_peak(scaled) * (1 + Fraction(float(tolerance))))

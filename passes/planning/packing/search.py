@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from meshir.passes.planning.packing_problem import UNREACHABLE, Ints, Problem
+from meshir.passes.planning.packing.problem import UNREACHABLE, Ints, Problem
 
 Conflict: TypeAlias = Ints
 """An offset per buffer, such that no packing has them all that high or higher."""
