@@ -10,10 +10,10 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from meshir.ir.layout import BlockIndex, Tiling
 from meshir.ir.sharding import AxisRef
 from meshir.ir.spelling import comma_separated, counted
 from meshir.ir.types import DYNAMIC
-from meshir.passes.inspect.layout import BlockIndex, Layout
 from meshir.passes.inspect.wording import axes_label
 
 _MOST_PARTS = 8  # of one dimension
@@ -26,7 +26,7 @@ Parts = Sequence[int | None]  # None stands for those that are left out
 
 
 def draw_layout(
-    layout: Layout, manual_axes: Sequence[str], width: int, is_terminal: bool
+    layout: Tiling, manual_axes: Sequence[str], width: int, is_terminal: bool
 ) -> Iterator[Text | Table]:
     yield Text(_summary(layout, manual_axes), "bold")
     if layout.block_count == 1:
@@ -45,7 +45,7 @@ def draw_layout(
         yield Text(f"... and {counted(rest, 'more table')}")
 
 
-def _summary(layout: Layout, manual_axes: Sequence[str]) -> str:
+def _summary(layout: Tiling, manual_axes: Sequence[str]) -> str:
     shape = "x".join("?" if size == DYNAMIC else str(size) for size in layout.block_shape)
     blocks = f"{counted(layout.block_count, 'block')} of {shape}"
     holders = counted(layout.copies, "device")
@@ -63,7 +63,7 @@ def _summary(layout: Layout, manual_axes: Sequence[str]) -> str:
 class _Page:
     """The blocks at `fixed` parts of some dimensions. The last dimension always runs across."""
 
-    def __init__(self, layout: Layout, fixed: dict[int, int], dims: Sequence[int]) -> None:
+    def __init__(self, layout: Tiling, fixed: dict[int, int], dims: Sequence[int]) -> None:
         self._layout = layout
         self._fixed = fixed
         last = len(layout.shape) - 1
@@ -108,7 +108,7 @@ def _some(count: int, most: int) -> Parts:
     return range(count) if count <= most else [*range(most - 2), None, count - 1]
 
 
-def _span(layout: Layout, dim: int, part: int | None) -> str:
+def _span(layout: Tiling, dim: int, part: int | None) -> str:
     if part is None:
         return "..."
     if (span := layout.span(dim, part)) is None:
@@ -116,7 +116,7 @@ def _span(layout: Layout, dim: int, part: int | None) -> str:
     return f"{span.start}:{span.stop}" if span or not layout.shape[dim] else "padding"
 
 
-def _devices(layout: Layout, block: BlockIndex) -> str:
+def _devices(layout: Tiling, block: BlockIndex) -> str:
     """Ids, with runs as `4-7`, cut short if they are many."""
     if layout.block_count == 1 and layout.copies > 2:
         return f"0-{layout.copies - 1}"

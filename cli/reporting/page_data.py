@@ -19,6 +19,7 @@ from meshir.cli.reporting.tables import (
     subject_title,
 )
 from meshir.dialects.func import Func
+from meshir.ir.layout import Tiling
 from meshir.ir.locations import FileLocation, Location, Source, TextLocation
 from meshir.ir.sharding import Mesh, TensorSharding
 from meshir.ir.spelling import comma_separated, spell_bytes
@@ -26,7 +27,6 @@ from meshir.ir.types import TensorType, Type
 from meshir.ir.values import BlockArgument, Value
 from meshir.passes.inspect.explainer import Explainer
 from meshir.passes.inspect.explanation import Explanation
-from meshir.passes.inspect.layout import Layout
 from meshir.passes.inspect.names import jax_name, location_of, python_position
 from meshir.passes.inspect.report_data import Report, Subject
 from meshir.passes.inspect.wording import Line, describe, describe_instance
@@ -203,7 +203,7 @@ def _end_of(function: Func) -> Location:
     return function.location if function.is_declaration else function.body.block.terminator.location
 
 
-def _grid(layout: Layout) -> Json:
+def _grid(layout: Tiling) -> Json:
     """The devices that hold each block; on a large mesh, only a corner of the blocks."""
     shown = list(layout.parts)
     while math.prod(shown) > _MOST_BLOCKS:

@@ -8,6 +8,7 @@ from functools import cached_property
 from meshir.dialects.builtin import Module
 from meshir.dialects.func import Func
 from meshir.dialects.sdy import ManualComputation, MeshOp, ShardingGroup
+from meshir.ir.axes import after_prefix
 from meshir.ir.limits import bulk_work
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import Axes, AxisRef, Mesh, TensorSharding, sharded_rank, spell_axes
@@ -29,7 +30,6 @@ from meshir.passes.inspect.origins import Origins
 from meshir.passes.inspect.replay import Replay
 from meshir.passes.inspect.ties import Dim, Nearest, Ties
 from meshir.passes.manager import Observer
-from meshir.passes.sharding.axes import after_prefix
 from meshir.passes.sharding.data_flow import can_hold_sharding, definer
 from meshir.passes.sharding.exporting.divisible_boundaries import divisible_part
 from meshir.passes.sharding.foreign.entry import with_sdy_shardings

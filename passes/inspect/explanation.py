@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from enum import Enum
 from typing import NamedTuple
 
+from meshir.ir.layout import Tiling
 from meshir.ir.locations import Location
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import Axes, Mesh, TensorSharding
 from meshir.ir.types import TensorType
 from meshir.ir.values import Value
-from meshir.passes.inspect.layout import Layout
 from meshir.passes.sharding.listener import Cause, Obstacle
 
 
@@ -160,9 +160,9 @@ class Explanation(NamedTuple):
     manual_axes: tuple[str, ...] = ()  # of the manual computations around the value
 
     @property
-    def layout(self) -> Layout | None:
+    def layout(self) -> Tiling | None:
         """None for a token, a value that propagation never sees, or a module without a mesh."""
         type = self.value.type
         if self.mesh is None or self.mesh.is_empty or not isinstance(type, TensorType):
             return None
-        return Layout(type.shape, self.sharding or TensorSharding(self.mesh, ()), self.mesh)
+        return Tiling(type.shape, self.sharding or TensorSharding(self.mesh, ()), self.mesh)

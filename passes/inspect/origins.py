@@ -13,13 +13,13 @@ from meshir.dialects.sdy import (
     ShardingConstraint,
     ShardingGroup,
 )
+from meshir.ir.axes import contains
 from meshir.ir.sharding import Axes, AxisRef, TensorSharding
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.values import Use, Value
 from meshir.passes.inspect.explanation import Annotation, Origin, Route, Site
 from meshir.passes.inspect.names import location_of
 from meshir.passes.inspect.replay import Replay
-from meshir.passes.sharding.axes import contains
 from meshir.passes.sharding.data_flow import definer
 from meshir.passes.sharding.listener import FunctionResult, Move
 

@@ -9,6 +9,7 @@ from meshir.dialects.builtin import Module
 from meshir.dialects.func import Func, entry_function, functions
 from meshir.dialects.sdy import ManualComputation, resolve_mesh
 from meshir.ir.devices import declared_grid, device_count
+from meshir.ir.layout import Tiling
 from meshir.ir.limits import bulk_work
 from meshir.ir.sharding import Mesh
 from meshir.ir.symbols import SymbolTable
@@ -17,7 +18,6 @@ from meshir.ir.values import Value
 from meshir.ir.verifier import verify
 from meshir.ir.versions import using_shardy
 from meshir.passes.call_graph import CallGraph
-from meshir.passes.inspect.layout import Layout
 from meshir.passes.inspect.report_collectives import collective_groups
 from meshir.passes.inspect.report_data import Activity, LiveGroup, Memory, Report, Subject, Time
 from meshir.passes.inspect.report_mesh import with_mesh_sizes
@@ -135,5 +135,5 @@ def _shard_type(value: Value, symbols: SymbolTable) -> Type:
     if not (sharding and sharding.splitting_axes and isinstance(type, TensorType)):
         return type
     return type.with_shape(
-        Layout(type.shape, sharding, resolve_mesh(sharding, symbols)).block_shape
+        Tiling(type.shape, sharding, resolve_mesh(sharding, symbols)).block_shape
     )

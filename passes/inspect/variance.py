@@ -16,6 +16,7 @@ from meshir.dialects.stablehlo.collectives import Collective, PartitionId, Repli
 from meshir.dialects.stablehlo.control_flow import Conditional, While
 from meshir.dialects.stablehlo.tuples import GetTupleElement, Tuple
 from meshir.ir.arrays import np, to_array
+from meshir.ir.axes import without
 from meshir.ir.blocks import Region
 from meshir.ir.diagnostics import Error
 from meshir.ir.effects import RANDOM_EFFECT
@@ -27,7 +28,6 @@ from meshir.ir.types import TensorType
 from meshir.ir.values import Value
 from meshir.passes.inspect.spreads import Spread, Spreads
 from meshir.passes.optimize.evaluation import is_evaluable, is_plain, run
-from meshir.passes.sharding.exporting.resharding import without
 
 _MOST_KNOWN_ELEMENTS = 1 << 16  # of one value, over all its classes
 

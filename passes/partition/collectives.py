@@ -11,20 +11,22 @@ from meshir.dialects import stablehlo as hlo
 from meshir.dialects.stablehlo.combiner import binary_combiner
 from meshir.dialects.stablehlo.pointwise import Monoid
 from meshir.dialects.stablehlo.process_groups import groups_along
+from meshir.ir.axes import without
 from meshir.ir.blocks import Region
 from meshir.ir.dense import DenseElements
+from meshir.ir.layout import Layout, added_axes, blocks_nest, reduced_axes
 from meshir.ir.sharding import Axes, AxisRef, Mesh
 from meshir.ir.types import I1, Shape, TensorType, Type
 from meshir.ir.values import Value
-from meshir.passes.partition.atoms import Atomizer
 from meshir.passes.partition.device import Device, neutral_of, with_size
-from meshir.passes.partition.layout import Layout, added_axes, blocks_nest, reduced_axes
-from meshir.passes.partition.routes import Step, route
-from meshir.passes.sharding.axes import is_prefix
-from meshir.passes.sharding.exporting.resharding import without
+from meshir.passes.planning.atoms import Atomizer
+from meshir.passes.planning.routes import Step, fused, route
 
 # Any positive handle makes ids name the devices of the mesh. JAX uses this one throughout.
 CHANNEL = hlo.ChannelHandle(1, 1)
+
+
+_COMBINERS: dict[str, type[Monoid]] = {"sum": hlo.Add, "max": hlo.Maximum, "min": hlo.Minimum}
 
 
 def reshard(
@@ -33,9 +35,12 @@ def reshard(
     type: Type,
     source: Layout,
     target: Layout,
-    combiner: type[Monoid] = hlo.Add,
+    combiner: type[Monoid] | None = None,
 ) -> Value:
-    """From this device's shard of a tensor of the global `type` to its shard in another layout."""
+    """From this device's shard of a tensor of the global `type` to its shard in another layout.
+
+    `combiner` merges partial results in place of the reduction that `source` names.
+    """
     return follow(device, x, type, source, route(type, source, target), combiner)
 
 
@@ -45,13 +50,13 @@ def follow(
     type: Type,
     before: Layout,
     steps: Sequence[Step],
-    combiner: type[Monoid] = hlo.Add,
+    combiner: type[Monoid] | None = None,
 ) -> Value:
     if not steps or not isinstance(type, TensorType):
         return x
     if not type.element_count:
         return device.constant(type.element_type, 0, steps[-1].after.local_shape(type.shape))
-    for kind, after in _fused(before, steps):
+    for kind, after in fused(before, steps):
         if before is after:
             continue
         if not all(map(blocks_nest, type.shape, before.counts, after.counts)):
@@ -63,28 +68,10 @@ def follow(
             x = device.fitted(
                 x, tuple(new * (b // a) if b > a else old for old, new, a, b in sizes)
             )
-            x = device.fitted(_take_step(device, x, kind, before, after, combiner), shape)
+            merge = combiner or _COMBINERS[(before if before.unreduced else after).reduction]
+            x = device.fitted(_take_step(device, x, kind, before, after, merge), shape)
         before = after
     return x
-
-
-def can_fuse(first: Layout, middle: Layout, last: Layout) -> bool:
-    """Two all-to-alls are one if every dimension only gains axes, or only loses some."""
-    return all(
-        (is_prefix(a, b) and is_prefix(b, c)) or (is_prefix(c, b) and is_prefix(b, a))
-        for a, b, c in zip(first.dims, middle.dims, last.dims)
-    )
-
-
-def _fused(source: Layout, steps: Sequence[Step]) -> list[Step]:
-    fused: list[Step] = []
-    for step in steps:
-        if fused and fused[-1].kind is step.kind is sdy.AllToAll:
-            first = fused[-2].after if len(fused) > 1 else source
-            if can_fuse(first, fused[-1].after, step.after):
-                fused.pop()
-        fused.append(step)
-    return fused
 
 
 def _take_step(
@@ -115,11 +102,11 @@ def _take_step(
         case sdy.CollectivePermute:
             return permute(device, x, _relabelling(before, after))
         case sdy.ReplicatedToUnreduced:
-            zero = neutral_of(hlo.Add, x.element_type)
-            return device.only_first(x, reduced_axes(after, before), zero)
+            neutral = neutral_of(combiner, x.element_type)
+            return device.only_first(x, reduced_axes(after, before), neutral)
     shape = tuple(size * device.mesh.size_of(axes) for size, axes in zip(x.shape, lost))
-    zeros = device.constant(x.element_type, neutral_of(hlo.Add, x.element_type), shape)
-    return device.updated(zeros, x, _corner(device, lost, x.shape))
+    empty = device.constant(x.element_type, neutral_of(combiner, x.element_type), shape)
+    return device.updated(empty, x, _corner(device, lost, x.shape))
 
 
 def _corner(device: Device, dims: Sequence[Axes], block: Shape) -> dict[int, Value]:

@@ -16,6 +16,7 @@ from meshir.ir.arrays import Array
 from meshir.ir.blocks import OpT, ValueMap
 from meshir.ir.devices import device_count
 from meshir.ir.diagnostics import Error
+from meshir.ir.layout import Layout
 from meshir.ir.machine import Device
 from meshir.ir.operation import Operation
 from meshir.ir.symbols import SymbolTable
@@ -23,7 +24,6 @@ from meshir.ir.types import TensorType
 from meshir.ir.values import Value
 from meshir.passes.kernels import Unfuse
 from meshir.passes.manager import run_passes
-from meshir.passes.partition.layout import Layout
 from meshir.passes.partition.pipeline import Partition, stages
 from meshir.passes.partition.to_local import convert_to_local
 from meshir.passes.sharding.foreign.entry import with_sdy_shardings

@@ -1,4 +1,4 @@
-"""What a choice of strategies costs: the bytes that move, and a price on repeated arithmetic."""
+"""What a choice of strategies costs: the data that moves, and the work that is repeated."""
 
 from __future__ import annotations
 
@@ -7,43 +7,52 @@ from collections.abc import Collection, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from meshir.ir.axes import without
+from meshir.ir.layout import Layout, Scope
 from meshir.ir.locations import Location
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import Axes
 from meshir.ir.types import Type
 from meshir.ir.values import Use, Value
 from meshir.passes.partition.forms import Strategy
-from meshir.passes.partition.layout import Layout, Scope
-from meshir.passes.partition.routes import traffic
+from meshir.passes.partition.prices import ONE_BYTE, reshard_seconds
 from meshir.passes.partition.strategies import Strategies
-from meshir.passes.sharding.exporting.resharding import without
 
-_REPEAT_PRICE = 0.625  # bytes worth sending to save a flop that the stated shardings share out
-LOOP_WEIGHT = 1.5  # how much more a transfer counts inside a loop than outside
-_WORK_PRICE = 1e-4  # of any flop, to break ties
-_RESHARD_PRICE = 0.01  # of any reshard, even one that sends nothing, to break ties
+# These only break ties: in favour of less work, and of fewer reshards even if they send nothing.
+_ANY_WORK = 1e-4
+_ANY_RESHARD = ONE_BYTE / 100
 
 
-class Node:
+class Chooser:
     """An op, a data-flow edge or a boundary. Without `strategies` it has no choice.
 
-    `fair_work` is what each device would do if the op were spread over all axes stated around it.
+    `stated_work` is what each device would do if the op were spread over all axes stated around
+    it: only work beyond that is paid for. It runs `weight` times.
     """
 
-    __slots__ = ("op", "choice", "strategies", "fair_work", "weight", "uses", "operands", "results")
+    __slots__ = (
+        "op",
+        "choice",
+        "strategies",
+        "stated_work",
+        "weight",
+        "uses",
+        "operands",
+        "results",
+    )
 
     def __init__(
         self,
         op: Operation,
         choice: Strategy,
         strategies: Strategies | None = None,
-        fair_work: float = 0.0,
+        stated_work: float = 0.0,
         weight: float = 1.0,
     ) -> None:
         self.op = op
         self.choice = choice
         self.strategies = strategies
-        self.fair_work = fair_work
+        self.stated_work = stated_work
         self.weight = weight
         self.uses: Sequence[Use] = ()
         self.operands: list[Tensor] = []
@@ -78,14 +87,14 @@ class Tensor:
     )
 
     def __init__(
-        self, value: Value, maker: Node, index: int, layout: Layout, weight: float
+        self, value: Value, maker: Chooser, index: int, layout: Layout, weight: float
     ) -> None:
         self.value = value
         self.maker = maker
         self.index = index
         self.layout = layout
         self.weight = weight
-        self.users: list[tuple[Node, int]] = []
+        self.users: list[tuple[Chooser, int]] = []
         self.wanted: dict[Layout, int] = {}
         self.constraints: list[tuple[Layout, Location]] = []
         self.is_free = False
@@ -130,41 +139,43 @@ def _deliver(type: Type, source: Layout, targets: Collection[Layout]) -> Deliver
     sources: dict[Layout, Layout] = {}
     cost = 0.0
     for target in targets:
-        sources[target] = min((source, *sources), key=lambda at: traffic(type, at, target))
-        cost += traffic(type, sources[target], target) + _RESHARD_PRICE
+        sources[target] = min((source, *sources), key=lambda at: reshard_seconds(type, at, target))
+        cost += reshard_seconds(type, sources[target], target) + _ANY_RESHARD
     return Delivery(sources, cost)
 
 
-def running_cost(strategy: Strategy, fair_work: float) -> float:
+def running_cost(strategy: Strategy, stated_work: float) -> float:
     work = strategy.work
-    return strategy.traffic + _REPEAT_PRICE * max(work - fair_work, 0) + _WORK_PRICE * work
+    return strategy.exchange + max(work - stated_work, 0) + _ANY_WORK * work
 
 
 def first_choice(
     strategies: Strategies, stated: Sequence[Layout | None], arrivals: Sequence[Layout | None]
 ) -> tuple[Strategy, float]:
-    """The cheapest strategy if all neighbours keep their stated layouts, and the op's fair work."""
+    """The cheapest strategy if all neighbours keep their stated layouts, and the stated work."""
     count, types = len(arrivals), strategies.form.types
     layouts = [*arrivals, *stated[count:]]
     options = strategies.suiting(layouts)
-    fair_work = _fair_work(strategies, options, stated)
+    stated_work = _stated_work(strategies, options, stated)
 
     def cost(strategy: Strategy) -> float:
         moves = (*zip(arrivals, strategy.operands), *zip(strategy.results, stated[count:]))
-        return running_cost(strategy, fair_work) + sum(
+        return running_cost(strategy, stated_work) + sum(
             delivery(type, source, frozenset((target or source.reduced,))).cost
             for type, (source, target) in zip(types, moves)
             if source is not None
         )
 
-    return min(options, key=cost), fair_work
+    return min(options, key=cost), stated_work
 
 
-def _fair_work(
+def _stated_work(
     strategies: Strategies, options: Sequence[Strategy], stated: Sequence[Layout | None]
 ) -> float:
     mesh = strategies.scope.mesh
     axes: Axes = ()
     for layout in filter(None, stated):
         axes += without(layout.axes, axes, mesh)
-    return max(strategies.form.flops / mesh.size_of(axes), min(option.work for option in options))
+    return max(
+        strategies.replicated.work / mesh.size_of(axes), min(option.work for option in options)
+    )

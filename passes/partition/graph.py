@@ -9,14 +9,15 @@ from meshir.dialects import sdy
 from meshir.dialects.func import Call, Func
 from meshir.dialects.stablehlo import While
 from meshir.ir.blocks import Block
+from meshir.ir.layout import Layout, Scope
 from meshir.ir.operation import DataFlowEdge, Operation
 from meshir.ir.sharding_rule import ShardingRule
 from meshir.ir.types import TensorType, Type
 from meshir.ir.values import Use, Value
-from meshir.passes.partition.costs import LOOP_WEIGHT, Node, Tensor, first_choice
+from meshir.passes.loops import trip_count
+from meshir.passes.partition.costs import Chooser, Tensor, first_choice
 from meshir.passes.partition.forms import Form, Strategy, is_absorbed
-from meshir.passes.partition.layout import Layout, Scope
-from meshir.passes.partition.program import Program, edges_of
+from meshir.passes.partition.program import MeshedModule, edges_of
 from meshir.passes.partition.strategies import Catalog, Strategies
 from meshir.passes.sharding.rules import identity_rule
 
@@ -55,9 +56,11 @@ class Graph:
     part of its user's node.
     """
 
-    def __init__(self, program: Program, catalog: Catalog, function: Func, scope: Scope) -> None:
+    def __init__(
+        self, program: MeshedModule, catalog: Catalog, function: Func, scope: Scope
+    ) -> None:
         self._program, self._catalog = program, catalog
-        self.nodes: list[Node] = []
+        self.nodes: list[Chooser] = []
         self.aliases: list[Operation] = []
         self.absorbed: set[Operation] = set()
         self.tensors: dict[Value, Tensor] = {}
@@ -152,7 +155,7 @@ class Graph:
         return is_placed and self._program.is_literal(op, scope)
 
     def _add_control_flow(self, op: Operation, scope: Scope, weight: float) -> None:
-        inner_weight = weight * LOOP_WEIGHT if isinstance(op, While) else weight
+        inner_weight = weight * max(trip_count(op) or 2, 1) if isinstance(op, While) else weight
         edges = edges_of(op)
         nodes = [self._tie(op, edge, scope, weight) for edge in edges]
         for node, edge in zip(nodes, edges):
@@ -167,7 +170,7 @@ class Graph:
         tied = {use for edge in edges for use in edge.sources}
         self._want_whole([use for user in (op, *ends) for use in _uses_of(user) if use not in tied])
 
-    def _tie(self, op: Operation, edge: DataFlowEdge, scope: Scope, weight: float) -> Node:
+    def _tie(self, op: Operation, edge: DataFlowEdge, scope: Scope, weight: float) -> Chooser:
         key = edge.targets[0].type, len(edge.sources), len(edge.targets)
         if key not in self._ties:
             self._ties[key] = _Tie(*key)
@@ -183,7 +186,7 @@ class Graph:
         results: Sequence[Value],
         scope: Scope,
         weight: float,
-    ) -> Node:
+    ) -> Chooser:
         hints = self._hints
         for value in results:
             if value.sharding is not None:
@@ -193,7 +196,7 @@ class Graph:
         first = self._first.get(key)
         if first is None:
             first = self._first[key] = first_choice(*key)
-        node = Node(op, first[0], strategies, first[1], weight)
+        node = Chooser(op, first[0], strategies, first[1], weight)
         self.nodes.append(node)
         return node
 
@@ -210,8 +213,8 @@ class Graph:
         uses: Sequence[Use],
         taken: Sequence[Layout],
         given: Sequence[Layout] = (),
-    ) -> Node:
-        node = Node(op, Strategy(taken, given))
+    ) -> Chooser:
+        node = Chooser(op, Strategy(taken, given))
         self.nodes.append(node)
         self._connect(node, uses)
         return node
@@ -221,7 +224,7 @@ class Graph:
             tensor = self.tensors[_value(use)]
             self._fixed(use[0], [use], [tensor.scope.replicated(tensor.value.type)])
 
-    def _connect(self, node: Node, uses: Sequence[Use]) -> None:
+    def _connect(self, node: Chooser, uses: Sequence[Use]) -> None:
         node.uses = uses
         for slot, (user, index) in enumerate(uses):
             tensor = self.tensors[user.operands[index]]
@@ -229,7 +232,7 @@ class Graph:
             tensor.users.append((node, slot))
             tensor.want(node.choice.operands[slot])
 
-    def _define(self, node: Node, values: Sequence[Value], scope: Scope, weight: float) -> None:
+    def _define(self, node: Chooser, values: Sequence[Value], scope: Scope, weight: float) -> None:
         for value, layout in zip(values, node.choice.results):
             tensor = self.tensors[value] = Tensor(value, node, len(node.results), layout, weight)
             node.results.append(tensor)

@@ -9,20 +9,20 @@ from meshir.dialects.builtin import Module
 from meshir.dialects.stablehlo.control_flow import Conditional
 from meshir.ir.blocks import Block
 from meshir.ir.builder import Builder
+from meshir.ir.layout import Layout
 from meshir.ir.operation import Operation
 from meshir.ir.rewriter import Rewriter
 from meshir.ir.sharding import AxisRef, TensorSharding, spell_axes
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.values import Use, Value
 from meshir.passes.base import Pass, requires
-from meshir.passes.partition.costs import Node, Tensor, delivery
+from meshir.passes.partition.costs import Chooser, Tensor, delivery
 from meshir.passes.partition.forms import Form
 from meshir.passes.partition.graph import Graph
-from meshir.passes.partition.layout import Layout
-from meshir.passes.partition.program import Program
-from meshir.passes.partition.routes import traffic
+from meshir.passes.partition.program import MeshedModule
 from meshir.passes.partition.search import improve
 from meshir.passes.partition.strategies import Catalog
+from meshir.passes.planning.routes import reshard_cost
 from meshir.passes.sharding.editing import set_shardings
 
 
@@ -38,7 +38,7 @@ class InsertCheapestReshards(
     symbols: SymbolTable = requires(SymbolTable)
 
     def run(self, root: Module, rewriter: Rewriter) -> None:
-        self._program, catalog = Program(root, self.symbols), Catalog()
+        self._program, catalog = MeshedModule(root, self.symbols), Catalog()
         for function, scope in self._program.functions():
             graph = Graph(self._program, catalog, function, scope)
             tensors = [tensor for node in graph.nodes for tensor in node.results]
@@ -144,11 +144,11 @@ def _ancestor(op: Operation, block: Block) -> Operation:
     return found
 
 
-def _remark_on_replication(node: Node, form: Form[Any]) -> None:
+def _remark_on_replication(node: Chooser, form: Form[Any]) -> None:
     """Say so if an operand is gathered because the op cannot be split the way that it is."""
     working = [axis for axes in node.choice.factors for axis in axes]
     idle: dict[AxisRef, None] = {}
-    sent = 0.0
+    sent = 0
     for tensor, wanted, mapping in zip(node.operands, node.choice.operands, form.rule.operands):
         lost = [
             axis
@@ -158,9 +158,9 @@ def _remark_on_replication(node: Node, form: Form[Any]) -> None:
         ]
         if lost and not tensor.is_free:
             idle.update(dict.fromkeys(lost))
-            sent += traffic(tensor.value.type, tensor.layout.reduced, wanted)
+            sent += reshard_cost(tensor.value.type, tensor.layout.reduced, wanted).bytes_sent
     if sent:
         node.op.remark(
             f"cannot run on shards along {spell_axes(idle)}, so it is replicated there; "
-            f"to gather its operands, each device sends {round(sent):,} bytes"
+            f"to gather its operands, each device sends {sent:,} bytes"
         )

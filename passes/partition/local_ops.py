@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from meshir.ir.blocks import Block, Region, ValueMap
+from meshir.ir.layout import Layout, Scope
 from meshir.ir.operation import Operation
 from meshir.ir.values import Value
 from meshir.passes.partition.collectives import reshard
 from meshir.passes.partition.device import Device
 from meshir.passes.partition.forms import Site
-from meshir.passes.partition.layout import Layout, Scope
 from meshir.passes.partition.one_device import on_one_device, only_device
-from meshir.passes.partition.program import Program
+from meshir.passes.partition.program import MeshedModule
 from meshir.passes.partition.strategies import Catalog
 
 Lower = Callable[[Device, Sequence[Value]], Sequence[Value]]
@@ -43,7 +43,7 @@ class LocalOp:
 
     def __init__(
         self,
-        program: Program,
+        program: MeshedModule,
         catalog: Catalog,
         op: Operation,
         scope: Scope,

@@ -8,24 +8,24 @@ from meshir.dialects import func, sdy
 from meshir.dialects.func import Call, Func
 from meshir.dialects.sdy.base import IdentityOp
 from meshir.ir.blocks import Block, Region, ValueMap
+from meshir.ir.layout import Layout, Scope
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import Mesh
 from meshir.ir.values import Value
-from meshir.passes.partition.collectives import can_fuse, follow, pair_table, permute, reshard
+from meshir.passes.partition.collectives import follow, pair_table, permute, reshard
 from meshir.passes.partition.device import Device, Preamble
 from meshir.passes.partition.forms import is_absorbed
 from meshir.passes.partition.forms.base import without_annotations
-from meshir.passes.partition.layout import Layout, Scope
 from meshir.passes.partition.local_ops import LocalOp, Template
-from meshir.passes.partition.program import Program, edges_of
-from meshir.passes.partition.routes import Step, route
+from meshir.passes.partition.program import MeshedModule, edges_of
 from meshir.passes.partition.strategies import Catalog
+from meshir.passes.planning.routes import Step, can_fuse, route
 
 
 class Lowering:
     """Builds the local version of one function beside the global one."""
 
-    def __init__(self, program: Program, catalog: Catalog) -> None:
+    def __init__(self, program: MeshedModule, catalog: Catalog) -> None:
         self._program, self._catalog = program, catalog
         self._local: ValueMap = {}
         self._layouts: dict[Value, Layout] = {}

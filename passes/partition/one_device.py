@@ -10,6 +10,7 @@ from meshir.dialects.sdy import resolve_mesh
 from meshir.dialects.stablehlo.base import TOKEN_TYPE
 from meshir.ir.blocks import Block, Region
 from meshir.ir.effects import COMMUNICATES
+from meshir.ir.layout import Scope
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import SHARDING, ShardingPerValue
 from meshir.ir.symbols import SymbolTable
@@ -18,7 +19,6 @@ from meshir.ir.values import Value
 from meshir.passes.partition.collectives import all_reduce
 from meshir.passes.partition.device import Device, neutral_of
 from meshir.passes.partition.forms import Form, Site
-from meshir.passes.partition.layout import Scope
 
 
 def only_device(op: Operation, scope: Scope, symbols: SymbolTable) -> int | None:

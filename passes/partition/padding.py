@@ -12,6 +12,7 @@ from meshir.dialects.sdy.base import IdentityOp
 from meshir.ir.blocks import Block
 from meshir.ir.builder import Builder
 from meshir.ir.dense import Scalar
+from meshir.ir.layout import Layout, Scope, blocks_nest, padded_size
 from meshir.ir.operation import Operation
 from meshir.ir.rewriter import Rewriter
 from meshir.ir.sharding import SHARDING_RULE
@@ -21,8 +22,7 @@ from meshir.ir.types import Shape, TensorType
 from meshir.ir.values import Use, Value
 from meshir.passes.base import Pass, requires
 from meshir.passes.partition.forms import Strategy
-from meshir.passes.partition.layout import Layout, Scope, blocks_nest, padded_size
-from meshir.passes.partition.program import Program, edges_of
+from meshir.passes.partition.program import MeshedModule, edges_of
 from meshir.passes.partition.strategies import Catalog
 
 
@@ -36,7 +36,7 @@ class PadForDivisibility(Pass[Module], name="sdy-pad-for-divisibility", preserve
     symbols: SymbolTable = requires(SymbolTable)
 
     def run(self, root: Module, rewriter: Rewriter) -> None:
-        self._program, self._catalog = Program(root, self.symbols), Catalog()
+        self._program, self._catalog = MeshedModule(root, self.symbols), Catalog()
         self._cuts: dict[Value, Value] = {}  # from a value at its true size to the padded one
         self._divides: dict[object, bool] = {}
         self._uneven: set[Value] = set()  # the values that have or need padding

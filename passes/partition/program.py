@@ -11,16 +11,16 @@ from meshir.dialects.sdy import ManualComputation, MeshOp, resolve_mesh
 from meshir.dialects.stablehlo.control_flow import Conditional
 from meshir.ir.attributes import SymbolRef
 from meshir.ir.diagnostics import Error
+from meshir.ir.layout import Layout, Scope
 from meshir.ir.operation import DataFlowEdge, Operation
-from meshir.ir.sharding import Axes, AxisRef, Mesh, TensorSharding
+from meshir.ir.sharding import Mesh, TensorSharding
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import DYNAMIC, TensorType, Type
 from meshir.ir.values import Value
-from meshir.passes.partition.layout import Layout, Scope
 from meshir.passes.sharding.editing import shardings_in
 
 
-class Program:
+class MeshedModule:
     """A module seen on the mesh that it is partitioned for.
 
     A sharding on another mesh is read as the nearest one on this mesh, and a maximal one as
@@ -96,7 +96,7 @@ class Program:
                 summed = tuple(axis for axes in dims for axis in axes)
             case _:
                 summed = ()
-        return scope.layout(before.dims, after.unreduced + summed) is before
+        return scope.layout(before.dims, after.unreduced + summed, before.reduction) is before
 
     def layout_of(self, value: Value, scope: Scope) -> Layout:
         try:
@@ -151,16 +151,15 @@ class Program:
     def _translated(self, sharding: TensorSharding | None, type: Type, scope: Scope) -> Layout:
         if sharding is None or not isinstance(type, TensorType) or sharding.is_fully_replicated:
             return scope.replicated(type)
-        mesh = resolve_mesh(sharding, self.symbols)
-        dims = [_free_part(axes, mesh, scope) for axes in sharding.dim_axes]
-        for dim, axes in enumerate(dims):
+        layout = scope.nearest(sharding, resolve_mesh(sharding, self.symbols))
+        for dim, axes in enumerate(layout.dims):
             if axes and type.shape[dim] == DYNAMIC:
                 raise Error.at(
                     None,
                     f"cannot partition {type} as {sharding.spell_body()}: dimension {dim} is "
                     "sharded, so its size must be static",
                 )
-        return scope.layout(dims, _free_part(sharding.unreduced, mesh, scope))
+        return layout
 
     def _choose_mesh(self, module: Operation) -> Scope:
         """That of hand-written collectives, or else the one on which most data comes and goes."""
@@ -194,25 +193,3 @@ def edges_of(op: Operation) -> Sequence[DataFlowEdge]:
         ends = [branch.block.terminator for branch in op.regions]
         return [DataFlowEdge([(end, r.index) for end in ends], (r,)) for r in op.results]
     return op.data_flow_edges()
-
-
-def _free_part(axes: Axes, mesh: Mesh, scope: Scope) -> list[AxisRef]:
-    axes = tuple(axis for axis in axes if axis.size_in(mesh) > 1)
-    if mesh.axes != scope.mesh.axes:
-        axes = tuple(_same_devices(axes, mesh, scope.mesh))
-    return [axis for axis in axes if axis.name not in scope.manual_axes]
-
-
-def _same_devices(axes: Axes, mesh: Mesh, other: Mesh) -> Iterator[AxisRef]:
-    """The axes of `other` that group devices as `axes` of `mesh` do, as far as there are any."""
-    for axis in axes:
-        low = mesh.stride(axis)
-        high = low * axis.size_in(mesh)
-        for name, size in other.axes:
-            bottom = other.stride(AxisRef(name))
-            top = bottom * size
-            upper, lower = min(high, top), max(low, bottom)
-            if upper > lower:
-                if top % upper or upper % lower or lower % bottom:
-                    return
-                yield other.piece(name, top // upper, top // lower)

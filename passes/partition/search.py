@@ -10,15 +10,16 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterator, Sequence
 
-from meshir.passes.partition.costs import Node, Tensor, running_cost
+from meshir.passes.partition.costs import Chooser, Tensor, running_cost
 from meshir.passes.partition.forms import Strategy
+from meshir.passes.partition.prices import ONE_BYTE
 
-Move = tuple[Node, Strategy]
+Move = tuple[Chooser, Strategy]
 _LONGEST_CHAIN = 12
 _MOST_USERS = 6  # of one tensor, that are asked to follow
 _MOST_TRIALS = 10_000  # of moves in new kinds of places, besides one for each tensor
 _LEAST_GAIN = 0.005  # as a share of the cost of the tensor that the search starts from
-_WORTH_A_SEARCH = 0.5  # bytes; less is only the price that breaks ties
+_WORTH_A_SEARCH = ONE_BYTE / 2  # less is only the price that breaks ties
 
 
 def improve(tensors: Sequence[Tensor]) -> None:
@@ -63,7 +64,7 @@ def _surroundings(tensor: Tensor) -> object:
     )
 
 
-def _choice(node: Node) -> Strategy | None:
+def _choice(node: Chooser) -> Strategy | None:
     return node.choice if node.strategies else None
 
 
@@ -90,7 +91,7 @@ def _moves(tensor: Tensor) -> Iterator[Move]:
 
 class _Chain:
     def __init__(self) -> None:
-        self._before: dict[Node, Strategy] = {}  # in the order of their moves
+        self._before: dict[Chooser, Strategy] = {}  # in the order of their moves
         self._first_costs: dict[Tensor, float] = {}
         self.trials = 1
 
@@ -136,7 +137,9 @@ def _change(move: Move) -> float:
         (*new.operands, *new.results),
     )
     touched = dict.fromkeys([tensor for tensor, a, b in sides if a is not b])
-    change = node.weight * (running_cost(new, node.fair_work) - running_cost(old, node.fair_work))
+    change = node.weight * (
+        running_cost(new, node.stated_work) - running_cost(old, node.stated_work)
+    )
     change -= sum([tensor.cost() for tensor in touched])
     node.switch(new)
     change += sum([tensor.cost() for tensor in touched])

@@ -7,14 +7,13 @@ from collections.abc import Iterator, Sequence
 from itertools import permutations
 from typing import Any
 
+from meshir.ir.axes import clip_all, take_dividing, without
+from meshir.ir.layout import Layout, Scope, block_size
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import Axes, sharded_rank
 from meshir.passes.partition.forms import Form, Forms, Strategy
-from meshir.passes.partition.layout import Layout, Scope, block_size
-from meshir.passes.partition.routes import traffic
-from meshir.passes.sharding.axes import clip_all
-from meshir.passes.sharding.exporting.resharding import without
-from meshir.passes.sharding.projection import project, take_dividing
+from meshir.passes.partition.prices import reshard_seconds, sending_seconds, work_seconds
+from meshir.passes.sharding.projection import project
 
 Factors = tuple[Axes, ...]
 _MOST_LEADERS = 3  # tensors of one op whose layouts are tried in every order
@@ -152,17 +151,17 @@ class Strategies:
         operands = [x if x.dims or not rank else x.reduced for x in layouts(rule.operands, carried)]
         results = layouts(rule.results, carried + reducing if form.combiners else carried)
         strategy = Strategy(operands, results, factors, carried, reducing)
-        sent = form.exchange_bytes(strategy) if any(factors) else 0.0
+        sent = form.exchange_bytes(strategy) if any(factors) else 0
         if sent is None:
             return None
+        strategy.exchange = sending_seconds(round(sent))
         if reducing and not form.sums:
             strategy.results = [landing or layout.reduced for layout in results]
             for type, partial, merged in zip(form.result_types, results, strategy.results):
                 if landing and not (partial.divides(type) and landing.divides(type)):
                     return None
-                sent += traffic(type, partial, merged)
-        strategy.traffic = sent
-        strategy.work = form.flops * math.prod(
+                strategy.exchange += reshard_seconds(type, partial, merged)
+        strategy.work = work_seconds(form.flops) * math.prod(
             block_size(size, scope.mesh.size_of(axes)) / size
             for size, axes in zip(rule.sizes, factors)
             if axes

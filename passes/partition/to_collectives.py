@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 
 from meshir.dialects import sdy
 from meshir.dialects.builtin import Module
 from meshir.ir.attributes import Dictionary
 from meshir.ir.builder import Builder
+from meshir.ir.layout import Layout, Scope, added_axes, reduced_axes
 from meshir.ir.operation import Operation
 from meshir.ir.rewriter import Rewriter
-from meshir.ir.sharding import Axes, TensorSharding
+from meshir.ir.sharding import TensorSharding
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import Type
 from meshir.ir.values import Value
 from meshir.passes.base import Pass, option, requires
-from meshir.passes.partition.layout import Layout, Scope, added_axes, reduced_axes
-from meshir.passes.partition.routes import Step, route
+from meshir.passes.planning.routes import Step, changing_order, route
 from meshir.passes.sharding.exporting.resharding import replicated_like
 
 Recipe = list[tuple[type[Operation], Dictionary]]
@@ -73,40 +72,21 @@ class ReshardToCollectives(
             if start.is_fully_replicated or not target.is_fully_replicated:
                 return None
             new = old
-        stated = [
-            Layout(old, sharding.dim_axes, sharding.unreduced) for sharding in (start, target)
-        ]
+        stated = [Layout.of(sharding, old.mesh).replace(scope=old) for sharding in (start, target)]
         if old.mesh is new.mesh and stated[0] is stated[1]:
             return []
-        first, last = map(_without_unit_axes, stated)
+        first, last = (old.nearest(sharding, old.mesh) for sharding in (start, target))
         steps = [Step(sdy.CollectivePermute, first)] * (first is not stated[0])
         steps += route(type, first, last)
         steps += [Step(sdy.CollectivePermute, stated[1])] * (last is not stated[1])
         if old.mesh is not new.mesh:
-            steps = _changing_mesh(steps, stated[0], new)
+            steps = changing_order(steps, stated[0], new)
         if source is None and not steps[0].kind.takes_unsharded_operand:
             steps.insert(0, Step(sdy.AllSlice, stated[0]))
         befores = [stated[0], *(step.after for step in steps)]
         return [
             (step.kind, _step_attributes(before, *step)) for before, step in zip(befores, steps)
         ]
-
-
-def _without_unit_axes(layout: Layout) -> Layout:
-    def splitting(axes: Axes) -> Axes:
-        return tuple(axis for axis in axes if axis.size_in(layout.scope.mesh) > 1)
-
-    return layout.scope.layout(map(splitting, layout.dims), splitting(layout.unreduced))
-
-
-def _changing_mesh(steps: list[Step], start: Layout, scope: Scope) -> list[Step]:
-    """The device order changes with a permute: one that is there, or where shards are smallest."""
-    at = next((i for i, step in enumerate(steps) if step.kind is sdy.CollectivePermute), None)
-    if at is None:
-        layouts = [start, *(step.after for step in steps)]
-        at = max(range(len(layouts)), key=lambda index: math.prod(layouts[index].counts))
-        steps = [*steps[:at], Step(sdy.CollectivePermute, layouts[at]), *steps[at:]]
-    return [*steps[:at], *(Step(kind, after.replace(scope=scope)) for kind, after in steps[at:])]
 
 
 def _step_attributes(before: Layout, kind: type[sdy.Collective], after: Layout) -> Dictionary:
@@ -116,6 +96,8 @@ def _step_attributes(before: Layout, kind: type[sdy.Collective], after: Layout) 
     if kind is not sdy.CollectivePermute:
         field, describe = _PARAMETERS[kind]
         op.update(**{field: describe(before, after)})
+    if kind in (sdy.AllReduce, sdy.ReduceScatter):
+        op.update(reduction_op=before.reduction)
     return op.attributes
 
 

@@ -9,14 +9,14 @@ from meshir.dialects import stablehlo as hlo
 from meshir.dialects.builtin import Module
 from meshir.dialects.func import Func
 from meshir.ir.blocks import Block, Region
+from meshir.ir.layout import Layout, Scope
 from meshir.ir.operation import Operation
 from meshir.ir.rewriter import Rewriter
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import I1, TensorType, TupleType
 from meshir.passes.base import Pass, requires
-from meshir.passes.partition.layout import Layout, Scope
 from meshir.passes.partition.lowering import Lowering
-from meshir.passes.partition.program import Program
+from meshir.passes.partition.program import MeshedModule
 from meshir.passes.partition.strategies import Catalog
 
 
@@ -33,7 +33,7 @@ class ConvertGlobalToLocal(
 
 def convert_to_local(module: Operation, symbols: SymbolTable) -> list[Lowering]:
     """The module changes only once all of it has been lowered."""
-    program, catalog = Program(module, symbols), Catalog()
+    program, catalog = MeshedModule(module, symbols), Catalog()
     lowered = []
     for function in program.entries:
         _check_signature(function)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from meshir.dialects import sdy
@@ -14,12 +13,14 @@ from meshir.dialects.stablehlo.gather import DynamicGather, Gather
 from meshir.dialects.stablehlo.slicing import DynamicSlice, DynamicUpdateSlice, Slice
 from meshir.dialects.stablehlo.transfer import AfterAll, CreateToken, Send
 from meshir.dialects.stablehlo.tuples import GetTupleElement, Tuple
+from meshir.ir.layout import Layout, Scope
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import Mesh, TensorSharding, sharded_rank
 from meshir.ir.sharding_rule import pointwise_rule
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import TensorType, TupleType, Type, element_type_of
-from meshir.passes.planning.traffic import collective_transfer, reshard_transfers
+from meshir.passes.planning.groups import collective_transfer
+from meshir.passes.planning.routes import reshard_cost, shard_bytes
 from meshir.passes.planning.work import FREE, Cost, Kernel, Transfer
 from meshir.passes.sharding.exporting.factor_choice import choose_as_shardy
 from meshir.passes.sharding.exporting.op_reshards import OpPlan, ShardedOp, working_mesh
@@ -48,9 +49,7 @@ def local_bytes(type: Type, sharding: TensorSharding | None, symbols: SymbolTabl
         return 0 if type is TOKEN_TYPE else None
     if sharding is None or not sharding.splitting_axes:
         return type.byte_size
-    parts = map(sdy.resolve_mesh(sharding, symbols).size_of, sharding.dim_axes)
-    elements = math.prod(-(-size // count) for size, count in zip(type.shape, parts))
-    return elements * type.element_type.byte_width
+    return shard_bytes(type, Layout.of(sharding, sdy.resolve_mesh(sharding, symbols)))
 
 
 def reshard_plan(op: Operation, shardings: Shardings, symbols: SymbolTable) -> OpPlan | None:
@@ -123,10 +122,13 @@ class OpCost:
         before, after = (sdy.resolve_mesh(side, self.symbols) for side in (source, target))
         if source.is_fully_replicated and not before.is_maximal:
             return
-        if before.axes == after.axes or (target.is_fully_replicated and before.axes):
-            self.parts += reshard_transfers(self._bytes(index, source), source, target, before)
-        else:
+        if before.axes != after.axes and not (target.is_fully_replicated and before.axes):
             self.unknown.append("a move between meshes")
+        elif self._bytes(index, source):
+            old = Scope(before, source.mesh).nearest(source, before)
+            new = Scope(after, target.mesh).nearest(target, after) if target.dims else None
+            type = self.types[index]
+            self.parts += reshard_cost(type, old, new or old.scope.replicated(type)).transfers
 
     def _add_implied_transfers(self) -> Shardings:
         """Add what must move for the op to run on local shards, and give their shardings."""

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from meshir.ir.sharding import Axes
+from meshir.ir.sharding import Axes, Mesh
+from meshir.ir.types import TensorType
 
 
 class Kernel(NamedTuple):
@@ -18,30 +19,34 @@ class Kernel(NamedTuple):
     element: str = "f32"
 
 
+def ring_share(kind: str, size: int) -> float:
+    """How many times its operand a device sends, in a ring of `size` devices."""
+    match kind:
+        case "all_gather":
+            return size - 1
+        case "all_reduce":  # a reduce-scatter, and then an all-gather
+            return 2 * (size - 1) / size
+        case "reduce_scatter" | "all_to_all":
+            return (size - 1) / size
+    return min(size - 1, 1)
+
+
 class Transfer(NamedTuple):
     """One collective, as one device sees it.
 
-    `kind` is the StableHLO mnemonic. `axes` is empty if the group follows no axes of a mesh.
-    `payload` is the bytes of the device's operands.
+    `kind` is the StableHLO mnemonic, and `payload` the bytes of the device's operands. `axes` of
+    `mesh` say which links it crosses; there are none if its group follows no axes.
     """
 
     kind: str
     axes: Axes
     group_size: int
     payload: int
+    mesh: Mesh | None = None
 
     @property
     def bytes_sent(self) -> int:
-        """On a ring; an all-reduce is a reduce-scatter followed by an all-gather."""
-        others = self.group_size - 1
-        match self.kind:
-            case "all_gather":
-                return self.payload * others
-            case "all_reduce":
-                return 2 * self.payload * others // self.group_size
-            case "reduce_scatter" | "all_to_all":
-                return self.payload * others // self.group_size
-        return self.payload if others else 0
+        return round(self.payload * ring_share(self.kind, self.group_size))
 
     @property
     def hops(self) -> int:
@@ -129,3 +134,8 @@ class Cost:
 
 
 FREE = Cost({})
+
+
+def element_bytes(type: TensorType) -> int:
+    """An element of unknown width counts as a byte."""
+    return type.element_type.byte_width or 1

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from math import gcd
 from typing import NamedTuple
 
-from meshir.ir.sharding import OPEN_DIM, Axes, AxisRef, DimSharding, Mesh, TensorSharding
+from meshir.ir.axes import take_dividing
+from meshir.ir.sharding import OPEN_DIM, Axes, DimSharding, Mesh, TensorSharding
 from meshir.ir.sharding_rule import ShardingRule, TensorMapping
-from meshir.passes.sharding.axes import split
 
 
 class FactorSharding(NamedTuple):
@@ -63,22 +62,6 @@ def project(
                 taken, dim.is_closed, False, rest if overflow else ()
             )
     return projected
-
-
-def take_dividing(axes: Axes, size: int, mesh: Mesh) -> tuple[Axes, Axes]:
-    """The longest start of `axes` that divides `size`, and the rest. It may cut an axis in two."""
-    taken: list[AxisRef] = []
-    for index, axis in enumerate(axes):
-        axis_size = axis.size_in(mesh)
-        shared = gcd(size, axis_size)
-        if shared == 1 < axis_size:
-            return tuple(taken), axes[index:]
-        piece, remainder = split(axis, shared, mesh)
-        taken.append(piece)
-        if remainder is not None:
-            return tuple(taken), (remainder, *axes[index + 1 :])
-        size //= shared
-    return axes, ()
 
 
 def dimension_axes(

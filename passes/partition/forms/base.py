@@ -13,13 +13,13 @@ from meshir.dialects.stablehlo.pointwise import Monoid
 from meshir.ir.attributes import Dictionary
 from meshir.ir.blocks import Region
 from meshir.ir.dense import Scalar
+from meshir.ir.layout import Layout
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import SHARDING, SHARDING_RULE, Axes
 from meshir.ir.sharding_rule import RuleBuilder, ShardingRule, TensorMapping, pointwise_rule
 from meshir.ir.types import Shape, TensorType, Type, element_type_of
 from meshir.ir.values import Value
 from meshir.passes.partition.device import Device
-from meshir.passes.partition.layout import Layout
 
 OpT = TypeVar("OpT", bound=Operation)
 Combiners = Sequence[type[Monoid]]
@@ -30,10 +30,10 @@ class Strategy:
     """One way to run an op: the axes of each factor, and the layouts that follow from them.
 
     The op is applied to partial sums along `carried`. It leaves partial results along `reducing`,
-    which show in `results` only if they are sums. `traffic` is in bytes, and `work` in flops.
+    which show in `results` only if they are sums. `exchange` and `work` are in seconds.
     """
 
-    __slots__ = ("factors", "carried", "reducing", "operands", "results", "traffic", "work")
+    __slots__ = ("factors", "carried", "reducing", "operands", "results", "exchange", "work")
 
     def __init__(
         self,
@@ -48,7 +48,7 @@ class Strategy:
         self.factors = factors
         self.carried = carried
         self.reducing = reducing
-        self.traffic = self.work = 0.0
+        self.exchange = self.work = 0.0
 
 
 class Site(NamedTuple):

@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from meshir.dialects.stablehlo.sliding import WindowDim
+from meshir.ir.layout import block_size
 from meshir.ir.types import Shape, TensorType
 from meshir.ir.values import Value
 from meshir.passes.partition.device import with_size
 from meshir.passes.partition.forms.base import Form, OpT, Site, Strategy
 from meshir.passes.partition.halos import Exchange, Span, elements_sent, run_exchange
-from meshir.passes.partition.layout import block_size
-from meshir.passes.partition.routes import element_bytes
+from meshir.passes.planning.work import element_bytes
 
 
 class Need(NamedTuple):

@@ -18,7 +18,7 @@ from meshir.ir.values import Value
 from meshir.passes.partition.collectives import all_gather
 from meshir.passes.partition.device import Device, neutral_of
 from meshir.passes.partition.forms.base import Combiners, Form, Site, Strategy
-from meshir.passes.partition.routes import element_bytes
+from meshir.passes.planning.work import element_bytes
 
 
 class ContractionForm(Form[Contraction]):

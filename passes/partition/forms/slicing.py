@@ -8,6 +8,7 @@ from itertools import accumulate
 from typing import Any
 
 from meshir.dialects import stablehlo as hlo
+from meshir.ir.layout import block_size
 from meshir.ir.operation import Operation
 from meshir.ir.sharding_rule import FactorKind, RuleBuilder, ShardingRule
 from meshir.ir.types import Shape, Type
@@ -16,8 +17,7 @@ from meshir.passes.partition.device import with_size
 from meshir.passes.partition.forms.base import Site, Strategy
 from meshir.passes.partition.forms.exchanging import Exchanging, Need
 from meshir.passes.partition.halos import Exchange, Span, elements_sent, run_exchange
-from meshir.passes.partition.layout import block_size
-from meshir.passes.partition.routes import element_bytes
+from meshir.passes.planning.work import element_bytes
 
 
 def shifting_rule(op: Operation, is_shifted: Sequence[bool]) -> ShardingRule:

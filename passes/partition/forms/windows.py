@@ -12,6 +12,7 @@ from meshir.dialects.stablehlo.building import forwarded
 from meshir.dialects.stablehlo.pointwise import Monoid
 from meshir.dialects.stablehlo.sliding import WindowDim
 from meshir.ir.dense import Scalar
+from meshir.ir.layout import block_size
 from meshir.ir.sharding import Axes
 from meshir.ir.sharding_rule import FactorKind, RuleBuilder, ShardingRule
 from meshir.ir.types import I32, Shape, TensorType, Type
@@ -23,8 +24,7 @@ from meshir.passes.partition.forms.exchanging import Exchanging, Need, windows_o
 from meshir.passes.partition.forms.reductions import monoids_of
 from meshir.passes.partition.forms.slicing import shifting_rule
 from meshir.passes.partition.halos import Exchange, Span
-from meshir.passes.partition.layout import block_size
-from meshir.passes.partition.routes import element_bytes
+from meshir.passes.planning.work import element_bytes
 
 
 class ConvolutionForm(Exchanging[hlo.Convolution]):

@@ -9,6 +9,7 @@ from typing import Any
 from meshir.dialects.builtin import Module
 from meshir.dialects.func import Call, Func
 from meshir.dialects.sdy import ManualComputation, resolve_mesh
+from meshir.ir.axes import take_dividing
 from meshir.ir.operation import Operation
 from meshir.ir.rewriter import Rewriter
 from meshir.ir.sharding import Mesh, TensorSharding
@@ -17,7 +18,6 @@ from meshir.ir.types import DYNAMIC, Shape, TensorType, Type
 from meshir.ir.values import Value
 from meshir.passes.base import Pass, requires
 from meshir.passes.sharding.exporting.resharding import keeping_collectives_valid
-from meshir.passes.sharding.projection import take_dividing
 
 
 class DivisibleBoundaries(

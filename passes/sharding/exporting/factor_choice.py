@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from itertools import chain, combinations, dropwhile, pairwise, product, takewhile
 from typing import NamedTuple
 
+from meshir.ir.axes import clip_all, common_prefix, is_prefix, is_strict_prefix, split
 from meshir.ir.sharding import Axes, AxisRef, Mesh
 from meshir.ir.sharding_rule import FactorKind, ShardingRule, TensorMapping
 from meshir.ir.versions import shardy

@@ -11,6 +11,7 @@ from meshir.dialects.stablehlo import Add, Maximum, Minimum
 from meshir.dialects.stablehlo.combiner import deciding_op
 from meshir.dialects.stablehlo.shape import Reshape
 from meshir.ir.attributes import SymbolRef
+from meshir.ir.axes import without
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import Axes, Mesh, TensorSharding, sharded_rank
 from meshir.ir.sharding_rule import ShardingRule
@@ -18,7 +19,6 @@ from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import TensorType
 from meshir.ir.versions import shardy
 from meshir.passes.sharding.exporting.factor_choice import FactorChoice, Situation
-from meshir.passes.sharding.exporting.resharding import without
 from meshir.passes.sharding.projection import Factors, FactorSharding, project_all, unproject
 
 _REDUCTIONS: dict[type, str] = {Add: "sum", Maximum: "max", Minimum: "min"}

@@ -6,11 +6,11 @@ from functools import lru_cache
 
 from meshir.dialects.builtin import Module
 from meshir.dialects.func import entry_function
+from meshir.ir import axes
 from meshir.ir.rewriter import Rewriter
 from meshir.ir.sharding import TensorSharding
 from meshir.ir.symbols import SymbolTable
 from meshir.passes.base import Pass
-from meshir.passes.sharding import axes
 
 
 class RemoveSubAxes(

@@ -13,13 +13,13 @@ from meshir.dialects.sdy import (
     resolve_mesh,
 )
 from meshir.dialects.sdy.collectives import Collective
+from meshir.ir.axes import after_prefix, is_prefix, without
 from meshir.ir.builder import Builder
 from meshir.ir.operation import Operation
 from meshir.ir.rewriter import Rewriter
-from meshir.ir.sharding import Axes, Mesh, TensorSharding
+from meshir.ir.sharding import Axes, TensorSharding
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.values import Value
-from meshir.passes.sharding.axes import after_prefix, is_prefix
 
 
 def replicated_like(sharding: TensorSharding) -> TensorSharding:
@@ -62,22 +62,6 @@ def keeping_collectives_valid(values: Sequence[Value]) -> Iterator[None]:
         if old is not None and value.sharding is not old:
             restored = Builder.after_definition(value)(Reshard(value, old))
             value.replace_uses(restored, where=lambda user: isinstance(user, Collective))
-
-
-def without(axes: Axes, removed: Axes, mesh: Mesh) -> Axes:
-    """The parts of `axes`, in their order, that are not in `removed`."""
-    kept = []
-    for axis in axes:
-        start, end = axis.span(mesh)
-        holes = sorted(other.span(mesh) for other in removed if other.overlaps(axis))
-        if not holes:
-            kept.append(axis)
-            continue
-        for hole_start, hole_end in (*holes, (end, end)):
-            if start < hole_start and hole_start % start == 0:
-                kept.append(mesh.piece(axis.name, start, hole_start))
-            start = max(start, hole_end)
-    return tuple(kept)
 
 
 def reduce_for(

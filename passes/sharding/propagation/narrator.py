@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from meshir.ir.axes import after_prefix, is_strict_prefix
 from meshir.ir.sharding import TensorSharding
 from meshir.ir.values import Value
-from meshir.passes.sharding.axes import after_prefix, is_strict_prefix
 from meshir.passes.sharding.data_flow import EDGE_OPS, shown_as
 from meshir.passes.sharding.listener import Cause, Listener, Move, tell_copy
 from meshir.passes.sharding.propagation.graph import Graph, Node

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from math import gcd
 
-from meshir.ir.sharding import Axes, AxisRef, Mesh, TensorSharding
-from meshir.passes.sharding.axes import (
+from meshir.ir.axes import (
     clip,
     clip_all,
     common_prefix,
@@ -16,6 +15,7 @@ from meshir.passes.sharding.axes import (
     split,
     trim,
 )
+from meshir.ir.sharding import Axes, AxisRef, Mesh, TensorSharding
 from meshir.passes.sharding.projection import Factors, FactorSharding
 
 

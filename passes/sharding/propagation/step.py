@@ -7,9 +7,9 @@ from math import prod
 from typing import NamedTuple
 
 from meshir.ir.attributes import SymbolRef
+from meshir.ir.axes import is_prefix, is_strict_prefix, whole_axes
 from meshir.ir.sharding import Axes, Mesh, TensorSharding
 from meshir.ir.sharding_rule import ShardingRule
-from meshir.passes.sharding.axes import is_prefix, is_strict_prefix, whole_axes
 from meshir.passes.sharding.projection import Factors, project_all, unproject
 from meshir.passes.sharding.propagation.offers import candidate, fit_beside_others, fit_factor
 from meshir.passes.sharding.propagation.phases import BACKWARD, BOTH, FORWARD, Directions

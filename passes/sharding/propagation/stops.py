@@ -6,16 +6,10 @@ from collections.abc import Iterator
 
 from meshir.dialects.func import Call
 from meshir.dialects.sdy import Collective, PropagationBarrier, Reshard
+from meshir.ir.axes import after_prefix, clip, common_prefix, is_prefix, is_strict_prefix
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import Axes, TensorSharding, sharded_rank
 from meshir.ir.sharding_rule import ShardingRule
-from meshir.passes.sharding.axes import (
-    after_prefix,
-    clip,
-    common_prefix,
-    is_prefix,
-    is_strict_prefix,
-)
 from meshir.passes.sharding.data_flow import EDGE_OPS, definer, has_edges, shown_as
 from meshir.passes.sharding.listener import Obstacle, Place, Stop
 from meshir.passes.sharding.propagation.graph import Graph, Node

@@ -12,7 +12,7 @@ from meshir.dialects.sdy import Reshard
 from meshir.ir.builder import Builder
 from meshir.ir.sharding import AxisRef
 from meshir.ir.symbols import SymbolTable
-from meshir.passes.partition.program import Program
+from meshir.passes.partition.program import MeshedModule
 from meshir.passes.partition.strategies import Catalog
 from meshir.runtime.interpreter import find_entry
 
@@ -339,7 +339,7 @@ def random_layout(rng, scope, rank):
 
 def shard(module, rng, choose):
     """Put reshards around the op, into the layouts that `choose(op, scope)` gives."""
-    scope = Program(module, SymbolTable(module)).scope
+    scope = MeshedModule(module, SymbolTable(module)).scope
     *_, op, end = find_entry(module).body.block
     taken, given = choose(op, scope)
     op.set_result_shardings([layout.sharding for layout in given])

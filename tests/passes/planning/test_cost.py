@@ -9,7 +9,7 @@ from meshir.dialects.stablehlo.process_groups import groups_along
 from meshir.ir import AxisRef, Mesh
 from meshir.passes.analysis import Analyses
 from meshir.passes.planning.cost import CostModel
-from meshir.passes.planning.traffic import axes_of_groups
+from meshir.passes.planning.groups import axes_of_groups
 from meshir.passes.planning.work import Cost
 from meshir.runtime.interpreter import find_entry
 from support import ROOT, transformed

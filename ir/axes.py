@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
+from math import gcd
 
 from meshir.ir.sharding import Axes, AxisRef, Mesh
 
@@ -114,3 +115,50 @@ def after_prefix(axes: Axes, prefix: Axes, mesh: Mesh) -> Axes:
 def whole_axes(axes: Axes) -> Axes:
     """`axes` up to its first sub-axis."""
     return trim(axes, (None if axis.sub else axis for axis in axes))
+
+
+def without(axes: Axes, removed: Axes, mesh: Mesh) -> Axes:
+    """The parts of `axes`, in their order, that are not in `removed`."""
+    kept = []
+    for axis in axes:
+        start, end = axis.span(mesh)
+        holes = sorted(other.span(mesh) for other in removed if other.overlaps(axis))
+        if not holes:
+            kept.append(axis)
+            continue
+        for hole_start, hole_end in (*holes, (end, end)):
+            if start < hole_start and hole_start % start == 0:
+                kept.append(mesh.piece(axis.name, start, hole_start))
+            start = max(start, hole_end)
+    return tuple(kept)
+
+
+def take_dividing(axes: Axes, size: int, mesh: Mesh) -> tuple[Axes, Axes]:
+    """The longest start of `axes` that divides `size`, and the rest. It may cut an axis in two."""
+    taken: list[AxisRef] = []
+    for index, axis in enumerate(axes):
+        axis_size = axis.size_in(mesh)
+        shared = gcd(size, axis_size)
+        if shared == 1 < axis_size:
+            return tuple(taken), axes[index:]
+        piece, remainder = split(axis, shared, mesh)
+        taken.append(piece)
+        if remainder is not None:
+            return tuple(taken), (remainder, *axes[index + 1 :])
+        size //= shared
+    return axes, ()
+
+
+def same_devices(axes: Axes, mesh: Mesh, other: Mesh) -> Iterator[AxisRef]:
+    """The axes of `other` that group devices as `axes` of `mesh` do, as far as there are any."""
+    for axis in axes:
+        low = mesh.stride(axis)
+        high = low * axis.size_in(mesh)
+        for name, size in other.axes:
+            bottom = other.stride(AxisRef(name))
+            top = bottom * size
+            upper, lower = min(high, top), max(low, bottom)
+            if upper > lower:
+                if top % upper or upper % lower or lower % bottom:
+                    return
+                yield other.piece(name, top // upper, top // lower)

@@ -20,9 +20,10 @@ from meshir.dialects.sdy import (
     CollectivePermute,
     ReduceScatter,
 )
+from meshir.ir.layout import block_size, blocks_nest
 from meshir.ir.types import Shape
-from meshir.passes.partition.atoms import Atom, Atoms, ways
-from meshir.passes.partition.layout import block_size, blocks_nest
+from meshir.passes.planning.atoms import Atom, Atoms, ways
+from meshir.passes.planning.work import ring_share
 
 Dims = tuple[Atoms, ...]
 _MERGING = (AllSlice, AllGather, ReduceScatter)
@@ -48,7 +49,7 @@ class Goal:
         return size % after == 0 if self._is_even[dim] else blocks_nest(size, before, after)
 
 
-class Sketch:
+class PartialRoute:
     """A route so far. `pending` atoms are still to be reduced; an impossible route costs inf."""
 
     __slots__ = ("goal", "dims", "pending", "steps", "cost", "_exchange")
@@ -82,29 +83,30 @@ class Sketch:
         length = len(self.dims[dim])
         return self.goal.dims[dim][length:] if not length or self.kept(dim) == length else ()
 
-    def sliced(self, added: Sequence[Atoms]) -> Sketch:
+    def sliced(self, added: Sequence[Atoms]) -> PartialRoute:
         return self._then(AllSlice, _joined(self.dims, added), self.pending)
 
-    def scattered(self, added: Sequence[Atoms]) -> Sketch:
+    def scattered(self, added: Sequence[Atoms]) -> PartialRoute:
         left = tuple(atom for atom in self.pending if not any(atom in more for more in added))
         after = self._then(ReduceScatter, _joined(self.dims, added), left)
         if after is not self:
-            after.cost += after.shard_size * (math.prod(map(ways, added)) - 1)
+            count = math.prod(map(ways, added))
+            after.cost += after.shard_size * count * ring_share("reduce_scatter", count)
         return after
 
-    def reduced(self) -> Sketch:
+    def reduced(self) -> PartialRoute:
         after = self._then(AllReduce, self.dims, ())
-        after.cost += 2 * self.shard_size * (1 - 1 / ways(self.pending))
+        after.cost += self.shard_size * ring_share("all_reduce", ways(self.pending))
         return after
 
-    def gathered(self, lengths: Sequence[int]) -> Sketch:
+    def gathered(self, lengths: Sequence[int]) -> PartialRoute:
         """With only so many atoms left in each dimension."""
         after = self._then(AllGather, tuple(a[:n] for a, n in zip(self.dims, lengths)), ())
         count = math.prod(ways(atoms[n:]) for atoms, n in zip(self.dims, lengths))
-        after.cost += self.shard_size * (count - 1)
+        after.cost += self.shard_size * ring_share("all_gather", count)
         return after
 
-    def moved(self, source: int, length: int, target: int) -> Sketch:
+    def moved(self, source: int, length: int, target: int) -> PartialRoute:
         """With all but the first `length` atoms of one dimension at the end of another."""
         dims, run = list(self.dims), self.dims[source][length:]
         dims[source], dims[target] = dims[source][:length], dims[target] + run
@@ -113,18 +115,19 @@ class Sketch:
         if source in targets or target in sources:
             sources, targets, count = (), (), 1
         after._exchange = (*sources, source), (*targets, target), count * ways(run)
-        after.cost += max(self.shard_size, after.shard_size) / count * (1 - 1 / ways(run))
+        growth = ring_share("all_to_all", count * ways(run)) - ring_share("all_to_all", count)
+        after.cost += max(self.shard_size, after.shard_size) * growth
         return after
 
-    def permuted(self, dims: Dims) -> Sketch:
+    def permuted(self, dims: Dims) -> PartialRoute:
         after = self._then(CollectivePermute, dims, ())
         after.cost += 0 if after is self else self.shard_size
         return after
 
-    def _then(self, kind: type[Collective], dims: Dims, pending: Atoms) -> Sketch:
+    def _then(self, kind: type[Collective], dims: Dims, pending: Atoms) -> PartialRoute:
         if dims == self.dims and pending == self.pending:
             return self
-        after = Sketch(self.goal, dims, pending)
+        after = PartialRoute(self.goal, dims, pending)
         merges = self.steps and self.steps[-1][0] is kind and kind in _MERGING
         after.steps = (*(self.steps[:-1] if merges else self.steps), (kind, dims, pending))
         changes = ((d, a, b) for d, (a, b) in enumerate(zip(self.dims, dims)) if a != b)
@@ -133,143 +136,141 @@ class Sketch:
         return after
 
 
-def cheapest(start: Sketch) -> Sketch:
+def cheapest(start: PartialRoute) -> PartialRoute:
     """Of routes that send equally much, the one with the fewest steps, and then the first."""
     best, best_rank = start, (math.inf, 0)
     for opening in _openings(start):
         if opening.cost > best_rank[0]:
             continue
         for finish in (_by_placing, _by_permuting, _by_gathering):
-            sketch = finish(opening)
-            if sketch and (rank := (round(sketch.cost, 6), len(sketch.steps))) < best_rank:
-                best, best_rank = sketch, rank
-            if sketch and sketch.cost < math.inf and not _exchanges(sketch, opening):
+            route = finish(opening)
+            if route and (rank := (round(route.cost, 6), len(route.steps))) < best_rank:
+                best, best_rank = route, rank
+            if route and route.cost < math.inf and not _exchanges(route, opening):
                 break
     return best
 
 
-def _exchanges(sketch: Sketch, opening: Sketch) -> bool:
-    """False if all that `sketch` adds is slices and then a gather, which nothing can beat."""
-    kinds = [kind for kind, _, _ in sketch.steps[len(opening.steps) :]]
+def _exchanges(route: PartialRoute, opening: PartialRoute) -> bool:
+    """False if all that `route` adds is slices and then a gather, which nothing can beat."""
+    kinds = [kind for kind, _, _ in route.steps[len(opening.steps) :]]
     return kinds not in ([], [AllSlice], [AllGather], [AllSlice, AllGather])
 
 
-def _openings(start: Sketch) -> Iterator[Sketch]:
+def _openings(start: PartialRoute) -> Iterator[PartialRoute]:
     """Ways to be rid of the partial results."""
     if not start.pending:
         yield start
         return
     in_place = _scattered_in_place(start)
     early = [tuple(filter(in_place.is_free, atoms)) for atoms in start.goal.dims]
-    for sketch in dict.fromkeys((in_place, start.sliced(_free_runs(start, early)), start)):
-        yield sketch.reduced()
-        order = [atom for atom in start.goal.atoms if atom in sketch.pending]
-        run = (*order, *(atom for atom in sketch.pending if atom not in order))
+    for route in dict.fromkeys((in_place, start.sliced(_free_runs(start, early)), start)):
+        yield route.reduced()
+        order = [atom for atom in start.goal.atoms if atom in route.pending]
+        run = (*order, *(atom for atom in route.pending if atom not in order))
         for dim in range(len(start.dims)) if run else ():
-            yield sketch.scattered(_only(dim, run, start))
+            yield route.scattered(_only(dim, run, start))
 
 
-def _scattered_in_place(sketch: Sketch) -> Sketch:
+def _scattered_in_place(route: PartialRoute) -> PartialRoute:
     """Slice, and else reduce-scatter, for as long as that puts atoms where they belong."""
     while True:
-        missing = [sketch.missing(dim) for dim in range(len(sketch.dims))]
-        after = sketch.sliced(_free_runs(sketch, missing))
-        if after is sketch:
-            after = sketch.scattered(
-                [tuple(takewhile(sketch.pending.__contains__, atoms)) for atoms in missing]
+        missing = [route.missing(dim) for dim in range(len(route.dims))]
+        after = route.sliced(_free_runs(route, missing))
+        if after is route:
+            after = route.scattered(
+                [tuple(takewhile(route.pending.__contains__, atoms)) for atoms in missing]
             )
-        if after is sketch:
-            return sketch
-        sketch = after
+        if after is route:
+            return route
+        route = after
 
 
-def _by_placing(sketch: Sketch) -> Sketch | None:
+def _by_placing(route: PartialRoute) -> PartialRoute | None:
     """Slice or move each atom into place, and gather what is in the way."""
-    dims, seen = range(len(sketch.dims)), set()
-    while sketch.dims != sketch.goal.dims:
+    dims, seen = range(len(route.dims)), set()
+    while route.dims != route.goal.dims:
         # An uneven dimension may have to give back what it took, if it cannot get the rest at once.
-        if sketch.dims in seen or sketch.cost == math.inf:
+        if route.dims in seen or route.cost == math.inf:
             return None
-        seen.add(sketch.dims)
-        missing = [sketch.missing(dim) for dim in dims]
-        sliced = sketch.sliced(_free_runs(sketch, missing))
-        if sliced is not sketch:
-            sketch = sliced
+        seen.add(route.dims)
+        missing = [route.missing(dim) for dim in dims]
+        sliced = route.sliced(_free_runs(route, missing))
+        if sliced is not route:
+            route = sliced
         elif (target := next((dim for dim in dims if missing[dim]), None)) is not None:
-            sketch = _fetched(sketch, target, missing[target])
+            route = _fetched(route, target, missing[target])
         else:
-            sketch = _unblocked(sketch)
-    return sketch
+            route = _unblocked(route)
+    return route
 
 
-def _fetched(sketch: Sketch, target: int, wanted: Atoms) -> Sketch:
+def _fetched(route: PartialRoute, target: int, wanted: Atoms) -> PartialRoute:
     """Bring the first of `wanted` over from the dimension that has it, with those behind it."""
-    source = next(dim for dim, atoms in enumerate(sketch.dims) if wanted[0] in atoms)
-    position = sketch.dims[source].index(wanted[0])
-    run = sketch.dims[source][position:]
+    source = next(dim for dim, atoms in enumerate(route.dims) if wanted[0] in atoms)
+    position = route.dims[source].index(wanted[0])
+    run = route.dims[source][position:]
     if run == wanted[: len(run)]:
         # Atoms that are to follow make the exchange smaller if they come along.
-        followers = tuple(takewhile(sketch.is_free, wanted[len(run) :]))
-        together = sketch.sliced(_only(source, followers, sketch)).moved(source, position, target)
+        followers = tuple(takewhile(route.is_free, wanted[len(run) :]))
+        together = route.sliced(_only(source, followers, route)).moved(source, position, target)
         if together.cost < math.inf:
             return together
-    moved = sketch.moved(source, position, target)
+    moved = route.moved(source, position, target)
     if moved.cost < math.inf:
         return moved
-    lengths = list(map(len, sketch.dims))
-    lengths[source] = lengths[source] - 1 if len(run) > 1 else sketch.kept(source)
-    return sketch.gathered(lengths)
+    lengths = list(map(len, route.dims))
+    lengths[source] = lengths[source] - 1 if len(run) > 1 else route.kept(source)
+    return route.gathered(lengths)
 
 
-def _unblocked(sketch: Sketch) -> Sketch:
+def _unblocked(route: PartialRoute) -> PartialRoute:
     """Gather in one dimension that waits for atoms, losing few that are needed; or else in all."""
-    goal = sketch.goal
-    kept = [sketch.kept(dim) for dim in range(len(goal.dims))]
+    goal = route.goal
+    kept = [route.kept(dim) for dim in range(len(goal.dims))]
     waiting = [dim for dim, length in enumerate(kept) if length < len(goal.dims[dim])]
     if not waiting:
-        return sketch.gathered(kept)
-    first = min(
-        waiting, key=lambda d: ways(a for a in sketch.dims[d][kept[d] :] if a in goal.atoms)
-    )
-    return sketch.gathered([kept[d] if d == first else len(a) for d, a in enumerate(sketch.dims)])
+        return route.gathered(kept)
+    first = min(waiting, key=lambda d: ways(a for a in route.dims[d][kept[d] :] if a in goal.atoms))
+    return route.gathered([kept[d] if d == first else len(a) for d, a in enumerate(route.dims)])
 
 
-def _by_permuting(sketch: Sketch) -> Sketch | None:
+def _by_permuting(route: PartialRoute) -> PartialRoute | None:
     """Give each dimension at least its final count of blocks, with whichever atoms, and permute."""
-    goal = sketch.goal
-    spare = [atom for atom in dict.fromkeys(goal.atoms + goal.usable) if sketch.is_free(atom)]
+    goal = route.goal
+    spare = [atom for atom in dict.fromkeys(goal.atoms + goal.usable) if route.is_free(atom)]
     added: list[Atoms] = []
     short: list[tuple[int, Atom]] = []
-    for dim, (atoms, wanted) in enumerate(zip(sketch.dims, goal.dims)):
+    for dim, (atoms, wanted) in enumerate(zip(route.dims, goal.dims)):
         lacking = _unmatched(wanted, atoms)
         added.append(_take_like(lacking, spare))
         short += [(dim, atom) for atom in _unmatched(lacking, added[-1])]
-    sketch = sketch.sliced(added)
+    route = route.sliced(added)
     for target, atom in short:
-        for source, (atoms, wanted) in enumerate(zip(sketch.dims, goal.dims)):
+        for source, (atoms, wanted) in enumerate(zip(route.dims, goal.dims)):
             surplus = [found.size for found in _unmatched(atoms, wanted)]
             if atom.size in surplus and atoms[-1].size == atom.size:
-                sketch = sketch.moved(source, len(atoms) - 1, target)
+                route = route.moved(source, len(atoms) - 1, target)
                 break
         else:
             return None
     unwanted = [atom for atom in goal.usable if atom not in goal.atoms]
-    extra = [_take_like(_unmatched(a, b), unwanted) for a, b in zip(sketch.dims, goal.dims)]
-    return sketch.permuted(_joined(goal.dims, extra)).gathered(list(map(len, goal.dims)))
+    extra = [_take_like(_unmatched(a, b), unwanted) for a, b in zip(route.dims, goal.dims)]
+    return route.permuted(_joined(goal.dims, extra)).gathered(list(map(len, goal.dims)))
 
 
-def _by_gathering(sketch: Sketch) -> Sketch:
+def _by_gathering(route: PartialRoute) -> PartialRoute:
     """Always possible."""
-    sketch = sketch.gathered([sketch.kept(dim) for dim in range(len(sketch.dims))])
-    return sketch.sliced([b[len(a) :] for a, b in zip(sketch.dims, sketch.goal.dims)])
+    route = route.gathered([route.kept(dim) for dim in range(len(route.dims))])
+    return route.sliced([b[len(a) :] for a, b in zip(route.dims, route.goal.dims)])
 
 
-def _free_runs(sketch: Sketch, dims: Sequence[Atoms]) -> list[Atoms]:
-    return [tuple(takewhile(sketch.is_free, atoms)) for atoms in dims]
+def _free_runs(route: PartialRoute, dims: Sequence[Atoms]) -> list[Atoms]:
+    return [tuple(takewhile(route.is_free, atoms)) for atoms in dims]
 
 
-def _only(dim: int, atoms: Atoms, sketch: Sketch) -> list[Atoms]:
-    return [atoms if other == dim else () for other in range(len(sketch.dims))]
+def _only(dim: int, atoms: Atoms, route: PartialRoute) -> list[Atoms]:
+    return [atoms if other == dim else () for other in range(len(route.dims))]
 
 
 def _joined(dims: Dims, added: Sequence[Atoms]) -> Dims:

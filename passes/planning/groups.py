@@ -1,20 +1,18 @@
-"""The transfers behind a collective, and behind a change of sharding."""
+"""The transfer behind a collective: which axes of a mesh its groups of devices run along."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
 
 from meshir.dialects.stablehlo.collectives import Collective, CollectivePermute, CrossReplicaSum
 from meshir.dialects.stablehlo.process_groups import GroupMode, Groups, groups_along
 from meshir.ir.diagnostics import Error
-from meshir.ir.sharding import Axes, AxisRef, Mesh, TensorSharding
+from meshir.ir.layout import Scope
+from meshir.ir.sharding import Axes, AxisRef, Mesh
 from meshir.ir.symbols import SymbolTable
 from meshir.passes.planning.work import Transfer
-from meshir.passes.sharding.axes import common_prefix
-from meshir.passes.sharding.exporting.resharding import without
 
 
 def collective_transfer(
@@ -29,18 +27,19 @@ def collective_transfer(
     names_devices = op.mode in (GroupMode.CROSS_PARTITION, GroupMode.FLATTENED_IDS)
     if isinstance(op, CollectivePermute):
         moves = tuple(pair for pair in op.pairs if pair[0] != pair[1])
-        fitting = (mesh for mesh in meshes if names_devices and _holds(mesh, moves))
-        axes = next((_crossed_axes(moves, mesh) for mesh in fitting), ())
-        return Transfer(kind, axes, 2 if moves else 1, payload)
+        mesh = next((mesh for mesh in meshes if names_devices and _holds(mesh, moves)), None)
+        axes = _crossed_axes(moves, mesh) if mesh else ()
+        return Transfer(kind, axes, 2 if moves else 1, payload, mesh)
     size = max(map(len, groups), default=0)
     spans_partitions = op.mode is GroupMode.CROSS_REPLICA_AND_PARTITION
     if meshes and (spans_partitions or (names_devices and not groups)):
-        everything = tuple(AxisRef(name) for name, size in meshes[0].axes if size > 1)
-        return Transfer(kind, everything, max(size, 1) * meshes[0].device_count, payload)
-    if not size:
-        return None
-    found = (axes_of_groups(groups, mesh) for mesh in meshes if names_devices)
-    return Transfer(kind, next(filter(None, found), ()), size, payload)
+        mesh = meshes[0]
+        everything = Scope(mesh, mesh).free_axes
+        return Transfer(kind, everything, max(size, 1) * mesh.device_count, payload, mesh)
+    for mesh in meshes if names_devices else ():
+        if found := axes_of_groups(groups, mesh):
+            return Transfer(kind, found, size, payload, mesh)
+    return Transfer(kind, (), size, payload) if size else None
 
 
 @lru_cache(maxsize=256)
@@ -93,41 +92,3 @@ def _holds(mesh: Mesh, groups: Groups) -> bool:
 def _coordinates(mesh: Mesh, device: int) -> list[int]:
     position = mesh.position(device)
     return [position // mesh.stride(AxisRef(name)) % size for name, size in mesh.axes]
-
-
-def reshard_transfers(
-    payload: int, source: TensorSharding, target: TensorSharding, mesh: Mesh
-) -> list[Transfer]:
-    """An estimate of what takes a shard of `payload` bytes from one sharding to another.
-
-    Partial sums are reduced, axes that only `target` has are sliced for nothing, axes that change
-    dimension are exchanged, and the remaining ones are gathered.
-    """
-    kept = _flat(map(common_prefix, source.dim_axes, target.dim_axes))
-    leaving, arriving = (without(side.splitting_axes, kept, mesh) for side in (source, target))
-    summed = without(source.unreduced, target.unreduced, mesh)
-    steps: list[Transfer] = []
-
-    def step(kind: str, axes: Axes) -> None:
-        if (size := mesh.size_of(axes)) > 1:
-            steps.append(Transfer(kind, axes, size, payload))
-
-    if leaving and not summed and _part_counts(source, mesh) == _part_counts(target, mesh):
-        moved = mesh.sorted(leaving + without(arriving, leaving, mesh))
-        return [Transfer("collective_permute", moved, 2, payload)]
-    everywhere = without(summed, arriving, mesh)
-    payload = math.ceil(payload / mesh.size_of(without(arriving, leaving + summed, mesh)))
-    step("reduce_scatter", scattered := without(summed, everywhere, mesh))
-    payload = math.ceil(payload / mesh.size_of(scattered))
-    step("all_reduce", everywhere)
-    step("all_to_all", without(leaving, without(leaving, arriving, mesh), mesh))
-    step("all_gather", without(leaving, arriving + target.unreduced, mesh))
-    return steps
-
-
-def _flat(lists: Iterable[Axes]) -> Axes:
-    return tuple(axis for axes in lists for axis in axes)
-
-
-def _part_counts(sharding: TensorSharding, mesh: Mesh) -> list[int]:
-    return [mesh.size_of(axes) for axes in sharding.dim_axes]

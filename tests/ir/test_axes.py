@@ -1,7 +1,7 @@
 import pytest
 
+from meshir.ir.axes import after_prefix, clip, clip_all, common_prefix, is_prefix
 from meshir.ir.sharding import AxisRef, DimSharding, Mesh, TensorSharding
-from meshir.passes.sharding.axes import after_prefix, clip, clip_all, common_prefix, is_prefix
 from meshir.passes.sharding.projection import dimension_axes, project
 
 MESH = Mesh((("x", 2), ("y", 2), ("z", 4), ("w", 6)))

@@ -3,15 +3,15 @@
 import numpy as np
 import pytest
 
+from meshir.ir.layout import Tiling
 from meshir.ir.sharding import AxisRef, Mesh, TensorSharding
 from meshir.ir.types import DYNAMIC
-from meshir.passes.inspect.layout import Layout
 
 X, Y, Z = map(AxisRef, "xyz")
 
 
 def layout(shape, mesh, *dims):
-    return Layout(shape, TensorSharding.closed(mesh, dims), mesh)
+    return Tiling(shape, TensorSharding.closed(mesh, dims), mesh)
 
 
 @pytest.mark.parametrize("dims", [("x", "y", ""), ("zx", "", "y"), ("", "yzx", ""), ("", "", "")])
