@@ -11,6 +11,7 @@ from meshir.ir.diagnostics import Error, did_you_mean
 from meshir.ir.dialect import Dialect, loaded_dialect, read_lark
 from meshir.ir.effects import PURE
 from meshir.ir.fields import attribute, operands, region, result_types
+from meshir.ir.flow import Run
 from meshir.ir.kinds import DICTIONARY, FLAG, STRING, SYMBOL, array_of, type_attribute
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import SHARDING, TensorSharding
@@ -200,6 +201,9 @@ class Call(Operation, dialect=FUNC):
     no_inline: bool = attribute(FLAG, default=False)
     syntax = "$callee `(` $arguments `)` attr-dict `:` functional-type(operands, results)"
     effects = PURE
+
+    def runs(self) -> Sequence[Run]:
+        return (Run(self.callee, 1, self.operands, self.results),)
 
     def callees(self) -> Sequence[str]:
         return (self.callee,)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, dataclass_transform
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
 
 from meshir.ir import fields
 from meshir.ir.attributes import Attribute, Dictionary
 from meshir.ir.diagnostics import Diagnostic, Error, Severity, report
 from meshir.ir.effects import UNKNOWN_EFFECTS, Effects
+from meshir.ir.flow import DataFlowEdge, Run
 from meshir.ir.locations import UNKNOWN_LOCATION, TextLocation
 from meshir.ir.node import Node
 from meshir.ir.printing import printer
@@ -16,7 +18,7 @@ from meshir.ir.sharding import SHARDING, ShardingPerValue, TensorSharding, fill_
 from meshir.ir.sharding_rule import PropagationClass, ShardingRule
 from meshir.ir.spelling import snake_case
 from meshir.ir.types import Type, compatible
-from meshir.ir.values import BlockArgument, Use, Value
+from meshir.ir.values import BlockArgument, Value
 
 if TYPE_CHECKING:
     from meshir.ir.builder import Builder
@@ -27,11 +29,11 @@ if TYPE_CHECKING:
     from meshir.ir.symbols import SymbolTable
 
 
-class DataFlowEdge(NamedTuple):
-    """Values that flow unchanged through an op. The first target owns the edge's sharding."""
-
-    sources: Sequence[Use]
-    targets: Sequence[Value]
+class Access(Enum):
+    WHOLE = auto()
+    NONE = auto()  # it only keeps books, as a tuple or a constant does, and runs no kernel
+    WINDOW = auto()  # it reads as much of its first operand as it writes
+    UPDATE = auto()  # it writes its second operand over a part of its first
 
 
 @dataclass_transform(
@@ -67,6 +69,9 @@ class Operation(Node):
     is_registered: ClassVar[bool] = True
     # The op has no result, but may be written `%r = op %x`, which makes `%r` stand for `%x`.
     result_name_aliases_operand: ClassVar[bool] = False
+
+    # What it does with memory, besides reading its operands and writing its results whole.
+    access: ClassVar[Access] = Access.WHOLE
 
     # About the op's regions.
     is_isolated: ClassVar[bool] = False  # they use no value from outside
@@ -176,9 +181,22 @@ class Operation(Node):
         """The effects apart from those of regions and callees, which `EffectAnalysis` adds."""
         return self.effects
 
-    def callees(self) -> Sequence[str]:
-        """The functions that running this op may run."""
+    def runs(self) -> Sequence[Run]:
+        """The regions and functions that it runs on whole tensors.
+
+        A combiner or comparator is none of them: its work is part of the op's `flops`.
+        """
         return ()
+
+    def callees(self) -> Sequence[str]:
+        """The functions that it may run in any way."""
+        return ()
+
+    def values_read(self) -> Sequence[Value]:
+        """What must stay in memory until the op is over."""
+        if self.regions and not self.is_isolated:
+            return [*self.operands, *(value for r in self.regions for value in r.captures())]
+        return self.operands
 
     def evaluate(self, *operands: Any, **_: Any) -> Any:
         """The result array, or a tuple of them, from one NumPy array per operand."""
@@ -210,6 +228,7 @@ class Operation(Node):
         return False
 
     def data_flow_edges(self) -> Sequence[DataFlowEdge]:
+        """The values that propagation shards alike. It is often `flows(self)`."""
         return ()
 
     # Derivatives and batching. A rule builds with `emit`, or just returns values of ops that are in

@@ -15,6 +15,7 @@ from meshir.ir.builder import Builder
 from meshir.ir.derivatives import Derived
 from meshir.ir.diagnostics import Error
 from meshir.ir.fields import attribute, operands, region, result_types
+from meshir.ir.flow import Run
 from meshir.ir.kinds import BOOL, I64_ATTR, dense_array
 from meshir.ir.spelling import counted
 from meshir.ir.syntax import Directive, Draft, OpPrinter, ValueName
@@ -106,6 +107,9 @@ class Scan(ChloOp):
         if len(known) > 1:
             raise self.error(f"must have one size in dimension {self.dimension}, but has {known}")
         return known[0] if known else DYNAMIC
+
+    def runs(self) -> Sequence[Run]:
+        return (Run(self.body, None if (steps := self.step_count()) == DYNAMIC else steps),)
 
     def step_count(self) -> int:
         """How often the body runs, or DYNAMIC."""

@@ -13,7 +13,7 @@ from meshir.ir.diagnostics import Error, did_you_mean
 from meshir.ir.dialect import Dialect, lark_files_beside
 from meshir.ir.effects import PURE
 from meshir.ir.kinds import I32_ATTR, Kind, instance_of
-from meshir.ir.operation import Operation
+from meshir.ir.operation import Access, Operation
 from meshir.ir.sharding import REDUCTIONS, Mesh, ShardingPerValue, TensorSharding
 from meshir.ir.spelling import comma_separated
 from meshir.ir.symbols import SymbolTable
@@ -96,6 +96,7 @@ AXIS_MOVES = _contents_of(AxisMoves, "a #sdy<all_to_all_param_list[...]>", "axis
 
 class SdyOp(Operation, dialect=SDY, abstract=True):
     __slots__ = ()
+    access = Access.NONE
     effects = PURE
 
     def bound_axes(self) -> Sequence[str]:

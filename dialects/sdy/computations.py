@@ -15,8 +15,8 @@ from meshir.dialects.sdy.sharding_checks import Fault, check_shardings, check_un
 from meshir.ir.blocks import Region
 from meshir.ir.diagnostics import Error
 from meshir.ir.fields import attribute, operands, region, result_types
+from meshir.ir.flow import DataFlowEdge, Run, flows
 from meshir.ir.kinds import STRING
-from meshir.ir.operation import DataFlowEdge
 from meshir.ir.sharding import Mesh, ShardingPerValue, TensorSharding, fill_open
 from meshir.ir.spelling import comma_separated, counted, quoted
 from meshir.ir.symbols import SymbolTable
@@ -45,12 +45,11 @@ class Computation(SdyOp, abstract=True):
     __slots__ = ()
     is_isolated = True
 
+    def runs(self) -> Sequence[Run]:
+        return (Run(self.regions[0], 1, self.operands, self.results),)
+
     def data_flow_edges(self) -> Sequence[DataFlowEdge]:
-        block = self.regions[0].block
-        return [
-            *(DataFlowEdge([(self, value.index)], [value]) for value in block.arguments),
-            *(DataFlowEdge([(block.terminator, value.index)], [value]) for value in self.results),
-        ]
+        return flows(self)
 
     def result_sharding(self, index: int) -> TensorSharding | None:
         return self._stored_sharding("out_shardings", index)

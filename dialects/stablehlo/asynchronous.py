@@ -11,6 +11,7 @@ from meshir.ir.constraints import Constraint
 from meshir.ir.diagnostics import Error
 from meshir.ir.effects import COMMUNICATES
 from meshir.ir.fields import operand, operands, region
+from meshir.ir.flow import Run
 from meshir.ir.spelling import comma_separated, counted
 from meshir.ir.types import TensorType, Type
 from meshir.ir.values import Value
@@ -69,6 +70,11 @@ class AsyncStart(_Asynchronous):
     body: Region = region()
     is_isolated = True
 
+    def runs(self) -> Sequence[Run]:
+        return (
+            Run(self.body, 1, self.operands, self.results if len(self.body.returned) == 1 else ()),
+        )
+
     def infer(self) -> FutureType:
         taken, returned = self.body.signature
         if taken != self.operand_types:
@@ -94,6 +100,10 @@ class AsyncDone(_Asynchronous):
 
     __slots__ = ()
     future: Value = operand(FUTURE)
+
+    def values_read(self) -> Sequence[Value]:
+        start = self.future.op
+        return [self.future, *(start.operands if isinstance(start, AsyncStart) else ())]
 
     def infer(self) -> Type:
         type = self.future.type

@@ -26,6 +26,7 @@ from meshir.ir.derivatives import Derivatives, Derived
 from meshir.ir.dialect import find_op
 from meshir.ir.effects import UNKNOWN_EFFECTS, Effects
 from meshir.ir.fields import attribute, operands, regions, result_types
+from meshir.ir.flow import Run
 from meshir.ir.kinds import (
     BOOL,
     DICTIONARY,
@@ -299,6 +300,9 @@ class Composite(StableHloOp):
 
     def verify_in_context(self, symbols: SymbolTable) -> None:
         verify_call(self, self.decomposition, symbols)
+
+    def runs(self) -> Sequence[Run]:
+        return (Run(self.decomposition, 1, self.operands, self.results),)
 
     def callees(self) -> Sequence[str]:
         return (self.decomposition,)

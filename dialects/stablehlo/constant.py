@@ -10,7 +10,7 @@ from meshir.ir.dense import DenseElements, DenseResource, Scalar
 from meshir.ir.effects import PURE
 from meshir.ir.fields import attribute, operands
 from meshir.ir.kinds import Kind
-from meshir.ir.operation import Operation
+from meshir.ir.operation import Access, Operation
 from meshir.ir.types import IntegerType, TensorType
 from meshir.ir.values import Value
 
@@ -27,6 +27,7 @@ class ConstantLike(Operation, abstract=True):
 
     __slots__ = ()
     value: DenseElements | DenseResource = attribute(ELEMENTS_ATTR)
+    access = Access.NONE
     syntax = "attr-dict $value"
     effects = PURE
 

@@ -16,13 +16,15 @@ from meshir.dialects.stablehlo.base import (
     size_limits,
     types_agree,
 )
+from meshir.dialects.stablehlo.trip_counts import trip_count
 from meshir.ir.blocks import Region
 from meshir.ir.builder import Builder
 from meshir.ir.constraints import Constraint
 from meshir.ir.derivatives import Batch, Derivatives, Derived
 from meshir.ir.diagnostics import Error
 from meshir.ir.fields import operand, operands, region, regions
-from meshir.ir.operation import DataFlowEdge, Operation
+from meshir.ir.flow import DataFlowEdge, Run, flows
+from meshir.ir.operation import Operation
 from meshir.ir.sharding import TensorSharding
 from meshir.ir.spelling import comma_separated, counted
 from meshir.ir.syntax import Argument, Directive, Draft, OpPrinter, RegionHeader, ValueName
@@ -73,10 +75,15 @@ class While(StableHloOp):
         others = (self.result_types, self.cond.signature[0], self.body.signature[0])
         return others == (self.operand_types,) * 3
 
+    def runs(self) -> Sequence[Run]:
+        trips, (goes_on,) = trip_count(self), self.cond.returned
+        return (
+            Run(self.cond, None if trips is None else trips + 1, self.operands, control=goes_on),
+            Run(self.body, trips, self.operands, self.results, feeds_back=True, control=goes_on),
+        )
+
     def data_flow_edges(self) -> Sequence[DataFlowEdge]:
-        end = self.body.block.terminator
-        targets = zip(self.results, self.cond.arguments, self.body.arguments)
-        return [DataFlowEdge(((self, i), (end, i)), tied) for i, tied in enumerate(targets)]
+        return flows(self)
 
     def argument_sharding(self, argument: BlockArgument) -> TensorSharding | None:
         return self.result_sharding(argument.index)
@@ -121,6 +128,13 @@ class Conditional(StableHloOp, abstract=True):
                 raise self.error(f"branches must return tensors or tokens, not {type}")
         return [_covering(alternatives) for alternatives in zip(*returned)]
 
+    def runs(self) -> Sequence[Run]:
+        (selector,) = self.operands
+        return [
+            Run(branch, results=self.results, control=selector, is_branch=True)
+            for branch in self.regions
+        ]
+
     def flops(self) -> int:
         return 0
 
@@ -139,11 +153,7 @@ class Case(Conditional):
         return self.regions[selector if 0 <= selector < len(self.regions) else -1]
 
     def data_flow_edges(self) -> Sequence[DataFlowEdge]:
-        ends = [branch.block.terminator for branch in self.regions]
-        return [
-            DataFlowEdge([(end, result.index) for end in ends], (result,))
-            for result in self.results
-        ]
+        return flows(self)
 
 
 class If(Conditional):

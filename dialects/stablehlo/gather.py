@@ -26,6 +26,7 @@ from meshir.ir.constraints import tensor_of
 from meshir.ir.derivatives import Batch, Derivatives, Derived
 from meshir.ir.fields import attribute, operand, result_type
 from meshir.ir.kinds import BOOL, I64_ARRAY, I64_ATTR, instance_of
+from meshir.ir.operation import Access
 from meshir.ir.sharding_rule import FactorKind, RuleBuilder, ShardingRule
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import DYNAMIC, Shape, TensorType, shapes_compatible
@@ -84,6 +85,7 @@ class Gather(_Gather):
     __slots__ = ()
     slice_sizes: tuple[int, ...] = attribute(I64_ARRAY)
     indices_are_sorted: bool = attribute(BOOL, default=False)
+    access = Access.WINDOW
     jvp = build.linear
 
     def infer(self) -> TensorType:
@@ -129,6 +131,7 @@ class DynamicGather(_Gather):
     __slots__ = ()
     slice_sizes: Value = operand(tensor_of(INTEGERS, rank=1, static=True))
     indices_are_sorted: bool = attribute(BOOL, default=False)
+    access = Access.WINDOW
 
     def infer(self) -> TensorType:
         self.check_dimension_numbers()

@@ -26,6 +26,7 @@ from meshir.ir.constraints import tensor_of
 from meshir.ir.derivatives import Batch, Derivatives, Derived
 from meshir.ir.fields import attribute, operand, operands
 from meshir.ir.kinds import I64_ARRAY
+from meshir.ir.operation import Access
 from meshir.ir.sharding_rule import FactorKind, PropagationClass, RuleBuilder, ShardingRule
 from meshir.ir.spelling import bracketed, comma_separated
 from meshir.ir.syntax import Directive, Draft, OpPrinter
@@ -73,6 +74,7 @@ class Slice(_Resize):
     start_indices: tuple[int, ...] = attribute(I64_ARRAY)
     limit_indices: tuple[int, ...] = attribute(I64_ARRAY)
     strides: tuple[int, ...] = attribute(I64_ARRAY)
+    access = Access.WINDOW
     syntax = "$x custom<SliceRanges>" + FUNCTION_TYPE_SYNTAX
     jvp = build.linear
 
@@ -194,6 +196,7 @@ class DynamicSlice(Movement):
     x: Value = operand(TENSOR)
     start_indices: Sequence[Value] = operands(SCALAR_INDEX)
     slice_sizes: tuple[int, ...] = attribute(I64_ARRAY)
+    access = Access.WINDOW
     syntax = "$x (`,` $start_indices^)? `,` `sizes` `=` $slice_sizes" + FUNCTION_TYPE_SYNTAX
     jvp = build.linear
 
@@ -234,6 +237,7 @@ class DynamicUpdateSlice(Movement):
     x: Value = operand(TENSOR)
     updates: Value = operand(TENSOR)
     start_indices: Sequence[Value] = operands(SCALAR_INDEX)
+    access = Access.UPDATE
     syntax = "$x `,` $updates (`,` $start_indices^)?" + FUNCTION_TYPE_SYNTAX
     rule_depends_on_context = True
     jvp = build.linear

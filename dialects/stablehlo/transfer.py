@@ -22,7 +22,7 @@ from meshir.ir.effects import DOES_IO
 from meshir.ir.fields import attribute, operand, operands, result_types
 from meshir.ir.kinds import BOOL, STRING, instance_of
 from meshir.ir.machine import token
-from meshir.ir.operation import Operation
+from meshir.ir.operation import Access, Operation
 from meshir.ir.spelling import counted
 from meshir.ir.types import Type
 from meshir.ir.values import Value
@@ -61,6 +61,7 @@ class CreateToken(_MakesToken):
     """A token that waits for nothing."""
 
     __slots__ = ()
+    access = Access.NONE
     syntax = "attr-dict `:` type(results)"
 
 
@@ -69,6 +70,7 @@ class AfterAll(_MakesToken):
 
     __slots__ = ()
     inputs: Sequence[Value] = operands(TOKEN)
+    access = Access.NONE
     syntax = "$inputs attr-dict `:` custom<SameType>"
 
 

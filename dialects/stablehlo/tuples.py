@@ -18,7 +18,7 @@ from meshir.ir.derivatives import Batch, Derived
 from meshir.ir.diagnostics import Error
 from meshir.ir.fields import attribute, operand, operands
 from meshir.ir.kinds import I32_ATTR
-from meshir.ir.operation import Operation
+from meshir.ir.operation import Access, Operation
 from meshir.ir.spelling import counted
 from meshir.ir.syntax import Directive, Draft, OpPrinter
 from meshir.ir.types import TupleType, Type
@@ -48,6 +48,7 @@ class Tuple(_TupleOp):
 
     __slots__ = ()
     members: Sequence[Value] = operands(ANY_VALUE | BUFFER)
+    access = Access.NONE
     syntax = "$members attr-dict `:` custom<TupleSignature>"
 
     def infer(self) -> TupleType:
@@ -63,6 +64,7 @@ class GetTupleElement(_TupleOp):
     __slots__ = ()
     source: Value = operand(TUPLE)
     index: int = attribute(I32_ATTR)
+    access = Access.NONE
     syntax = "$source `[` $index `]`" + FUNCTION_TYPE_SYNTAX
 
     def infer(self) -> Type:

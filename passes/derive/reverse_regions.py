@@ -14,6 +14,7 @@ from meshir.dialects import stablehlo as hlo
 from meshir.dialects.stablehlo import building, looping
 from meshir.dialects.stablehlo.combiner import binary_combiner, combined_by
 from meshir.dialects.stablehlo.process_groups import groups_along
+from meshir.dialects.stablehlo.trip_counts import is_invariant, trip_count
 from meshir.ir.blocks import Block, Region
 from meshir.ir.builder import Builder
 from meshir.ir.derivatives import Derivatives
@@ -24,7 +25,6 @@ from meshir.ir.values import Value
 from meshir.passes.derive import editing
 from meshir.passes.derive.forward import active_carried
 from meshir.passes.derive.residuals import residuals
-from meshir.passes.loops import is_invariant, trip_count
 
 if TYPE_CHECKING:
     from meshir.passes.derive.reverse import Pairs, Reverse

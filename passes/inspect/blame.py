@@ -14,7 +14,6 @@ from meshir.dialects.stablehlo.collectives import (
     CollectivePermute,
     ReduceScatter,
 )
-from meshir.dialects.stablehlo.control_flow import Conditional, While
 from meshir.dialects.stablehlo.process_groups import groups_along
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import Axes, AxisRef, sharded_rank
@@ -144,10 +143,9 @@ class Blame:
     def _note_control(self, finding: Finding) -> None:
         for source, target in pairwise(fact.value for fact in self._trail):
             op = target.op
-            if isinstance(op, Conditional) and source is op.operands[0]:
-                finding.note(op.location, f"devices along {self._axis} take different branches")
-            elif isinstance(op, While) and source is op.cond.returned[0]:
-                finding.note(op.location, f"devices along {self._axis} loop unequally often")
+            if op and (run := next((r for r in op.runs() if r.control is source), None)):
+                what = "take different branches" if run.is_branch else "loop unequally often"
+                finding.note(op.location, f"devices along {self._axis} {what}")
 
     def _note_collective(self, finding: Finding) -> None:
         """The last collective on the way was probably meant to do the job."""

@@ -7,7 +7,6 @@ from collections.abc import Hashable, Iterator
 
 from meshir.dialects.func import Func
 from meshir.dialects.stablehlo.collectives import Collective
-from meshir.dialects.stablehlo.control_flow import Conditional
 from meshir.dialects.stablehlo.transfer import Send
 from meshir.ir.blocks import Region
 from meshir.ir.operation import Operation
@@ -63,15 +62,13 @@ def _senders(body: Region, costs: CostModel) -> Iterator[tuple[Operation, int, D
         if (contents := costs.contents(op)) is None:
             if isinstance(op, Collective | Send):
                 yield op, times, doubts
-        elif isinstance(op, Conditional):
-            counted = dict(contents.regions)
-            for branch in reversed(op.regions):
-                enter(branch, times * counted.get(branch, 0), doubts | {"branch"})
-        else:
-            for region, count in reversed(contents.regions):
-                if count:
-                    enter(
-                        region,
-                        times * count,
-                        doubts if contents.own.is_known else doubts | {"loop"},
-                    )
+            continue
+        if contents.skipped:
+            doubts |= {"branch"}
+        elif not contents.own.is_known:
+            doubts |= {"loop"}
+        for region in reversed(contents.skipped):
+            enter(region, 0, doubts)
+        for region, count in reversed(contents.regions):
+            if count:
+                enter(region, times * count, doubts)

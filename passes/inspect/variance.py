@@ -8,18 +8,17 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from meshir.dialects.func import Call, Func
-from meshir.dialects.sdy import IdentityOp, ManualComputation, NamedComputation
-from meshir.dialects.stablehlo.asynchronous import AsyncStart
-from meshir.dialects.stablehlo.calls import Composite
+from meshir.dialects.func import Func
+from meshir.dialects.sdy import IdentityOp, ManualComputation
 from meshir.dialects.stablehlo.collectives import Collective, PartitionId, ReplicaId
-from meshir.dialects.stablehlo.control_flow import Conditional, While
+from meshir.dialects.stablehlo.control_flow import Conditional
 from meshir.dialects.stablehlo.tuples import GetTupleElement, Tuple
 from meshir.ir.arrays import np, to_array
 from meshir.ir.axes import without
 from meshir.ir.blocks import Region
 from meshir.ir.diagnostics import Error
 from meshir.ir.effects import RANDOM_EFFECT
+from meshir.ir.flow import Run, loop_body
 from meshir.ir.limits import MAX_CALL_DEPTH
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import Axes, AxisRef, TensorSharding
@@ -100,23 +99,34 @@ class Variance:
         match op:
             case ManualComputation():
                 return self._manual(op, operands)
-            case NamedComputation() | AsyncStart():
-                return _passed_on(op.results, self._region(op.body, operands))
-            case Call() | Composite():
-                return self._call(op, operands)
-            case While():
-                return self._loop(op, operands)
-            case Conditional():
-                return self._branches(op, operands[0])
             case Collective():
                 return [self._collective(op, *pair) for pair in zip(op.results, operands)]
             case PartitionId() | ReplicaId():
                 return [Fact(op.result, self._device_ids(op))]
             case GetTupleElement():
                 return _passed_on(op.results, [_member(operands[0], op.index)])
+        if runs := op.runs():
+            return self._container(op, runs, operands)
         if isinstance(op, IdentityOp) or (op.data_flow_edges() and not op.regions):
             return _passed_on(op.results, operands)
         return self._computed(op, operands)
+
+    def _container(
+        self, op: Operation, runs: Sequence[Run], operands: Sequence[Fact]
+    ) -> Sequence[Fact]:
+        first = runs[0]
+        if isinstance(first.body, str):
+            return self._call(op, self._symbols.get(first.body, Func), operands)
+        if loop := loop_body(runs):
+            return self._loop(loop, [run for run in runs if run is not loop])
+        if first.is_branch:
+            return self._branches(op, runs)
+        if len(runs) == 1 and first.arguments and len(first.region.returned) == len(op.results):
+            return _passed_on(op.results, self._region(first.region, self._of(first.arguments)))
+        return self._computed(op, operands)
+
+    def _of(self, values: Sequence[Value]) -> list[Fact]:
+        return [self._facts[value] for value in values]
 
     def _derived(self, value: Value, sources: Sequence[Fact]) -> Fact:
         if isinstance(value.type, TensorType) and 0 in value.shape:
@@ -186,8 +196,7 @@ class Variance:
             self.bad_groups[op] = error.locate(op.location)
             return Fact(result, self.spreads.uniform)  # one mistake gets one finding
 
-    def _call(self, op: Operation, operands: Sequence[Fact]) -> Sequence[Fact]:
-        callee = self._symbols.get(op.callees()[0], Func)
+    def _call(self, op: Operation, callee: Func, operands: Sequence[Fact]) -> Sequence[Fact]:
         key = callee, self._manual_axes, *(fact.spread for fact in operands)
         if key not in self._calls:
             is_endless = callee in self._callers or len(self._callers) >= MAX_CALL_DEPTH
@@ -204,25 +213,31 @@ class Variance:
         returned = zip(op.results, self._calls[key])
         return [Fact(value, fact.spread, [fact], operands) for value, fact in returned]
 
-    def _loop(self, op: While, initial: Sequence[Fact]) -> Sequence[Fact]:
+    def _loop(self, loop: Run, tests: Sequence[Run]) -> Sequence[Fact]:
+        body, initial = loop.region, self._of(loop.arguments)
         # Starting from an earlier visit's outcome keeps nested loops from taking exponential time.
-        earlier = [self._facts.get(v, fact) for v, fact in zip(op.body.arguments, initial)]
-        carried = list(map(self._either, op.body.arguments, earlier, initial))
+        earlier = [self._facts.get(v, fact) for v, fact in zip(body.arguments, initial)]
+        carried = list(map(self._either, body.arguments, earlier, initial))
         while True:
-            returned = self._region(op.body, carried)
-            widened = list(map(self._either, op.body.arguments, carried, returned))
+            returned = self._region(body, carried)
+            widened = list(map(self._either, body.arguments, carried, returned))
             if all(new is old for new, old in zip(widened, carried)):
                 break
             carried = widened
-        first = self._region(op.cond, initial)[0].spread
-        is_entered = first.arrays is not None and all(first.arrays)
-        (goes_on,) = self._region(op.cond, carried)
-        last = returned if is_entered else carried
+
+        def controls(arguments: Sequence[Fact]) -> list[Fact]:
+            for test in tests:
+                self._region(test.region, arguments)
+            return self._of([loop.control] if loop.control else [])
+
+        known = [fact.spread.arrays for fact in controls(initial)]
+        is_entered = loop.times or (tests and known and known[0] is not None and all(known[0]))
+        last, goes_on = returned if is_entered else carried, controls(carried)
         return [
             Fact(result, last[i].spread, [last[i]])
-            if op.body.returned[i] is op.body.arguments[i]
-            else self._derived(result, [last[i], goes_on])
-            for i, result in enumerate(op.results)
+            if body.returned[i] is body.arguments[i]
+            else self._derived(result, [last[i], *goes_on])
+            for i, result in enumerate(loop.results)
         ]
 
     def _either(self, value: Value, old: Fact, new: Fact) -> Fact:
@@ -233,15 +248,16 @@ class Variance:
             old if spread is old.spread and old.value is value else Fact(value, spread, [new, old])
         )
 
-    def _branches(self, op: Conditional, selector: Fact) -> Sequence[Fact]:
-        taken = list(op.regions)
-        if (arrays := selector.spread.arrays) is not None:
-            taken = list(dict.fromkeys(op.branch_for(int(array)) for array in arrays))
-        returned = zip(*(self._region(branch, ()) for branch in taken))
+    def _branches(self, op: Operation, runs: Sequence[Run]) -> Sequence[Fact]:
+        selectors = self._of([runs[0].control] if runs[0].control else op.operands)
+        if isinstance(op, Conditional) and (arrays := selectors[0].spread.arrays) is not None:
+            taken = {op.branch_for(int(array)) for array in arrays}
+            runs = [run for run in runs if run.body in taken]
+        returned = zip(*(self._region(run.region, self._of(run.arguments)) for run in runs))
         return [
             Fact(result, facts[0].spread, facts[:1])
             if len({fact.value for fact in facts}) == 1
-            else self._derived(result, [*facts, selector])
+            else self._derived(result, [*facts, *selectors])
             for result, facts in zip(op.results, returned)
         ]
 

@@ -7,14 +7,13 @@ from typing import Any
 
 from meshir.dialects import sdy
 from meshir.dialects.func import Call, Func
-from meshir.dialects.stablehlo import While
 from meshir.ir.blocks import Block
+from meshir.ir.flow import DataFlowEdge, loop_body
 from meshir.ir.layout import Layout, Scope
-from meshir.ir.operation import DataFlowEdge, Operation
+from meshir.ir.operation import Operation
 from meshir.ir.sharding_rule import ShardingRule
 from meshir.ir.types import TensorType, Type
 from meshir.ir.values import Use, Value
-from meshir.passes.loops import trip_count
 from meshir.passes.partition.costs import Chooser, Tensor, first_choice
 from meshir.passes.partition.forms import Form, Strategy, is_absorbed
 from meshir.passes.partition.program import MeshedModule, edges_of
@@ -155,7 +154,9 @@ class Graph:
         return is_placed and self._program.is_literal(op, scope)
 
     def _add_control_flow(self, op: Operation, scope: Scope, weight: float) -> None:
-        inner_weight = weight * max(trip_count(op) or 2, 1) if isinstance(op, While) else weight
+        inner_weight = weight
+        if loop := loop_body(op.runs()):  # one of unknown length is taken to repeat at least
+            inner_weight *= 2 if loop.times is None else max(loop.times, 1)
         edges = edges_of(op)
         nodes = [self._tie(op, edge, scope, weight) for edge in edges]
         for node, edge in zip(nodes, edges):

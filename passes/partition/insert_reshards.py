@@ -6,7 +6,6 @@ from typing import Any
 
 from meshir.dialects import sdy
 from meshir.dialects.builtin import Module
-from meshir.dialects.stablehlo.control_flow import Conditional
 from meshir.ir.blocks import Block
 from meshir.ir.builder import Builder
 from meshir.ir.layout import Layout
@@ -131,7 +130,7 @@ def _before_all(users: list[Operation], value: Value) -> Builder:
     while True:
         anchors = {_ancestor(user, block): user for user in users}
         first = min(anchors, key=block.position) if len(anchors) > 1 else next(iter(anchors))
-        branches = first.regions if len(anchors) == 1 and isinstance(first, Conditional) else ()
+        branches = [run.region for run in first.runs() if run.is_branch and len(anchors) == 1]
         inner = (b.block for b in branches if all(user.ancestor_in(b.block) for user in users))
         if (branch := next(inner, None)) is None:
             return Builder(block, first, anchors[first].location)

@@ -8,15 +8,16 @@ from collections.abc import Iterator, Sequence
 from meshir.dialects import sdy
 from meshir.dialects.func import Call, Func, functions
 from meshir.dialects.sdy import ManualComputation, MeshOp, resolve_mesh
-from meshir.dialects.stablehlo.control_flow import Conditional
 from meshir.ir.attributes import SymbolRef
 from meshir.ir.diagnostics import Error
+from meshir.ir.flow import DataFlowEdge, flows
 from meshir.ir.layout import Layout, Scope
-from meshir.ir.operation import DataFlowEdge, Operation
+from meshir.ir.operation import Operation
 from meshir.ir.sharding import Mesh, TensorSharding
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import DYNAMIC, TensorType, Type
 from meshir.ir.values import Value
+from meshir.passes.sharding.data_flow import has_edges
 from meshir.passes.sharding.editing import shardings_in
 
 
@@ -71,8 +72,9 @@ class MeshedModule:
     @staticmethod
     def passes_shards(op: Operation) -> bool:
         """Whether `op` only passes values on, as a loop does, so that shards will do for them."""
-        is_routing = type(op).data_flow_edges is not Operation.data_flow_edges
-        return (is_routing and not isinstance(op, ManualComputation)) or isinstance(op, Conditional)
+        if has_edges(type(op)):
+            return not isinstance(op, ManualComputation)
+        return bool(op.regions) and any(run.is_branch and not run.arguments for run in op.runs())
 
     def is_native(self, sharding: TensorSharding, scope: Scope) -> bool:
         """Whether a sharding says just what its layout does, and on the same mesh."""
@@ -189,7 +191,4 @@ class MeshedModule:
 
 def edges_of(op: Operation) -> Sequence[DataFlowEdge]:
     """The op's data-flow edges. Shardings do not propagate through an `if`, but shards do."""
-    if isinstance(op, Conditional):
-        ends = [branch.block.terminator for branch in op.regions]
-        return [DataFlowEdge([(end, r.index) for end in ends], (r,)) for r in op.results]
-    return op.data_flow_edges()
+    return flows(op) if op.regions else op.data_flow_edges()

@@ -5,35 +5,28 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from meshir.dialects import chlo, sdy
-from meshir.dialects.func import Call, Func
-from meshir.dialects.stablehlo.asynchronous import AsyncStart
-from meshir.dialects.stablehlo.calls import Composite
+from meshir.dialects import sdy
+from meshir.dialects.func import Func
 from meshir.dialects.stablehlo.collectives import Collective
-from meshir.dialects.stablehlo.control_flow import Conditional, While
-from meshir.dialects.stablehlo.slicing import DynamicUpdateSlice
 from meshir.ir.blocks import Region
-from meshir.ir.operation import Operation
+from meshir.ir.flow import Run
+from meshir.ir.operation import Access, Operation
 from meshir.ir.sharding import Mesh, TensorSharding
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.values import Value
 from meshir.passes.analysis import Analysis
 from meshir.passes.call_graph import CallGraph
 from meshir.passes.kernels import is_kernel
-from meshir.passes.loops import trip_count
 from meshir.passes.planning.op_cost import (
-    PARTIAL_READERS,
     OpCost,
+    Shardings,
     is_free,
     local_bytes,
 )
 from meshir.passes.planning.work import FREE, Cost, Kernel
 
-CONTROL_FLOW = (While, Conditional, sdy.Computation, chlo.Scan)  # their regions hold programs
-_CONTAINERS = (*CONTROL_FLOW, Call, Composite, AsyncStart)
 
-
-class Run(NamedTuple):
+class Expense(NamedTuple):
     """`op` runs `times` times, at `cost` each."""
 
     op: Operation
@@ -42,10 +35,14 @@ class Run(NamedTuple):
 
 
 class Contents(NamedTuple):
-    """How often one run of an op runs each of some regions, and what it costs besides."""
+    """How often one run of an op runs each of some regions, and what it costs besides.
+
+    Of branches only the costliest is counted, and the others are `skipped`.
+    """
 
     regions: Sequence[tuple[Region, int]]
     own: Cost = FREE
+    skipped: Sequence[Region] = ()
 
 
 class CostModel(Analysis):
@@ -69,7 +66,7 @@ class CostModel(Analysis):
             return self._of_function(op)
         if (contents := self.contents(op)) is None:
             return self._of_kernel(self._callee(op)) if is_kernel(op) else self._of_leaf(op)
-        regions, own = contents
+        regions, own, _ = contents
         return Cost.total([own, *(self.of_region(region) * times for region, times in regions)])
 
     def of_region(self, region: Region) -> Cost:
@@ -78,7 +75,7 @@ class CostModel(Analysis):
             self._regions[region] = Cost.total(self.of(op) for b in region.blocks for op in b)
         return self._regions[region]
 
-    def runs(self, function: Func) -> Iterator[Run]:
+    def runs(self, function: Func) -> Iterator[Expense]:
         """Every op that a call of `function` spends something on, within loops and callees too.
 
         The costs add up to `of(function)`. An op comes once for each call that leads to it, and
@@ -88,9 +85,9 @@ class CostModel(Analysis):
         pending = [(op, 1) for block in reversed(function.body.blocks) for op in reversed(block)]
         while pending:
             op, times = pending.pop()
-            regions, own = self.contents(op) or Contents((), self.of(op))
+            regions, own, _ = self.contents(op) or Contents((), self.of(op))
             if own.counts or own.unknown:
-                yield Run(op, own, times)
+                yield Expense(op, own, times)
             for region, count in reversed(regions):
                 inside = (inner for block in reversed(region.blocks) for inner in reversed(block))
                 pending += ((inner, times * count) for inner in inside if count)
@@ -117,28 +114,30 @@ class CostModel(Analysis):
 
     def contents(self, op: Operation) -> Contents | None:
         """What a loop, branch or call runs; None for other ops, and for fused kernels."""
-        if not isinstance(op, _CONTAINERS) or is_kernel(op):
+        if not (op.regions or op.callees()) or is_kernel(op) or not (runs := op.runs()):
             return None
-        if isinstance(op, While):
-            if (trips := trip_count(op)) is not None:
-                return Contents([(op.cond, trips + 1), (op.body, trips)])
-            return Contents([(op.cond, 1), (op.body, 1)], _unknown("the trip count", op))
-        if isinstance(op, Conditional):
-            return Contents([(max(op.regions, key=self._weight), 1)])
-        if isinstance(op, chlo.Scan):
-            if (steps := op.step_count()) >= 0:
-                return Contents([(op.body, steps)])
-            return Contents([(op.body, 1)], _unknown("the length", op))
-        if isinstance(op, sdy.ManualComputation | sdy.NamedComputation):
-            return Contents([(op.body, 1)], self._of_passing(op, op.in_shardings or ()))
-        if isinstance(op, AsyncStart):
-            return Contents([(op.body, 1)])
-        callee = self._callee(op)
-        if callee in self._graph.recursive:
-            return Contents((), Cost({}, [f"the recursion of @{callee.sym_name}"]))
-        if callee.is_declaration:
-            return Contents((), self._of_function(callee))
-        return Contents([(callee.body, 1)], self._of_passing(op, callee.input_shardings()))
+        regions, own = [], []
+        for run in runs:
+            callee = self._symbols.get(run.body, Func) if isinstance(run.body, str) else None
+            if callee in self._graph.recursive:
+                own.append(Cost({}, [f"the recursion of @{run.body}"]))
+            elif callee and callee.is_declaration:
+                own.append(self._of_function(callee))
+            else:
+                region = callee.body if callee else run.region
+                regions.append((region, 1 if run.times is None else run.times))
+                own.append(_unknown("the trip count", op) if run.times is None else FREE)
+                own.append(self._of_entering(op, run, region))
+        if not runs[0].is_branch:
+            return Contents(regions, Cost.total(own))
+        taken = max(regions, key=lambda branch: self._weight(branch[0]))
+        return Contents([taken], Cost.total(own), [r for r, _ in regions if r is not taken[0]])
+
+    def _of_entering(self, op: Operation, run: Run, region: Region) -> Cost:
+        if isinstance(op, sdy.ManualComputation):  # its body sees only the free axes
+            return self._of_passing(run.arguments, op.in_shardings)
+        targets = [argument.sharding for argument in region.arguments] if run.results else ()
+        return self._of_passing(run.arguments, targets)
 
     def _weight(self, branch: Region) -> tuple[int, ...]:
         cost = self.of_region(branch)
@@ -146,9 +145,9 @@ class CostModel(Analysis):
             cost.unknown
         ), cost.flops + cost.bytes_read + cost.bytes_written + cost.bytes_sent
 
-    def _of_passing(self, op: Operation, targets: Sequence[TensorSharding | None]) -> Cost:
-        """The reshards that bring the operands of `op` into the shardings that await them."""
-        pairs = zip(op.operands, targets)
+    def _of_passing(self, values: Sequence[Value], targets: Shardings) -> Cost:
+        """The reshards that bring values into the shardings that await them."""
+        pairs = zip(values, targets)
         return Cost.total(self._of_reshard(value, target) for value, target in pairs if target)
 
     def _of_reshard(self, value: Value, target: TensorSharding) -> Cost:
@@ -160,7 +159,8 @@ class CostModel(Analysis):
     def _of_leaf(self, op: Operation) -> Cost:
         if op.is_terminator:
             owner = op.parent
-            return self._of_passing(op, owner.output_shardings() if isinstance(owner, Func) else ())
+            targets = owner.output_shardings() if isinstance(owner, Func) else ()
+            return self._of_passing(op.operands, targets)
         meshes = self._meshes_of(op) if isinstance(op, Collective) else ()
         shardings = tuple([value.sharding for value in (*op.operands, *op.results)])
         # The signature leaves out the ops in a region, which flops depend on.
@@ -204,17 +204,17 @@ class CostModel(Analysis):
     def _read_in_kernel(self, value: Value) -> int:
         whole, total = self.bytes_of(value) or 0, 0
         for user, index in value.uses:
-            if index == 0 and isinstance(user, PARTIAL_READERS):
+            if index == 0 and user.access is Access.WINDOW:
                 total += self.bytes_of(user.result) or 0
             elif is_free(user) and len(user.results) == 1:
                 total += self._read_in_kernel(user.result)
-            elif index != 0 or not isinstance(user, DynamicUpdateSlice):
+            elif index != 0 or user.access is not Access.UPDATE:
                 return whole
         return min(whole, total)
 
     def _written_in_kernel(self, value: Value) -> int:
         op = value.op
-        if isinstance(op, DynamicUpdateSlice) and op.operands[0].op is None:
+        if op and op.access is Access.UPDATE and op.operands[0].op is None:
             value = op.operands[1]
         return self.bytes_of(value) or 0
 

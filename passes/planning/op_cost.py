@@ -8,13 +8,9 @@ from meshir.dialects import sdy
 from meshir.dialects.stablehlo.asynchronous import FutureType
 from meshir.dialects.stablehlo.base import TOKEN_TYPE
 from meshir.dialects.stablehlo.collectives import Collective
-from meshir.dialects.stablehlo.constant import ConstantLike
-from meshir.dialects.stablehlo.gather import DynamicGather, Gather
-from meshir.dialects.stablehlo.slicing import DynamicSlice, DynamicUpdateSlice, Slice
-from meshir.dialects.stablehlo.transfer import AfterAll, CreateToken, Send
-from meshir.dialects.stablehlo.tuples import GetTupleElement, Tuple
+from meshir.dialects.stablehlo.transfer import Send
 from meshir.ir.layout import Layout, Scope
-from meshir.ir.operation import Operation
+from meshir.ir.operation import Access, Operation
 from meshir.ir.sharding import Mesh, TensorSharding, sharded_rank
 from meshir.ir.sharding_rule import pointwise_rule
 from meshir.ir.symbols import SymbolTable
@@ -28,14 +24,10 @@ from meshir.passes.sharding.rules import sharding_rule_of
 
 Shardings = Sequence[TensorSharding | None]
 
-_BOOKKEEPING = (ConstantLike, Tuple, GetTupleElement, CreateToken, AfterAll, sdy.SdyOp)
-# These read as much of their first operand as they write.
-PARTIAL_READERS = (Slice, DynamicSlice, Gather, DynamicGather)
-
 
 def is_free(op: Operation) -> bool:
     """Whether `op` runs no kernel of its own."""
-    if op.is_terminator or isinstance(op, _BOOKKEEPING):
+    if op.is_terminator or op.access is Access.NONE:
         return True
     return bool(op.results) and all(op.viewed_operand(v.index) is not None for v in op.results)
 
@@ -153,9 +145,9 @@ class OpCost:
         op, count = self.op, len(self.op.operands)
         sizes = [self._bytes(index, sharding) for index, sharding in enumerate(running)]
         read, written = sizes[:count], sum(sizes[count:])
-        if isinstance(op, PARTIAL_READERS):
+        if op.access is Access.WINDOW:
             read[0] = min(read[0], written)
-        elif isinstance(op, DynamicUpdateSlice):  # in place
+        elif op.access is Access.UPDATE:
             read[0], written = 0, read[1]
         flops = op.flops()
         if flops is None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from meshir.dialects.func import Func
 from meshir.dialects.sdy import DataFlowEdgeOp, FuncDataFlowEdge
-from meshir.ir.operation import DataFlowEdge, Operation
+from meshir.ir.flow import DataFlowEdge
+from meshir.ir.operation import Operation
 from meshir.ir.sharding import TensorSharding
 from meshir.ir.values import Value
 

@@ -168,7 +168,9 @@ class ReduceWindowForm(Exchanging[hlo.ReduceWindow]):
         totals = device(hlo.Select(counts, totals, device.filled(initial, totals.shape)))
         carry = device(hlo.Reduce([totals], [initial], (dim,), body))
         others = tuple(other for other in range(x.rank) if other != dim)
-        return device(total.combiner(device(hlo.BroadcastInDim(carry, others, own.type)), own))
+        return device(
+            total.combiner(device(hlo.BroadcastInDim(carry, others, own.tensor_type)), own)
+        )
 
 
 class RunningTotal(NamedTuple):

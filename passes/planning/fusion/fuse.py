@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from meshir.dialects.builtin import Module
 from meshir.dialects.func import Call, Func
-from meshir.dialects.stablehlo import Composite
+from meshir.dialects.stablehlo import AsyncStart, Composite
 from meshir.ir.attributes import StringAttr
 from meshir.ir.blocks import Block
 from meshir.ir.diagnostics import did_you_mean
@@ -18,7 +18,7 @@ from meshir.passes.effect_analysis import EffectAnalysis
 from meshir.passes.kernels import FUSE_HARDWARE, FUSE_OPTIONS, KERNEL_PREFIX, RECORDED
 from meshir.passes.manager import PassManager
 from meshir.passes.optimize.inline import Inline
-from meshir.passes.planning.cost import CONTROL_FLOW, CostModel
+from meshir.passes.planning.cost import CostModel
 from meshir.passes.planning.fusion import patterns  # noqa: F401
 from meshir.passes.planning.fusion.groups import Limits
 from meshir.passes.planning.fusion.horizontal import merge_siblings
@@ -108,7 +108,9 @@ class Fuse(Pass[Module], name="fuse"):
         blocks = [function.body.block for function in functions]
         for block in blocks:
             yield block
-            nested = (op for op in block if op.regions and isinstance(op, CONTROL_FLOW))
+            nested = (
+                op for op in block if op.regions and op.runs() and not isinstance(op, AsyncStart)
+            )
             blocks += (region.block for op in nested for region in op.regions)
 
     def _chosen_options(self) -> StringAttr | None:

@@ -10,6 +10,7 @@ from meshir.dialects import sdy
 from meshir.dialects import stablehlo as hlo
 from meshir.dialects.stablehlo.base import Movement
 from meshir.dialects.stablehlo.contraction import Contraction, Product
+from meshir.dialects.stablehlo.trip_counts import counting_ops
 from meshir.ir.effects import ANNOTATES, COMMUNICATES
 from meshir.ir.operation import Operation
 from meshir.ir.sharding_rule import ShardingRule
@@ -18,7 +19,6 @@ from meshir.ir.types import TensorType
 from meshir.ir.values import Value
 from meshir.passes.directives import has_directives
 from meshir.passes.effect_analysis import EffectAnalysis
-from meshir.passes.loops import counting_ops
 from meshir.passes.planning.cost import CostModel
 from meshir.passes.planning.fusion.placement import NO_CHANGES, SHARDED_COPIES, Changes, Placement
 from meshir.passes.planning.op_cost import local_bytes

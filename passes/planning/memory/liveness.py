@@ -10,14 +10,13 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
-from meshir.dialects import chlo, sdy
-from meshir.dialects.func import Call, Func
-from meshir.dialects.stablehlo import AsyncDone, AsyncStart, Composite, While
+from meshir.dialects import sdy
+from meshir.dialects.func import Func
 from meshir.dialects.stablehlo.constant import ConstantLike
-from meshir.dialects.stablehlo.control_flow import Conditional
 from meshir.ir.blocks import Block, Region
 from meshir.ir.dense import DenseElements
 from meshir.ir.diagnostics import Error
+from meshir.ir.flow import Run, last_uses, loop_body
 from meshir.ir.limits import MAX_CALL_DEPTH, MAX_NESTING
 from meshir.ir.operation import Operation
 from meshir.ir.values import Value
@@ -31,17 +30,7 @@ from meshir.passes.planning.memory.storage import Buffer, Footprint, Tensor
 from meshir.runtime.placement import ARGUMENT_OFFSETS, OFFSETS, RESULT_OFFSETS
 
 Orders = Mapping[Block, Sequence[Operation]]  # blocks with their ops in another order
-_CONTAINERS = (While, Conditional, Call, Composite, sdy.Computation, chlo.Scan)
 _MAX_DEPTH = MAX_CALL_DEPTH + MAX_NESTING
-
-
-def values_read(op: Operation) -> Sequence[Value]:
-    """What must stay in memory until `op` is over."""
-    if op.regions and not op.is_isolated:
-        return [*op.operands, *(value for region in op.regions for value in region.captures())]
-    if isinstance(op, AsyncDone) and isinstance(start := op.future.op, AsyncStart):
-        return [op.future, *start.operands]
-    return op.operands
 
 
 class Liveness:
@@ -144,13 +133,14 @@ class Liveness:
         tensor_of.update(zip(block.arguments, arguments))
         self._let_go(value for value in block.arguments if not value.uses)
         if block not in self.deaths:
-            self.deaths[block] = _deaths(block, self._orders.get(block) or list(block))
+            self.deaths[block] = last_uses(block, self._orders.get(block) or list(block))
         *ops, (end, last_dying) = self.deaths[block]
         self._depth += 1
         for op, dying in ops:
             self.steps.append(op)
-            run = self._run_container if isinstance(op, _CONTAINERS) else self._run_plain
-            if results := run(op, dying):
+            runs = () if is_kernel(op) else op.runs()
+            results = self._run_container(op, runs, dying) if runs else self._run_plain(op, dying)
+            if results:
                 self.tables[op, OFFSETS] += results
             for value, tensor in zip(op.results, results):
                 tensor_of[value] = tensor
@@ -185,21 +175,25 @@ class Liveness:
 
     # Ops that run other ops.
 
-    def _run_container(self, op: Operation, dying: Sequence[Value]) -> list[Tensor]:
+    def _run_container(
+        self, op: Operation, runs: Sequence[Run], dying: Sequence[Value]
+    ) -> list[Tensor]:
         if self._depth >= _MAX_DEPTH:
             raise op.error(f"is nested more than {_MAX_DEPTH} deep in calls and regions")
-        if isinstance(op, While):
-            return self._run_loop(op, dying)
-        if isinstance(op, Conditional):
-            return self._run_branches(op, dying)
-        if isinstance(op, chlo.Scan):
-            return self._run_scan(op, dying)
-        if isinstance(op, sdy.Computation):
-            return self._run_inline(op, op.regions[0], dying)
-        callee = self.sharing.symbols.get(op.callees()[0], Func)
-        if is_kernel(op) or callee.is_declaration:
-            return self._run_plain(op, dying)
-        return self._run_call(op, callee, dying)
+        first = runs[0]
+        if isinstance(first.body, str):
+            callee = self.sharing.symbols.get(first.body, Func)
+            if callee.is_declaration:
+                return self._run_plain(op, dying)
+            return self._run_call(op, callee, dying)
+        if loop := loop_body(runs):
+            return self._run_loop(op, loop, [run for run in runs if run is not loop], dying)
+        if first.is_branch:
+            return self._run_branches(op, runs, dying)
+        is_whole = (first.arguments, first.results) == (op.operands, op.results)
+        if len(runs) == 1 and first.times == 1 and is_whole:
+            return self._run_inline(op, first.region, dying)
+        return self._run_beside(op, runs, dying)
 
     def _run_call(self, op: Operation, callee: Func, dying: Sequence[Value]) -> list[Tensor]:
         if callee in self._open_functions:
@@ -227,16 +221,18 @@ class Liveness:
         self._release(returned)
         return results
 
-    def _run_loop(self, op: While, dying: Sequence[Value]) -> list[Tensor]:
+    def _run_loop(
+        self, op: Operation, loop: Run, tests: Sequence[Run], dying: Sequence[Value]
+    ) -> list[Tensor]:
         """A carried value has one buffer for the whole loop. One that never changes has none."""
-        entered = len(self.steps) - 1
-        captured = set(values_read(op)[len(op.operands) :])
-        sources = [self.tensor_of[value] for value in op.operands]
-        is_alike = list(map(self.footprints.are_alike, op.operands, op.results))
+        entered, body = len(self.steps) - 1, loop.region
+        captured = set(op.values_read()[len(op.operands) :])
+        sources = [self.tensor_of[value] for value in loop.arguments]
+        is_alike = list(map(self.footprints.are_alike, loop.arguments, op.results))
         fixed = {
             index: self._passed(sources[index], is_alike[index], op.results[index])
-            for index, value in enumerate(op.body.returned)
-            if value is op.body.arguments[index]
+            for index, value in enumerate(body.returned)
+            if value is body.arguments[index]
         }
         self._let_go(value for value in dying if value not in captured)
         carried = []
@@ -248,31 +244,41 @@ class Liveness:
             else:
                 carried.append(self._new(result))
         self.tables[op, ARGUMENT_OFFSETS] += carried
-        self._release(self._run_region(op.cond, list(map(_held, carried))))
+        for test in tests:
+            self._release(self._run_region(test.region, list(map(_held, carried))))
         slots = [None if index in fixed else t.buffer for index, t in enumerate(carried)]
-        returned = self._run_region(op.body, carried)
+        returned = self._run_region(body, carried)
         wanted = list(map(self.footprints.of, op.results))
-        results = self._hand_over(op.body, returned, slots, wanted, entered)
+        results = self._hand_over(body, returned, slots, wanted, entered)
         self._release(fixed.values())
         self._let_go(value for value in dying if value in captured)
         return results
 
-    def _run_branches(self, op: Conditional, dying: Sequence[Value]) -> list[Tensor]:
+    def _run_branches(
+        self, op: Operation, runs: Sequence[Run], dying: Sequence[Value]
+    ) -> list[Tensor]:
         entered = len(self.steps) - 1
         slots = [Buffer() for _ in op.results]
         wanted = list(map(self.footprints.of, op.results))
         results: list[Tensor] = []
-        for branch in op.regions:
+        for run in runs:
             self._release(results)
-            results = self._hand_over(branch, self._run_region(branch, ()), slots, wanted, entered)
+            arguments = [_held(self.tensor_of[value]) for value in run.arguments]
+            returned = self._run_region(run.region, arguments)
+            results = self._hand_over(run.region, returned, slots, wanted, entered)
         self._let_go(dying)
         return results
 
-    def _run_scan(self, op: chlo.Scan, dying: Sequence[Value]) -> list[Tensor]:
+    def _run_beside(
+        self, op: Operation, runs: Sequence[Run], dying: Sequence[Value]
+    ) -> list[Tensor]:
+        """The op's operands and results are there all the while, as those of a scan are."""
         results = list(map(self._new, op.results))
-        arguments = list(map(self._new, op.body.arguments))
-        self.tables[op, ARGUMENT_OFFSETS] += arguments
-        self._release(self._run_region(op.body, arguments))
+        for run in runs:
+            passed = [_held(self.tensor_of[value]) for value in run.arguments]
+            arguments = passed or list(map(self._new, run.region.arguments))
+            self.tables[op, ARGUMENT_OFFSETS] += arguments
+            self._release(self._run_region(run.region, arguments))
         self._let_go(dying)
         return results
 
@@ -312,20 +318,6 @@ class Liveness:
             self._release((returned[index],))
             returned[index] = self._new(values[index], wanted[index], slot)
         return returned
-
-
-def _deaths(block: Block, ops: Sequence[Operation]) -> list[tuple[Operation, list[Value]]]:
-    """Each op with the values of `block` that it is the last to read."""
-    undecided = {*block.arguments, *(result for op in ops for result in op.results)}
-    found = []
-    for op in reversed(ops):
-        dying = []
-        for value in values_read(op):
-            if value in undecided:
-                undecided.remove(value)
-                dying.append(value)
-        found.append((op, dying))
-    return found[::-1]
 
 
 def _held(tensor: Tensor) -> Tensor:

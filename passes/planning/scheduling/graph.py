@@ -9,7 +9,7 @@ from meshir.ir.blocks import Block
 from meshir.ir.effects import UNKNOWN_EFFECT, Effect, Effects
 from meshir.ir.operation import Operation
 from meshir.passes.effect_analysis import EffectAnalysis
-from meshir.passes.planning.memory.liveness import Liveness, values_read
+from meshir.passes.planning.memory.liveness import Liveness
 from meshir.passes.planning.memory.storage import Tensor
 
 
@@ -67,7 +67,7 @@ class BlockGraph:
         latest: dict[Effect, int] = {}
         depths: list[int] = []
         for node, op in enumerate(self.ops):
-            makers = {node_of.get(value.op) for value in values_read(op)}
+            makers = {node_of.get(value.op) for value in op.values_read()}
             needs = {maker for maker in makers if maker is not None}
             if found := effects.of(op):
                 needs.update(_earlier_effects(node, found, latest))
@@ -98,7 +98,7 @@ class BlockGraph:
         for argument in block.arguments:
             add(tensor_of[argument], None)
         for node, op in enumerate(self.ops):
-            read = dict.fromkeys([tensor_of[value] for value in values_read(op)])
+            read = dict.fromkeys([tensor_of[value] for value in op.values_read()])
             self.reads.append([numbers[tensor] for tensor in read if tensor in numbers])
             made = [t for value in op.results if (t := tensor_of[value]).buffer and t not in read]
             self.taken.append(sum([tensor.size for tensor in made]))

@@ -27,7 +27,6 @@ from meshir.passes.planning.hardware import (
     Hardware,
     load_hardware,
 )
-from meshir.passes.planning.memory.liveness import values_read
 from meshir.runtime.interpreter import find_entry
 
 STAGE = "meshir.stage"
@@ -123,7 +122,7 @@ def _crossing_bytes(ops: Sequence[Operation], costs: CostModel) -> list[int]:
     """What must be sent on at a cut before each op. Arguments and constants are everywhere."""
     last_reader: dict[Value, int] = {}
     for index, op in enumerate(ops):
-        last_reader.update(dict.fromkeys(values_read(op), index))
+        last_reader.update(dict.fromkeys(op.values_read(), index))
     change = [0] * (len(ops) + 1)
     for index, op in enumerate(ops):
         for value in op.results if op.constant_value() is None else ():

@@ -18,7 +18,7 @@ from meshir.passes.analysis import Analyses
 from meshir.passes.call_graph import CallGraph
 from meshir.passes.planning.cost import CostModel
 from meshir.passes.planning.hardware import Hardware
-from meshir.passes.planning.memory.liveness import Orders, values_read
+from meshir.passes.planning.memory.liveness import Orders
 from meshir.passes.planning.work import Cost
 
 
@@ -143,7 +143,7 @@ class Timer:
             ends: dict[Operation | None, float] = {}
             for op in self._orders.get(block) or block:
                 duration = self.of(op)
-                ready = max([ends.get(value.op, 0.0) for value in values_read(op)], default=0.0)
+                ready = max([ends.get(value.op, 0.0) for value in op.values_read()], default=0.0)
                 starts[op] = resources.issue(duration, ready)
                 ends[op] = starts[op] + duration.total
                 compute += duration.compute

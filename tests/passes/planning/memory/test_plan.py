@@ -71,7 +71,7 @@ def test_the_operand_of_an_asynchronous_op_lives_until_it_is_done():
       %done = "stablehlo.async_done"(%started) : ({future}) -> tensor<2xf32>
       return %done : tensor<2xf32>
     }}""")
-    assert profile.curve == [400, 408, 408, 8]
+    assert profile.curve == [400, 400, 408, 408, 408, 8]
 
 
 def test_a_packing_that_overlaps_is_caught(monkeypatch):

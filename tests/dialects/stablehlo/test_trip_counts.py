@@ -7,7 +7,7 @@ import pytest
 from derive_checks import program
 
 from meshir.dialects.stablehlo import While
-from meshir.passes.loops import trip_count
+from meshir.dialects.stablehlo.trip_counts import trip_count
 
 
 def counted(start, step, direction, limit, update="add", swapped=False, type="tensor<i8>"):

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
-from meshir.dialects.sdy import Computation, IdentityOp
-from meshir.dialects.stablehlo import Add, BroadcastInDim, Compare, Convert, Subtract, While
+from typing import TYPE_CHECKING
+
+from meshir.dialects.stablehlo.comparison import Compare
+from meshir.dialects.stablehlo.conversion import Convert
+from meshir.dialects.stablehlo.elementwise import Add, Subtract
+from meshir.dialects.stablehlo.shape import BroadcastInDim
 from meshir.ir.operation import Operation
 from meshir.ir.types import IntegerType
 from meshir.ir.values import Value
 
+if TYPE_CHECKING:
+    from meshir.dialects.stablehlo.control_flow import While
+
 _MIRRORED = {"LT": "GT", "LE": "GE", "GT": "LT", "GE": "LE"}
-_COUNTING = (Compare, Add, Subtract, Convert, BroadcastInDim, IdentityOp)
+_COUNTING = (Compare, Add, Subtract, Convert, BroadcastInDim)
 
 
 def is_invariant(loop: While, index: int) -> bool:
@@ -48,8 +55,8 @@ def counting_ops(loop: While) -> list[Operation]:
     found: dict[Operation, None] = {}
     pending = [*loop.cond.returned, *ends]
     while pending:
-        op = pending.pop().op
-        if isinstance(op, _COUNTING) and op not in found:
+        op = (value := pending.pop()).op
+        if op and op not in found and (isinstance(op, _COUNTING) or _origin(value) is not value):
             found[op] = None
             pending += op.operands
     return list(found)
@@ -81,9 +88,9 @@ def _step(loop: While, index: int) -> int | None:
 
 def _origin(value: Value) -> Value:
     """The value before any ops that change nothing."""
-    while isinstance(op := value.op, IdentityOp | Convert | BroadcastInDim):
-        permutes = isinstance(op, BroadcastInDim) and value.rank > 1
-        if permutes or op.operands[0].type is not value.type:
+    while (op := value.op) and len(op.operands) == 1 and op.operands[0].type is value.type:
+        is_copy = isinstance(op, Convert) or (isinstance(op, BroadcastInDim) and value.rank < 2)
+        if not is_copy and op.viewed_operand(value.index) is None:
             break
         value = op.operands[0]
     return value
@@ -93,14 +100,11 @@ def _integer(value: Value) -> int | None:
     """The constant that `value` is, also if it was converted or passed into a region."""
     elements = []
     while (constant := (value := _origin(value)).constant) is None:
-        owner = value.block.parent_op if value.block and not value.op else None
         if isinstance(value.op, Convert):
             elements.append(value.element_type)
             value = value.op.x
-        elif isinstance(owner, Computation) or (
-            isinstance(owner, While) and is_invariant(owner, value.index)
-        ):
-            value = owner.operands[value.index]
+        elif value.op is None and (passed := _passed_as(value)):
+            value = passed
         else:
             return None
     number = constant.splat_value
@@ -108,3 +112,16 @@ def _integer(value: Value) -> int | None:
         return None
     fits = all(isinstance(type, IntegerType) and type.wrap(number) == number for type in elements)
     return number if fits else None
+
+
+def _passed_as(argument: Value) -> Value | None:
+    """The operand that an argument of a region is each time."""
+    from meshir.dialects.stablehlo.control_flow import While
+
+    assert argument.block is not None
+    owner, index = argument.block.parent_op, argument.index
+    if isinstance(owner, While):  # to ask for its runs would be to ask for a trip count again
+        return owner.operands[index] if is_invariant(owner, index) else None
+    runs = owner.runs() if owner else ()
+    is_plain = len(runs) == 1 and runs[0].arguments and not runs[0].feeds_back
+    return runs[0].arguments[index] if is_plain else None
