@@ -6,6 +6,8 @@ import json
 from argparse import ArgumentTypeError, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Sequence
 
+from meshir.advice.check.checker import LARGE, check, ignorable
+from meshir.advice.check.findings import KINDS, Finding
 from meshir.cli.arguments import CommandParser, byte_count
 from meshir.cli.files import chosen_modules, read_source, write_text
 from meshir.cli.progress import Progress
@@ -13,8 +15,6 @@ from meshir.cli.terminal import show_diagnostics
 from meshir.ir.diagnostics import Error
 from meshir.ir.spelling import spell_bytes
 from meshir.parser import parse_source
-from meshir.passes.inspect.checker import LARGE, check, ignorable
-from meshir.passes.inspect.findings import KINDS, Finding
 
 JSON_VERSION = 1
 

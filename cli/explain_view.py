@@ -16,8 +16,9 @@ from meshir.ir.diagnostics import printable
 from meshir.ir.locations import Location, TextLocation
 from meshir.ir.spelling import comma_separated, counted
 from meshir.passes.inspect.explanation import Explanation
-from meshir.passes.inspect.names import jax_name, python_position
+from meshir.passes.inspect.names import jax_name
 from meshir.passes.inspect.wording import Line, describe, describe_instance
+from meshir.passes.origins import python_position
 
 _MOST_SHOWN = 6  # values, and instances of one value
 _PLAIN_WIDTH = 100

@@ -8,6 +8,9 @@ from argparse import ArgumentTypeError, Namespace
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from meshir.advice.report.data import Report
+from meshir.advice.report.measure import make_entry, report
+from meshir.advice.report.mesh_sizes import with_mesh_sizes
 from meshir.cli.arguments import CommandParser, byte_count, whole_number
 from meshir.cli.files import chosen_module, read_source, write_text
 from meshir.cli.progress import Progress
@@ -20,9 +23,6 @@ from meshir.ir.diagnostics import Diagnostic, Error
 from meshir.ir.locations import UNKNOWN_LOCATION, Source
 from meshir.ir.spelling import spell_bytes
 from meshir.parser import parse_source
-from meshir.passes.inspect.report import make_entry, report
-from meshir.passes.inspect.report_data import Report
-from meshir.passes.inspect.report_mesh import with_mesh_sizes
 from meshir.passes.planning.hardware import DEFAULT_HARDWARE, HARDWARE_HELP, Hardware, load_hardware
 from meshir.passes.sharding.foreign.entry import with_sdy_shardings
 

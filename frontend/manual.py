@@ -20,7 +20,7 @@ from meshir.frontend.trees import Function, Structure, flatten, leaves_of, map_l
 from meshir.ir.limits import MAX_CHECKED_DEVICES
 from meshir.ir.sharding import sharded_rank
 from meshir.ir.spelling import comma_separated
-from meshir.passes.inspect.spreads import Spreads
+from meshir.passes.inspect.agreement import Spreads
 from meshir.passes.inspect.variance import Variance
 
 

@@ -89,7 +89,7 @@ class AttributeField(Field):
         return self.default if found is None else self.kind.unwrap(found)
 
 
-class Layout:
+class FieldTable:
     """The fields of an op class, in the order that its constructor takes them."""
 
     def __init__(self, fields: dict[str, Field]) -> None:

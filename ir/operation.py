@@ -59,7 +59,7 @@ class Operation(Node):
     __slots__ = ()
     name: ClassVar[str]
     dialect: ClassVar[Dialect]
-    layout: ClassVar[fields.Layout] = fields.Layout({})
+    layout: ClassVar[fields.FieldTable] = fields.FieldTable({})
 
     # The custom form, in the language of `meshir.ir.syntax`. None leaves only the generic form.
     syntax: ClassVar[str | None] = None
@@ -94,7 +94,7 @@ class Operation(Node):
         if taken := [name for name in own if hasattr(Operation, name) or name == "name"]:
             raise TypeError(f"{cls.__name__} cannot name a field '{taken[0]}': every op uses it")
         if own:
-            cls.layout = fields.Layout({**cls.layout.fields, **own})
+            cls.layout = fields.FieldTable({**cls.layout.fields, **own})
             setattr(cls, "__match_args__", tuple(cls.layout.fields))  # noqa: B010
         if dialect is not None:
             cls.dialect = dialect

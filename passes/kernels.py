@@ -26,7 +26,8 @@ from meshir.passes.analysis import Analyses
 from meshir.passes.base import Pass
 from meshir.passes.derivative_rules import custom_kind
 from meshir.passes.inlining import Inliner, inline_call
-from meshir.passes.pipeline_text import parse_pipeline
+from meshir.passes.pipeline_text import make_pass
+from meshir.passes.registry import kernel_maker
 
 KERNEL_PREFIX = "meshir."  # of the composite's name, and of its decomposition's
 FUSE_OPTIONS = "meshir.fuse_options"  # on the module, if `fuse` did not run with its defaults
@@ -55,11 +56,11 @@ def between_unfuse_and_fuse(analyses: Analyses, passes: Iterable[Pass[Any]]) -> 
     options = stored.value if isinstance(stored, StringAttr) else ""
     if not re.fullmatch(r"[\w=, -]*", options):
         raise analyses.module.error(f"{FUSE_OPTIONS} must hold options of 'fuse', not {stored}")
-    again = parse_pipeline(f"fuse{{{options}}}")
+    again = make_pass(kernel_maker(), options)
     yield Unfuse()
     yield from passes
     analyses.module.set_attribute(FUSE_HARDWARE, hardware)
-    yield from again
+    yield again
 
 
 class Unfuse(Inliner, name="unfuse"):

@@ -29,6 +29,14 @@ def _modules() -> dict[str, str]:
     }
 
 
+def kernel_maker() -> str:
+    """The pass that a package offers as its `KERNEL_MAKER`, to those that open kernels."""
+    packages = map(import_module, _PACKAGES)
+    return next(
+        str(package.KERNEL_MAKER) for package in packages if "KERNEL_MAKER" in vars(package)
+    )
+
+
 def find_pass(name: str) -> type[Pass[Any]] | None:
     if name not in PASS_CLASSES:
         if module := _modules().get(name):

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from importlib.resources import files
 from string import Template
 
+from meshir.advice.report.data import Report
 from meshir.cli.reporting.page_data import page_data
 from meshir.cli.reporting.tables import Table
 from meshir.dialects.builtin import Module
@@ -17,7 +18,6 @@ from meshir.ir.diagnostics import printable
 from meshir.ir.limits import bulk_work
 from meshir.ir.locations import Source
 from meshir.passes.inspect.explainer import Explainer
-from meshir.passes.inspect.report_data import Report
 from meshir.passes.manager import Observer
 
 _SCRIPTS = ("dom.js", "source.js", "inspector.js", "charts.js", "overview.js", "main.js")

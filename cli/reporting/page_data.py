@@ -10,6 +10,7 @@ from collections.abc import Hashable, Sequence
 from itertools import islice, pairwise, product
 from typing import Any, TypeVar
 
+from meshir.advice.report.data import Report, Subject
 from meshir.cli.reporting.tables import (
     Table,
     axis_names,
@@ -27,9 +28,9 @@ from meshir.ir.types import TensorType, Type
 from meshir.ir.values import BlockArgument, Value
 from meshir.passes.inspect.explainer import Explainer
 from meshir.passes.inspect.explanation import Explanation
-from meshir.passes.inspect.names import jax_name, location_of, python_position
-from meshir.passes.inspect.report_data import Report, Subject
+from meshir.passes.inspect.names import jax_name, location_of
 from meshir.passes.inspect.wording import Line, describe, describe_instance
+from meshir.passes.origins import python_position
 from meshir.passes.sharding.listener import FunctionResult
 
 Json = dict[str, Any]

@@ -7,16 +7,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from meshir.advice.report.data import Change, CollectiveGroup, LiveGroup, Report, Subject, Usage
 from meshir.ir.locations import FileLocation
 from meshir.ir.sharding import Axes
-from meshir.passes.inspect.report_data import (
-    Change,
-    CollectiveGroup,
-    LiveGroup,
-    Report,
-    Subject,
-    Usage,
-)
 
 VERSION = 1
 Json = dict[str, Any]

@@ -6,18 +6,11 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from meshir.advice.report.data import Cause, Change, CollectiveGroup, LiveGroup, Report, Subject
 from meshir.cli.reporting.quantities import spell_change, spell_flops, spell_seconds
 from meshir.ir.sharding import Axes
 from meshir.ir.spelling import comma_separated, counted, spell_bytes
 from meshir.ir.types import TensorType, Type
-from meshir.passes.inspect.report_data import (
-    Cause,
-    Change,
-    CollectiveGroup,
-    LiveGroup,
-    Report,
-    Subject,
-)
 
 _DOUBTS = {
     "loop": ("+", "in a loop of unknown length, which is counted as one trip"),

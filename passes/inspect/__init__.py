@@ -1,1 +1,1 @@
-"""Analyses that answer questions about a sharded module, and leave it unchanged."""
+"""Facts about the shardings of a module, which is left unchanged: reasons and variance."""

@@ -15,6 +15,7 @@ from meshir.ir.sharding import Axes, AxisRef, Mesh, TensorSharding, sharded_rank
 from meshir.ir.values import Value
 from meshir.ir.verifier import verify
 from meshir.ir.versions import using_shardy
+from meshir.passes.inspect.axis_origins import AxisOrigins
 from meshir.passes.inspect.explanation import (
     Blockage,
     Closure,
@@ -26,7 +27,6 @@ from meshir.passes.inspect.explanation import (
     Remark,
 )
 from meshir.passes.inspect.names import ValueNames, function_of, location_of
-from meshir.passes.inspect.origins import Origins
 from meshir.passes.inspect.replay import Replay
 from meshir.passes.inspect.ties import Dim, Nearest, Ties
 from meshir.passes.manager import Observer
@@ -61,7 +61,7 @@ class Explainer:
         self.replay = Replay(module, observers)
         self.names = self.replay.names
         self._trace = self.replay.trace
-        self._origins = Origins(self.replay)
+        self._origins = AxisOrigins(self.replay)
         self._blockages: dict[Dim, tuple[Blockage, ...]] = {}
         meshes = [op.mesh for op in self.replay.copy.body.block if isinstance(op, MeshOp)]
         self._largest_mesh = max(meshes, key=lambda mesh: mesh.device_count, default=None)

@@ -10,7 +10,7 @@ from meshir.dialects.builtin import Module
 from meshir.dialects.func import Func, entry_functions, functions
 from meshir.ir.attributes import StringAttr
 from meshir.ir.diagnostics import Error, did_you_mean
-from meshir.ir.locations import FileLocation, Location, NameLocation, TextLocation
+from meshir.ir.locations import Location, NameLocation, TextLocation
 from meshir.ir.operation import Operation
 from meshir.ir.spelling import comma_separated
 from meshir.ir.values import Value
@@ -45,12 +45,6 @@ def location_of(value: Value) -> Location:
     if value.op or isinstance(value, FunctionResult) or value.location.position():
         return value.location
     return definer(value).location
-
-
-def python_position(location: Location) -> FileLocation | None:
-    """The line that a `loc(...)` in the text names: for JAX, the innermost Python frame."""
-    origin = location.origin if isinstance(location, TextLocation) else None
-    return origin.position() if origin else None
 
 
 def jax_name(value: Value) -> str | None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from meshir.dialects.builtin import Module
 from meshir.dialects.func import Func, entry_function
-from meshir.dialects.sdy import Computation, NamedComputation, resolve_mesh
+from meshir.dialects.sdy import Computation, IdentityOp, NamedComputation, resolve_mesh
 from meshir.ir.diagnostics import collect_diagnostics
 from meshir.ir.limits import bulk_work
 from meshir.ir.operation import Operation
@@ -18,9 +18,10 @@ from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import TensorType
 from meshir.ir.values import Value
 from meshir.passes.base import Pass
-from meshir.passes.inspect.names import ValueNames, holder_of, values_in
+from meshir.passes.inspect.names import ValueNames, holder_of
 from meshir.passes.manager import Observer, PassManager
-from meshir.passes.sharding.data_flow import EDGE_OPS, DataFlow, definer, shown_as
+from meshir.passes.origins import origin_of, tracked_copy
+from meshir.passes.sharding.data_flow import DataFlow, definer, shown_as
 from meshir.passes.sharding.exporting.divisible_boundaries import divisible_part
 from meshir.passes.sharding.exporting.remove_sub_axes import whole_axes
 from meshir.passes.sharding.importing.callees_in_place import write_callees_in_place
@@ -59,12 +60,7 @@ class Replay:
         self.flow = DataFlow()
         self._functions = {function.sym_name: function for function in self.names.results}
         with bulk_work(), collect_diagnostics():
-            self.copy = module.clone()
-            # Passes keep names when they copy, so a unique name leads back to the original.
-            self._originals: dict[str | None, Value] = {}
-            for number, (value, twin) in enumerate(zip(self.names.values, values_in(self.copy))):
-                twin.name = f"v{number}"
-                self._originals[twin.name] = value
+            self.copy = tracked_copy(module)
             pipeline = _UntilExport().with_listener(self.trace)
             PassManager(observers).run(self.copy, [pipeline], verify=False)
             self._calls = write_callees_in_place(self.copy)
@@ -85,7 +81,15 @@ class Replay:
         if isinstance(instance, FunctionResult):
             function = self._functions[original_name(instance.function)]
             return self.names.results[function][instance.index]
-        return self._originals.get(instance.name)
+        op, origin = instance.op, origin_of(instance)
+        if op is None:
+            return origin if isinstance(origin, Value) else None
+        is_added = isinstance(op, IdentityOp) and type(op) is not type(origin)
+        return (
+            origin.results[instance.index]
+            if isinstance(origin, Operation) and not is_added
+            else None
+        )
 
     def shown(self, instance: Value) -> Value:
         """The original; for an edge op or a constraint that a pass added, that of its operand."""
@@ -94,13 +98,9 @@ class Replay:
         return original
 
     def original_op(self, op: Operation) -> Operation:
-        """The op in the module, or failing that `op` itself, which is at the same location."""
-        op = self._calls.get(op, op)
-        values = op.results or (op.regions[0].arguments if isinstance(op, Computation) else ())
-        original = self.original(values[0]) if values and not isinstance(op, EDGE_OPS) else None
-        if original is None or (original.op is None and isinstance(definer(original), Func)):
-            return op
-        return definer(original)
+        """The op in the module that `op` is, or was made for."""
+        origin = origin_of(self._calls.get(op, op))
+        return definer(origin) if isinstance(origin, Value) else origin or op
 
     def owner(self, instance: Value) -> Value:
         """The instance on which the trace has the moves: of a loop's argument, the result."""
@@ -117,11 +117,7 @@ class Replay:
         return tuple(self.original_op(op) for op in reversed(around) if self.is_call(op))
 
     def is_call(self, op: Operation) -> bool:
-        if not isinstance(op, NamedComputation):
-            return False
-        if op.results:
-            return not isinstance(self.original_op(op), NamedComputation)
-        return op.label in self._functions
+        return isinstance(op, NamedComputation) and type(self.original_op(op)) is not type(op)
 
     def mesh(self, sharding: TensorSharding) -> Mesh:
         return resolve_mesh(sharding, self.symbols)

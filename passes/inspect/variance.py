@@ -25,30 +25,30 @@ from meshir.ir.sharding import Axes, AxisRef, TensorSharding
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import TensorType
 from meshir.ir.values import Value
-from meshir.passes.inspect.spreads import Spread, Spreads
+from meshir.passes.inspect.agreement import Agreement, Agreements
 from meshir.passes.optimize.evaluation import is_evaluable, is_plain, run
 
 _MOST_KNOWN_ELEMENTS = 1 << 16  # of one value, over all its classes
 
 
 class Fact:
-    """The spread of `value`, and the facts that it follows from.
+    """The agreement of `value`, and the facts that it follows from.
 
     A callee is analysed once for all calls that are alike. So its arguments have no sources, and
     the facts of a call's results have those of the operands in `passed`.
     """
 
-    __slots__ = ("value", "spread", "sources", "passed")
+    __slots__ = ("value", "agreement", "sources", "passed")
 
     def __init__(
         self,
         value: Value,
-        spread: Spread,
+        agreement: Agreement,
         sources: Sequence[Fact] = (),
         passed: Sequence[Fact] | None = None,
     ) -> None:
         self.value = value
-        self.spread = spread
+        self.agreement = agreement
         self.sources = sources
         self.passed = passed
 
@@ -68,8 +68,8 @@ Facts = dict[Value, Fact]
 class Variance:
     """Analyses manual computations on one mesh, and collects what is wrong with them."""
 
-    def __init__(self, spreads: Spreads, symbols: SymbolTable) -> None:
-        self.spreads = spreads
+    def __init__(self, agreements: Agreements, symbols: SymbolTable) -> None:
+        self.agreements = agreements
         self.breaches: dict[Value, Breach] = {}
         self.bad_groups: dict[Operation, Error] = {}
         self.visited: set[Operation] = set()  # the manual computations, nested ones too
@@ -78,12 +78,12 @@ class Variance:
         self._manual_axes: Axes = ()
         self._callers: set[Func] = set()
         self._calls: dict[Hashable, Sequence[Fact]] = {}
-        self._evaluated: dict[Hashable, Sequence[Spread] | None] = {}
+        self._evaluated: dict[Hashable, Sequence[Agreement] | None] = {}
 
     def analyse(self, op: ManualComputation) -> Facts:
         """For an outermost computation. Gives the facts of the values written in its body."""
         self._facts = {}
-        whole = self.spreads.by(lambda device: device.replica)
+        whole = self.agreements.by(lambda device: device.replica)
         self._manual(op, [Fact(value, whole) for value in op.operands])
         return self._facts
 
@@ -130,16 +130,18 @@ class Variance:
 
     def _derived(self, value: Value, sources: Sequence[Fact]) -> Fact:
         if isinstance(value.type, TensorType) and 0 in value.shape:
-            return Fact(value, self.spreads.uniform)
-        return Fact(value, self.spreads.joined([fact.spread for fact in sources]), sources)
+            return Fact(value, self.agreements.uniform)
+        return Fact(value, self.agreements.joined([fact.agreement for fact in sources]), sources)
 
     def _computed(self, op: Operation, operands: Sequence[Fact]) -> Sequence[Fact]:
         """Any other op is taken for a function of its operands and of what its regions use."""
-        if spreads := self._known_results(op, tuple([fact.spread for fact in operands])):
-            return [Fact(value, spread, operands) for value, spread in zip(op.results, spreads)]
+        if agreements := self._known_results(op, tuple([fact.agreement for fact in operands])):
+            return [
+                Fact(value, agreement, operands) for value, agreement in zip(op.results, agreements)
+            ]
         if RANDOM_EFFECT in op.own_effects():
-            own = [self.spreads.along(self._manual_axes), *(fact.spread for fact in operands)]
-            return [Fact(value, self.spreads.joined(own)) for value in op.results]
+            own = [self.agreements.along(self._manual_axes), *(fact.agreement for fact in operands)]
+            return [Fact(value, self.agreements.joined(own)) for value in op.results]
         sources = list(operands)
         for region in op.regions:
             if op.is_registered and len(region.blocks) == 1:
@@ -150,9 +152,11 @@ class Variance:
                 sources += [self._facts[v] for v in region.captures() if v in self._facts]
         return [self._derived(value, sources) for value in op.results]
 
-    def _known_results(self, op: Operation, inputs: tuple[Spread, ...]) -> Sequence[Spread] | None:
+    def _known_results(
+        self, op: Operation, inputs: tuple[Agreement, ...]
+    ) -> Sequence[Agreement] | None:
         """Index arithmetic is run on each device: `partition_id / 4` varies less than its input."""
-        if op.regions or any(spread.arrays is None for spread in inputs):
+        if op.regions or any(agreement.arrays is None for agreement in inputs):
             return None
         if (key := (op.signature(), inputs)) not in self._evaluated:
             try:
@@ -161,8 +165,8 @@ class Variance:
                 self._evaluated[key] = None
         return self._evaluated[key]
 
-    def _evaluate(self, op: Operation, inputs: Sequence[Spread]) -> Sequence[Spread] | None:
-        joint = self.spreads.joined(inputs)
+    def _evaluate(self, op: Operation, inputs: Sequence[Agreement]) -> Sequence[Agreement] | None:
+        joint = self.agreements.joined(inputs)
         if not all(map(is_plain, op.results)):
             return None
         if (
@@ -171,7 +175,7 @@ class Variance:
         ):
             return None
         if (elements := op.constant_value()) is not None:
-            return [self.spreads.known([to_array(elements)], joint)]
+            return [self.agreements.known([to_array(elements)], joint)]
         if not is_evaluable(op):
             return None
         a_device_of = {number: device for device, number in enumerate(joint.classes)}
@@ -179,31 +183,31 @@ class Variance:
             run(op, [s.arrays[s.classes[device]] for s in inputs if s.arrays])
             for device in a_device_of.values()
         ]
-        return [self.spreads.known(arrays, joint) for arrays in zip(*outcomes)]
+        return [self.agreements.known(arrays, joint) for arrays in zip(*outcomes)]
 
-    def _device_ids(self, op: Operation) -> Spread:
+    def _device_ids(self, op: Operation) -> Agreement:
         if (key := op.name) not in self._evaluated:
-            devices = self.spreads.devices
+            devices = self.agreements.devices
             ids = [d.partition if isinstance(op, PartitionId) else d.replica for d in devices]
             arrays = [np.array(number, np.uint32) for number in ids]
-            self._evaluated[key] = [self.spreads.known(arrays, self.spreads.by(lambda d: d))]
+            self._evaluated[key] = [self.agreements.known(arrays, self.agreements.by(lambda d: d))]
         return (self._evaluated[key] or ())[0]
 
     def _collective(self, op: Collective, result: Value, operand: Fact) -> Fact:
         try:
-            return Fact(result, self.spreads.exchanged(op, operand.spread), [operand])
+            return Fact(result, self.agreements.exchanged(op, operand.agreement), [operand])
         except Error as error:
             self.bad_groups[op] = error.locate(op.location)
-            return Fact(result, self.spreads.uniform)  # one mistake gets one finding
+            return Fact(result, self.agreements.uniform)  # one mistake gets one finding
 
     def _call(self, op: Operation, callee: Func, operands: Sequence[Fact]) -> Sequence[Fact]:
-        key = callee, self._manual_axes, *(fact.spread for fact in operands)
+        key = callee, self._manual_axes, *(fact.agreement for fact in operands)
         if key not in self._calls:
             is_endless = callee in self._callers or len(self._callers) >= MAX_CALL_DEPTH
             if is_endless or len(callee.body.blocks) != 1:
                 return [self._derived(value, operands) for value in op.results]
             arguments = [
-                Fact(value, fact.spread) for value, fact in zip(callee.arguments, operands)
+                Fact(value, fact.agreement) for value, fact in zip(callee.arguments, operands)
             ]
             outer, self._facts = self._facts, {}
             self._callers.add(callee)
@@ -211,7 +215,7 @@ class Variance:
             self._callers.remove(callee)
             self._facts = outer
         returned = zip(op.results, self._calls[key])
-        return [Fact(value, fact.spread, [fact], operands) for value, fact in returned]
+        return [Fact(value, fact.agreement, [fact], operands) for value, fact in returned]
 
     def _loop(self, loop: Run, tests: Sequence[Run]) -> Sequence[Fact]:
         body, initial = loop.region, self._of(loop.arguments)
@@ -230,11 +234,11 @@ class Variance:
                 self._region(test.region, arguments)
             return self._of([loop.control] if loop.control else [])
 
-        known = [fact.spread.arrays for fact in controls(initial)]
+        known = [fact.agreement.arrays for fact in controls(initial)]
         is_entered = loop.times or (tests and known and known[0] is not None and all(known[0]))
         last, goes_on = returned if is_entered else carried, controls(carried)
         return [
-            Fact(result, last[i].spread, [last[i]])
+            Fact(result, last[i].agreement, [last[i]])
             if body.returned[i] is body.arguments[i]
             else self._derived(result, [last[i], *goes_on])
             for i, result in enumerate(loop.results)
@@ -242,20 +246,24 @@ class Variance:
 
     def _either(self, value: Value, old: Fact, new: Fact) -> Fact:
         """A fact about `value` that holds whichever of the two it is: `old`, if that does."""
-        is_same = old.spread is new.spread
-        spread = old.spread if is_same else self.spreads.joined([old.spread, new.spread])
+        is_same = old.agreement is new.agreement
+        agreement = (
+            old.agreement if is_same else self.agreements.joined([old.agreement, new.agreement])
+        )
         return (
-            old if spread is old.spread and old.value is value else Fact(value, spread, [new, old])
+            old
+            if agreement is old.agreement and old.value is value
+            else Fact(value, agreement, [new, old])
         )
 
     def _branches(self, op: Operation, runs: Sequence[Run]) -> Sequence[Fact]:
         selectors = self._of([runs[0].control] if runs[0].control else op.operands)
-        if isinstance(op, Conditional) and (arrays := selectors[0].spread.arrays) is not None:
+        if isinstance(op, Conditional) and (arrays := selectors[0].agreement.arrays) is not None:
             taken = {op.branch_for(int(array)) for array in arrays}
             runs = [run for run in runs if run.body in taken]
         returned = zip(*(self._region(run.region, self._of(run.arguments)) for run in runs))
         return [
-            Fact(result, facts[0].spread, facts[:1])
+            Fact(result, facts[0].agreement, facts[:1])
             if len({fact.value for fact in facts}) == 1
             else self._derived(result, [*facts, *selectors])
             for result, facts in zip(op.results, returned)
@@ -263,37 +271,41 @@ class Variance:
 
     def _manual(self, op: ManualComputation, operands: Sequence[Fact]) -> Sequence[Fact]:
         self.visited.add(op)
-        sizes = self.spreads.mesh.sizes
+        sizes = self.agreements.mesh.sizes
         axes = tuple(AxisRef(name) for name in sizes if name in op.manual_axes)
         arguments = []
         for value, sharding, fact in zip(op.body.arguments, op.in_shardings, operands):
-            spread = fact.spread
+            agreement = fact.agreement
             if cut := self._distinguishing(sharding, op):
-                spread = self.spreads.joined([spread, self.spreads.along(cut)])
-            arguments.append(Fact(value, spread, [fact]))
+                agreement = self.agreements.joined([agreement, self.agreements.along(cut)])
+            arguments.append(Fact(value, agreement, [fact]))
         outer, self._manual_axes = self._manual_axes, (*self._manual_axes, *axes)
         returned = self._region(op.body, arguments)
         self._manual_axes = outer
         return [self._result(op, axes, *pair) for pair in zip(op.results, returned)]
 
     def _result(self, op: ManualComputation, axes: Axes, result: Value, fact: Fact) -> Fact:
-        spreads, spread = self.spreads, fact.spread
+        agreements, agreement = self.agreements, fact.agreement
         cut = self._distinguishing(op.out_shardings[result.index], op)
-        replicated = without(axes, cut, spreads.mesh) if isinstance(result.type, TensorType) else ()
-        if varying := tuple(axis for axis in replicated if spreads.varies(spread, (axis,))):
+        replicated = (
+            without(axes, cut, agreements.mesh) if isinstance(result.type, TensorType) else ()
+        )
+        if varying := tuple(axis for axis in replicated if agreements.varies(agreement, (axis,))):
             self.breaches[result] = Breach(op, result, varying, fact)
-        return Fact(result, spreads.assembled(spread, axes) if cut or varying else spread, [fact])
+        return Fact(
+            result, agreements.assembled(agreement, axes) if cut or varying else agreement, [fact]
+        )
 
     def _distinguishing(self, sharding: TensorSharding, op: ManualComputation) -> Axes:
         """The manual axes along which devices have different parts of a tensor."""
         axes = (*sharding.splitting_axes, *sharding.unreduced)
         return tuple(
-            a for a in axes if a.name in op.manual_axes and a.name in self.spreads.mesh.sizes
+            a for a in axes if a.name in op.manual_axes and a.name in self.agreements.mesh.sizes
         )
 
 
 def _passed_on(values: Sequence[Value], facts: Sequence[Fact]) -> list[Fact]:
-    return [Fact(value, fact.spread, [fact]) for value, fact in zip(values, facts)]
+    return [Fact(value, fact.agreement, [fact]) for value, fact in zip(values, facts)]
 
 
 def _member(packed: Fact, index: int) -> Fact:

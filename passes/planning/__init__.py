@@ -7,3 +7,4 @@ PASSES: dict[str, str] = {
     "schedule": "scheduling.schedule",
     "unfuse": "fusion.fuse",
 }
+KERNEL_MAKER = "fuse"

@@ -11,7 +11,7 @@ from meshir.dialects.sdy import ManualComputation
 from meshir.dialects.stablehlo.process_groups import groups_along
 from meshir.ir.sharding import AxisRef, Mesh
 from meshir.ir.symbols import SymbolTable
-from meshir.passes.inspect.spreads import Spreads
+from meshir.passes.inspect.agreement import Agreements
 from meshir.passes.inspect.variance import Variance
 from meshir.runtime.interpreter import Interpreter
 
@@ -211,7 +211,7 @@ def analysed_and_run(seed, with_control):
     program = Program(seed, with_control)
     module = meshir.parse(program.text())
     symbols = SymbolTable(module)
-    variance = Variance(Spreads(program.mesh, 1, symbols), symbols)
+    variance = Variance(Agreements(program.mesh, 1, symbols), symbols)
     manual = next(op for op in symbols.symbols["main"].walk() if isinstance(op, ManualComputation))
     facts = variance.analyse(manual)
     seen = defaultdict(lambda: defaultdict(list))
@@ -233,7 +233,7 @@ def test_devices_of_one_class_hold_equal_tensors(seed):
     for value, fact in facts.items():
         firsts = {}
         for device, arrays in seen[value].items():
-            other = firsts.setdefault(fact.spread.classes[device], arrays)
+            other = firsts.setdefault(fact.agreement.classes[device], arrays)
             assert all(a == b for a, b in zip(arrays, other)), (value, device)
 
 

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from meshir.advice.check.blame import Blame
+from meshir.advice.check.findings import Finding
 from meshir.dialects.sdy import ManualComputation
 from meshir.ir.devices import declared_grid
 from meshir.ir.limits import MAX_CHECKED_DEVICES
 from meshir.ir.sharding import Mesh
 from meshir.ir.symbols import SymbolTable
 from meshir.passes.call_graph import CallGraph
-from meshir.passes.inspect.blame import Blame
-from meshir.passes.inspect.findings import Finding
+from meshir.passes.inspect.agreement import Agreements
 from meshir.passes.inspect.names import ValueNames
-from meshir.passes.inspect.spreads import Spreads
 from meshir.passes.inspect.variance import Variance
 
 
@@ -35,10 +35,10 @@ def manual_findings(names: ValueNames) -> Iterator[Finding]:
                 yield Finding("unchecked", op, f"this manual computation is not checked: {limit}")
                 continue
             if mesh not in analyses:
-                analyses[mesh] = Variance(Spreads(mesh, replicas, symbols), symbols)
+                analyses[mesh] = Variance(Agreements(mesh, replicas, symbols), symbols)
             analyses[mesh].analyse(op)
     for variance in analyses.values():
         for collective, error in variance.bad_groups.items():
             yield Finding.of("replica-groups", error.diagnostics[0], collective)
         for breach in variance.breaches.values():
-            yield Blame(breach, variance.spreads, names).finding()
+            yield Blame(breach, variance.agreements, names).finding()

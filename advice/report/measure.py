@@ -5,6 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 
+from meshir.advice.report.collectives import collective_groups
+from meshir.advice.report.data import Activity, LiveGroup, Memory, Report, Subject, Time
+from meshir.advice.report.mesh_sizes import with_mesh_sizes
+from meshir.advice.report.subjects import Subjects
 from meshir.dialects.builtin import Module
 from meshir.dialects.func import Func, entry_function, functions
 from meshir.dialects.sdy import ManualComputation, resolve_mesh
@@ -18,10 +22,6 @@ from meshir.ir.values import Value
 from meshir.ir.verifier import verify
 from meshir.ir.versions import using_shardy
 from meshir.passes.call_graph import CallGraph
-from meshir.passes.inspect.report_collectives import collective_groups
-from meshir.passes.inspect.report_data import Activity, LiveGroup, Memory, Report, Subject, Time
-from meshir.passes.inspect.report_mesh import with_mesh_sizes
-from meshir.passes.inspect.report_subjects import Subjects
 from meshir.passes.manager import Observer, PassManager
 from meshir.passes.optimize.symbol_dce import SymbolDce
 from meshir.passes.partition.pipeline import Partition

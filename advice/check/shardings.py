@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
+from meshir.advice.check.findings import Finding, first_of_each
 from meshir.dialects.chlo.base import ChloOp
 from meshir.dialects.func import Call
 from meshir.dialects.sdy import SdyOp, ShardingGroup
@@ -25,7 +26,6 @@ from meshir.ir.types import TensorType
 from meshir.ir.values import Value
 from meshir.passes.inspect.explainer import Explainer
 from meshir.passes.inspect.explanation import Cut, Drop
-from meshir.passes.inspect.findings import Finding, first_of_each
 from meshir.passes.inspect.names import holder_of, location_of
 from meshir.passes.inspect.replay import Replay
 from meshir.passes.inspect.wording import axes_label, op_label

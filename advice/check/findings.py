@@ -9,7 +9,7 @@ from meshir.ir.diagnostics import Diagnostic, Painter, Severity
 from meshir.ir.locations import FileLocation, Location
 from meshir.ir.operation import Operation
 from meshir.ir.spelling import counted
-from meshir.passes.inspect.names import python_position
+from meshir.passes.origins import python_position
 
 
 class Kind(NamedTuple):

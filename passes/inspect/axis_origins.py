@@ -24,7 +24,7 @@ from meshir.passes.sharding.data_flow import definer
 from meshir.passes.sharding.listener import FunctionResult, Move
 
 
-class Origins:
+class AxisOrigins:
     """Takes instances, and answers in terms of the module. Each move is followed only once."""
 
     def __init__(self, replay: Replay) -> None:

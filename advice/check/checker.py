@@ -4,6 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from meshir.advice.check.attributes import attribute_findings
+from meshir.advice.check.findings import KINDS, Finding
+from meshir.advice.check.manual import manual_findings
+from meshir.advice.check.shardings import dropped_annotations, group_conflicts, missing_rules
+from meshir.advice.check.sizes import SizeChecks
 from meshir.dialects.builtin import Module
 from meshir.dialects.sdy import MeshOp
 from meshir.ir.attributes import ArrayAttr, StringAttr
@@ -12,17 +17,8 @@ from meshir.ir.limits import bulk_work
 from meshir.ir.types import TensorType, UnrankedTensorType
 from meshir.ir.verifier import find_faults
 from meshir.ir.versions import using_shardy
-from meshir.passes.inspect.attribute_checks import attribute_findings
 from meshir.passes.inspect.explainer import Explainer
-from meshir.passes.inspect.findings import KINDS, Finding
-from meshir.passes.inspect.manual_checks import manual_findings
 from meshir.passes.inspect.names import ValueNames
-from meshir.passes.inspect.sharding_checks import (
-    dropped_annotations,
-    group_conflicts,
-    missing_rules,
-)
-from meshir.passes.inspect.size_checks import SizeChecks
 from meshir.passes.manager import Observer
 from meshir.passes.sharding.editing import shardings_in
 from meshir.passes.sharding.foreign.entry import with_sdy_shardings

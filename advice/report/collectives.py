@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 
+from meshir.advice.report.data import Cause, CollectiveGroup, Doubt, Subject
+from meshir.advice.report.subjects import Subjects
 from meshir.dialects.func import Func
 from meshir.dialects.stablehlo.collectives import Collective
 from meshir.dialects.stablehlo.transfer import Send
 from meshir.ir.blocks import Region
 from meshir.ir.operation import Operation
 from meshir.ir.types import Type
-from meshir.passes.inspect.report_data import Cause, CollectiveGroup, Doubt, Subject
-from meshir.passes.inspect.report_subjects import Subjects
 from meshir.passes.planning.cost import CostModel
 from meshir.passes.planning.hardware import Hardware
 from meshir.passes.planning.work import Cost, Transfer

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from meshir.advice.check.findings import Finding
 from meshir.dialects.func import Func
 from meshir.dialects.sdy import SDY
 from meshir.ir.attributes import Attribute, Dictionary
@@ -12,7 +13,6 @@ from meshir.ir.locations import Location, TextLocation
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import SHARDING, SHARDING_RULE, ShardingPerValue, TensorSharding
 from meshir.ir.sharding_rule import ShardingRule
-from meshir.passes.inspect.findings import Finding
 from meshir.passes.inspect.names import ValueNames, location_of
 
 # Shardy's passes leave these for each other and for debugging. No verifier looks at them.

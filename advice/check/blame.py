@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from meshir.advice.check.findings import Finding
 from meshir.dialects.func import Func
 from meshir.dialects.sdy import ManualComputation
 from meshir.dialects.stablehlo.collectives import (
@@ -19,9 +20,8 @@ from meshir.ir.operation import Operation
 from meshir.ir.sharding import Axes, AxisRef, sharded_rank
 from meshir.ir.spelling import bracketed
 from meshir.ir.values import Value
-from meshir.passes.inspect.findings import Finding
+from meshir.passes.inspect.agreement import Agreements
 from meshir.passes.inspect.names import ValueNames, location_of
-from meshir.passes.inspect.spreads import Spreads
 from meshir.passes.inspect.variance import Breach, Fact
 from meshir.passes.inspect.wording import axes_label, op_label
 from meshir.passes.sharding.data_flow import definer
@@ -45,9 +45,9 @@ class _Fate(NamedTuple):
 
 
 class Blame:
-    def __init__(self, breach: Breach, spreads: Spreads, names: ValueNames) -> None:
+    def __init__(self, breach: Breach, agreements: Agreements, names: ValueNames) -> None:
         self._breach = breach
-        self._spreads = spreads
+        self._agreements = agreements
         self._label = names.label
         self._axis = breach.axes[0]
         self._trail = self._find_trail()
@@ -85,7 +85,7 @@ class Blame:
                 calls = _Calls(fact.passed, calls)
             elif calls and fact.value.op is None and isinstance(definer(fact.value), Func):
                 sources, calls = [calls.passed[fact.value.index]], calls.outer
-            varying = [s for s in sources if self._spreads.varies(s.spread, (self._axis,))]
+            varying = [s for s in sources if self._agreements.varies(s.agreement, (self._axis,))]
             if not varying and _is_manual_argument(fact.value):
                 origin = fact
                 break
@@ -119,8 +119,8 @@ class Blame:
     def _mend(self) -> str:
         axes, dim = self._breach.axes, self._fate.dim
         over = f"over {axes_label(axes)}"
-        groups = groups_along(self._spreads.mesh, axes)
-        if self._spreads.mesh.device_count <= _MOST_IDS_SHOWN:
+        groups = groups_along(self._agreements.mesh, axes)
+        if self._agreements.mesh.device_count <= _MOST_IDS_SHOWN:
             over += f" (replica_groups {bracketed(map(bracketed, groups))})"
         if self._fate.reducer:
             return f"a stablehlo.all_reduce {over} would mend it"
@@ -166,7 +166,7 @@ class Blame:
         finding.note(op.location, f"{op.name} {text}")
 
     def _spanned_axes(self, op: Collective) -> Axes:
-        mesh, groups = self._spreads.mesh, self._spreads.groups_of(op)
+        mesh, groups = self._agreements.mesh, self._agreements.groups_of(op)
         return tuple(
             axis
             for axis in map(AxisRef, mesh.sizes)

@@ -30,7 +30,7 @@ from meshir.ir.types import DYNAMIC
 Group = tuple[Device, ...]
 
 
-class Spread:
+class Agreement:
     """`classes` has a number for each device, and devices with one number hold equal tensors.
 
     `arrays` has the tensor of each class, if that follows from constants and device ids alone.
@@ -44,101 +44,106 @@ class Spread:
         self.arrays = arrays
 
 
-class Spreads:
-    """Makes the spreads on one mesh. Equal ones are one object, so each step is worked out once."""
+class Agreements:
+    """Makes the agreements on one mesh. Equal ones are one object, so each step is worked out once."""
 
     def __init__(self, mesh: Mesh, replicas: int, symbols: SymbolTable) -> None:
         self.mesh = mesh
         self.grid = Grid(replicas, mesh.device_count)
         self.devices = [Device(*ids) for ids in product(*map(range, self.grid))]
         self._symbols = symbols
-        self._interned: dict[Hashable, Spread] = {}
-        self._after: dict[Hashable, Spread] = {}
+        self._interned: dict[Hashable, Agreement] = {}
+        self._after: dict[Hashable, Agreement] = {}
         self.uniform = self.by(lambda device: 0)
         self._joined = cache(self._join)
         self.varies = cache(self._varies)
         self.along = cache(self._along)
         self.assembled = cache(self._assembled)
 
-    def by(self, key: Callable[[Device], Hashable]) -> Spread:
+    def by(self, key: Callable[[Device], Hashable]) -> Agreement:
         """Devices with equal keys hold equal tensors."""
         return self._unknown(map(key, self.devices))
 
-    def known(self, arrays: Sequence[Array], spread: Spread) -> Spread:
-        """From an array for each class of `spread`. Classes with equal arrays merge."""
+    def known(self, arrays: Sequence[Array], agreement: Agreement) -> Agreement:
+        """From an array for each class of `agreement`. Classes with equal arrays merge."""
         contents = [array.tobytes() for array in arrays]
-        classes = _numbered(contents[number] for number in spread.classes)
+        classes = _numbered(contents[number] for number in agreement.classes)
         distinct = dict(zip(contents, arrays))
         key = classes, arrays[0].dtype, arrays[0].shape, *distinct
-        return self._interned.setdefault(key, Spread(classes, [*distinct.values()]))
+        return self._interned.setdefault(key, Agreement(classes, [*distinct.values()]))
 
-    def joined(self, spreads: Iterable[Spread]) -> Spread:
-        """The spread of anything that is computed from tensors with these."""
-        return self._joined(frozenset(spreads))
+    def joined(self, agreements: Iterable[Agreement]) -> Agreement:
+        """The agreement of anything that is computed from tensors with these."""
+        return self._joined(frozenset(agreements))
 
-    def class_on(self, spread: Spread, device: Device) -> int:
-        return spread.classes[device.replica * self.grid.partitions + device.partition]
+    def class_on(self, agreement: Agreement, device: Device) -> int:
+        return agreement.classes[device.replica * self.grid.partitions + device.partition]
 
-    def exchanged(self, op: Collective, spread: Spread) -> Spread:
-        """The spread of what `op` gives. Raises an `Error` if its groups do not fit."""
-        if (key := (op.signature(), spread)) not in self._after:
-            self._after[key] = self._exchanged(op, spread)
+    def exchanged(self, op: Collective, agreement: Agreement) -> Agreement:
+        """The agreement of what `op` gives. Raises an `Error` if its groups do not fit."""
+        if (key := (op.signature(), agreement)) not in self._after:
+            self._after[key] = self._exchanged(op, agreement)
         return self._after[key]
 
     def groups_of(self, op: Collective) -> list[Group]:
         members = groups_by_device(op.groups(self._symbols), op.mode, self.grid)
         return list(dict.fromkeys(members.values()))
 
-    def _unknown(self, keys: Iterable[Hashable]) -> Spread:
+    def _unknown(self, keys: Iterable[Hashable]) -> Agreement:
         classes = _numbered(keys)
-        return self._interned.setdefault(classes, Spread(classes, None))
+        return self._interned.setdefault(classes, Agreement(classes, None))
 
-    def _join(self, spreads: frozenset[Spread]) -> Spread:
-        return self._unknown(zip(self.uniform.classes, *(spread.classes for spread in spreads)))
+    def _join(self, agreements: frozenset[Agreement]) -> Agreement:
+        return self._unknown(
+            zip(self.uniform.classes, *(agreement.classes for agreement in agreements))
+        )
 
     def _groups_along(self, axes: Axes) -> list[Group]:
         groups = groups_along(self.mesh, axes)
         members = groups_by_device(groups, GroupMode.CROSS_PARTITION, self.grid)
         return list(dict.fromkeys(members.values()))
 
-    def _varies(self, spread: Spread, axes: Axes) -> bool:
+    def _varies(self, agreement: Agreement, axes: Axes) -> bool:
         """Whether two devices that differ only along `axes` may hold different tensors."""
-        return spread.count > 1 and any(
-            len({self.class_on(spread, device) for device in group}) > 1
+        return agreement.count > 1 and any(
+            len({self.class_on(agreement, device) for device in group}) > 1
             for group in self._groups_along(axes)
         )
 
-    def _along(self, axes: Axes) -> Spread:
+    def _along(self, axes: Axes) -> Agreement:
         """Each place along `axes` has its own tensor."""
         return self.by(lambda device: self.mesh.index_along(axes, device.partition))
 
-    def _assembled(self, spread: Spread, axes: Axes) -> Spread:
+    def _assembled(self, agreement: Agreement, axes: Axes) -> Agreement:
         """Each device gets the tensors of all those along `axes`."""
         keys: dict[Device, Hashable] = {}
-        for group, held in self._holdings(spread, self._groups_along(axes), tuple):
+        for group, held in self._holdings(agreement, self._groups_along(axes), tuple):
             keys.update(dict.fromkeys(group, held))
         return self.by(keys.get)
 
     def _holdings(
-        self, spread: Spread, groups: Sequence[Group], order: Callable[[list[int]], Iterable[int]]
+        self,
+        agreement: Agreement,
+        groups: Sequence[Group],
+        order: Callable[[list[int]], Iterable[int]],
     ) -> Iterable[tuple[Group, int]]:
         """Each group with a number, the same for groups that hold the same tensors in `order`."""
-        held = ([self.class_on(spread, device) for device in group] for group in groups)
+        held = ([self.class_on(agreement, device) for device in group] for group in groups)
         return zip(groups, _numbered(tuple(order(classes)) for classes in held))
 
-    def _exchanged(self, op: Collective, spread: Spread) -> Spread:
+    def _exchanged(self, op: Collective, agreement: Agreement) -> Agreement:
         """A device without a key gets zeros."""
         keys: dict[Device, Hashable] = {}
         if isinstance(op, CollectivePermute):
             sources = sources_by_target(op.pairs, op.mode, self.grid)
-            keys = {target: self.class_on(spread, source) for target, source in sources.items()}
+            keys = {target: self.class_on(agreement, source) for target, source in sources.items()}
         elif isinstance(op, CollectiveBroadcast):
             for group in self.groups_of(op):
-                keys.update(dict.fromkeys(group, self.class_on(spread, group[0])))
+                keys.update(dict.fromkeys(group, self.class_on(agreement, group[0])))
         else:
             order = sorted if isinstance(op, AllReduce | CrossReplicaSum | ReduceScatter) else tuple
             is_shared = isinstance(op, AllGather | AllReduce | CrossReplicaSum)
-            for group, held in self._holdings(spread, self.groups_of(op), order):
+            for group, held in self._holdings(agreement, self.groups_of(op), order):
                 _check_group_size(op, len(group))
                 keys.update({d: (held, is_shared or rank) for rank, d in enumerate(group)})
             if left_out := next((device for device in self.devices if device not in keys), None):

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Iterator
 
+from meshir.advice.check.findings import Finding, first_of_each
+from meshir.advice.check.shardings import is_opaque, ops_without_rule
 from meshir.dialects.sdy import AllGather, Reshard
 from meshir.dialects.stablehlo.shape import BroadcastInDim
 from meshir.ir.diagnostics import collect_diagnostics
@@ -15,9 +17,7 @@ from meshir.ir.types import TensorType
 from meshir.ir.values import Value
 from meshir.passes.inspect.explainer import Explainer
 from meshir.passes.inspect.explanation import Explanation
-from meshir.passes.inspect.findings import Finding, first_of_each
 from meshir.passes.inspect.replay import Replay
-from meshir.passes.inspect.sharding_checks import is_opaque, ops_without_rule
 from meshir.passes.inspect.wording import axes_label, describe, op_label
 from meshir.passes.manager import PassManager
 from meshir.passes.sharding.data_flow import definer, has_edges, shown_as

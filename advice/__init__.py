@@ -1,0 +1,1 @@
+"""What drives the passes to answer a person."""
