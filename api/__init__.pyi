@@ -43,3 +43,4 @@ from meshir.passes.sharding.foreign.evaluation import evaluate as evaluate
 from meshir.runtime.custom_calls import register_custom_call as register_custom_call
 
 __version__: str
+from meshir.ir.flow import Run as Run

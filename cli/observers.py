@@ -17,8 +17,13 @@ class IrDump(Observer):
     """Prints the module before and after the named passes; "*" names all but pipelines."""
 
     def __init__(
-        self, before: Collection[str], after: Collection[str], to_text: Callable[[Operation], str]
+        self,
+        before: Collection[str],
+        after: Collection[str],
+        to_text: Callable[[Operation], str],
+        only_changes: bool,
     ) -> None:
+        self._only_changes = only_changes
         self._names = {"Before": before, "After": after}
         self._to_text = to_text
 
@@ -26,7 +31,8 @@ class IrDump(Observer):
         self._dump("Before", current, module)
 
     def after(self, current: Pass[Any], module: Operation) -> None:
-        self._dump("After", current, module)
+        if current.has_changed or not self._only_changes:
+            self._dump("After", current, module)
 
     def _dump(self, when: str, current: Pass[Any], module: Operation) -> None:
         names = self._names[when]

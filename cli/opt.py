@@ -35,6 +35,7 @@ _SWITCHES = {
     "--mlir-disable-threading": "does nothing: passes run on one thread",
     "--mlir-print-ir-before-all": "print the module to stderr before each pass",
     "--mlir-print-ir-after-all": "print the module to stderr after each pass",
+    "--mlir-print-ir-after-change": "skip the dump after a pass that changed nothing",
     "--mlir-timing": "show how long each stage took",
     "--mlir-pass-statistics": "count what each pass and pattern did",
 }
@@ -183,7 +184,9 @@ class _Job:
                     raise Error(faults)
         before = ["*"] if options.mlir_print_ir_before_all else options.mlir_print_ir_before
         after = ["*"] if options.mlir_print_ir_after_all else options.mlir_print_ir_after
-        observers: list[Observer] = [IrDump(before, after, self._to_text)]
+        observers: list[Observer] = [
+            IrDump(before, after, self._to_text, options.mlir_print_ir_after_change)
+        ]
         observers += [self.statistics, self.timing, self.progress]
         if options.verify_values:
             from meshir.cli.verify_values import VerifyValues

@@ -20,7 +20,7 @@ from meshir.frontend.trees import Function, Structure, flatten, leaves_of, map_l
 from meshir.ir.limits import MAX_CHECKED_DEVICES
 from meshir.ir.sharding import sharded_rank
 from meshir.ir.spelling import comma_separated
-from meshir.passes.inspect.agreement import Spreads
+from meshir.passes.inspect.agreement import Agreements
 from meshir.passes.inspect.variance import Variance
 
 
@@ -157,7 +157,7 @@ def _check_replication(body: ManualScope, op: sdy.ManualComputation) -> None:
     mesh, symbols = body.mesh.attribute, body.program.symbols
     if mesh.device_count > MAX_CHECKED_DEVICES:
         return
-    variance = Variance(Spreads(mesh, 1, symbols), symbols)
+    variance = Variance(Agreements(mesh, 1, symbols), symbols)
     variance.analyse(op)
     for breach in variance.breaches.values():
         if breach.op is op:

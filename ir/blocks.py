@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Iterator
 from typing import TYPE_CHECKING, TypeVar
 
+from meshir.ir.edits import EDITS
 from meshir.ir.locations import UNKNOWN_LOCATION, Location
 from meshir.ir.types import Type
 from meshir.ir.values import BlockArgument, Value
@@ -52,12 +53,14 @@ class Block:
     def add_argument(self, type: Type, location: Location = UNKNOWN_LOCATION) -> BlockArgument:
         argument = BlockArgument(type, self, len(self.arguments), location)
         self.arguments.append(argument)
+        EDITS.count += 1
         return argument
 
     def erase_arguments(self, indices: Container[int]) -> None:
         self.arguments = [argument for argument in self.arguments if argument.index not in indices]
         for index, argument in enumerate(self.arguments):
             argument.index = index
+        EDITS.count += 1
 
     def append(self, op: OpT) -> OpT:
         return self.insert(op, None)
@@ -74,6 +77,7 @@ class Block:
         previous = self.last if before is None else before.prev
         op.block, op.prev, op.next = self, previous, before
         self._runs = None
+        EDITS.count += 1
         if previous is None:
             self.first = op
         else:
@@ -97,6 +101,7 @@ class Block:
         else:
             op.next.prev = op.prev
         op.block = op.prev = op.next = self._runs = None
+        EDITS.count += 1
 
     def position(self, op: Operation) -> float:
         """A number that grows along the block. Compare only numbers taken between two edits."""
@@ -165,6 +170,7 @@ class Region:
     def append(self, block: Block) -> Block:
         block.region = self
         self.blocks.append(block)
+        EDITS.count += 1
         return block
 
     @property

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Self, TypeVar, cast
 
 from meshir.ir.attributes import NO_ATTRIBUTES, Attribute, Dictionary
 from meshir.ir.blocks import Block, Region, ValueMap
+from meshir.ir.edits import EDITS
 from meshir.ir.locations import UNKNOWN_LOCATION, Location
 from meshir.ir.types import Type
 from meshir.ir.values import Value
@@ -20,7 +21,7 @@ OpT = TypeVar("OpT", bound="Operation")
 class Node:
     """The half of `Operation` that is the same for every op.
 
-    Read `operands` freely, but change it only through `set_operand` and `set_operands`.
+    Read `operands` and `attributes` freely, but change them only through the `set_*` methods.
     """
 
     __slots__ = (
@@ -153,7 +154,12 @@ class Node:
 
     def set_attribute(self, name: str, value: Attribute | None) -> None:
         """Set an attribute, or remove it if `value` is None."""
-        self.attributes = self.attributes.with_entry(name, value)
+        self.set_attributes(self.attributes.with_entry(name, value))
+
+    def set_attributes(self, attributes: Dictionary) -> None:
+        if attributes is not self.attributes:
+            self.attributes = attributes
+            EDITS.count += 1
 
     def set_operand(self, index: int, value: Value) -> None:
         if self.block is not None:
@@ -161,6 +167,7 @@ class Node:
             del self.operands[index].uses[use]
             value.uses[use] = None
         self.operands[index] = value
+        EDITS.count += 1
 
     def set_operands(self, values: Iterable[Value]) -> None:
         values = list(values)
@@ -169,6 +176,7 @@ class Node:
             for index, value in enumerate(values):
                 value.uses[self._op, index] = None
         self.operands = values
+        EDITS.count += 1
 
     def move_before(self, other: Operation) -> None:
         assert other.block is not None

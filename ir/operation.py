@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, dataclass_transform
 
 from meshir.ir import fields
 from meshir.ir.attributes import Attribute, Dictionary
@@ -17,7 +17,7 @@ from meshir.ir.printing import printer
 from meshir.ir.sharding import SHARDING, ShardingPerValue, TensorSharding, fill_open
 from meshir.ir.sharding_rule import PropagationClass, ShardingRule
 from meshir.ir.spelling import snake_case
-from meshir.ir.types import Type, compatible
+from meshir.ir.types import Shape, Type, compatible
 from meshir.ir.values import BlockArgument, Value
 
 if TYPE_CHECKING:
@@ -34,6 +34,15 @@ class Access(Enum):
     NONE = auto()  # it only keeps books, as a tuple or a constant does, and runs no kernel
     WINDOW = auto()  # it reads as much of its first operand as it writes
     UPDATE = auto()  # it writes its second operand over a part of its first
+
+
+class ProductShape(NamedTuple):
+    """`batch` products of a `rows` by `depth` matrix with a `depth` by `columns` one."""
+
+    batch: int
+    rows: int
+    columns: int
+    depth: int
 
 
 @dataclass_transform(
@@ -218,6 +227,14 @@ class Operation(Node):
     def flops(self) -> int | None:
         """Arithmetic operations in one run on static shapes; None if that is not known."""
         return None
+
+    def product_shape(self, shapes: Sequence[Shape]) -> ProductShape | None:
+        """The matrix product that it amounts to, on operands and results of these shapes."""
+        return None
+
+    def precision(self) -> tuple[Type | None, int]:
+        """The element type that its arithmetic is done in, and in how many passes."""
+        return next((value.element_type for value in (*self.operands, *self.results)), None), 1
 
     @property
     def is_elementwise(self) -> bool:

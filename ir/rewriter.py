@@ -1,10 +1,11 @@
-"""Edits to the IR that someone can listen to."""
+"""Edits to the IR, which someone can listen to."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from meshir.ir.builder import Builder
+from meshir.ir.edits import EDITS
 from meshir.ir.operation import Operation
 from meshir.ir.values import Value
 
@@ -18,7 +19,18 @@ def replacement_values(replacement: Replacement) -> Sequence[Value]:
 
 
 class Rewriter:
-    """A subclass hears of each edit through the `on_*` methods."""
+    """Notices whether anything changes, so that no pass keeps a flag.
+
+    A subclass hears through the `on_*` methods of each edit that is made through it.
+    """
+
+    def __init__(self) -> None:
+        self._edits_before = EDITS.count
+
+    @property
+    def has_changed(self) -> bool:
+        """Since it was made. What ops, values and blocks do by their own methods counts too."""
+        return EDITS.count != self._edits_before
 
     def before(self, op: Operation) -> Builder:
         """A builder that inserts before `op`, with its location."""

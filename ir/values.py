@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from meshir.ir.edits import EDITS
 from meshir.ir.locations import UNKNOWN_LOCATION, Location
 from meshir.ir.types import Shape, TensorType, Type, element_type_of
 
@@ -86,6 +87,10 @@ class Value:
     def suggested_name(self) -> str | None:
         names = self.op.suggested_result_names() if self.op else ()
         return names[self.index] if self.index < len(names) else None
+
+    def set_type(self, type: Type) -> None:
+        self.type = type
+        EDITS.count += 1
 
     def replace_uses(self, new: Value, where: Callable[[Operation], bool] | None = None) -> None:
         """Move uses to `new`. As in MLIR the newest moves first, which reverses their order."""

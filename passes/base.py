@@ -68,6 +68,7 @@ def requires(analysis: type, *, init: Literal[False] = False) -> Any:
 
 class _PassBase:
     analyses: Analyses
+    has_changed: bool  # in its last run
     statistics: Counter[str]  # what the pass did, for --mlir-pass-statistics
 
 
@@ -75,8 +76,8 @@ class _PassBase:
 class Pass(_PassBase, Generic[RootT]):
     """`class Cse(Pass[Func], name="cse", preserves=(SymbolTable,))` runs on every function.
 
-    The first line of the docstring is its help. Afterwards, analyses not in `preserves` are
-    dropped. A pass without a name can only be used from Python.
+    The first line of the docstring is its help. If it changes anything, the analyses not in
+    `preserves` are dropped. A pass without a name can only be used from Python.
     """
 
     name: ClassVar[str]

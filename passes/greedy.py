@@ -64,6 +64,7 @@ class _Driver(Rewriter):
         folds: bool,
         minds_annotations: bool,
     ) -> None:
+        super().__init__()
         self._root = root
         self._patterns = patterns
         self._statistics = statistics

@@ -71,7 +71,7 @@ class Unfuse(Inliner, name="unfuse"):
         super().run(root, rewriter)
         for block in dict.fromkeys(op.block for op in self._origins if op.block):
             self._merge_copies(block)
-        root.attributes = root.attributes.without((FUSE_OPTIONS, FUSE_HARDWARE))
+        root.set_attributes(root.attributes.without((FUSE_OPTIONS, FUSE_HARDWARE)))
 
     def opens(self, call: Operation, callee: Func) -> bool:
         return is_kernel(call)

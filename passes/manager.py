@@ -45,13 +45,16 @@ class PassManager:
         module, current.analyses = analyses.module, analyses
         for observer in self.observers:
             observer.before(current, module)
+        rewriter = Rewriter()
         if isinstance(current, Pipeline):
             for member in current.passes():
                 self._run(member, analyses, verify=False)
         else:
             for root in _roots(module, current.root):
-                current.run(root, Rewriter())
-            analyses.invalidate(current.preserves)
+                current.run(root, rewriter)
+            if rewriter.has_changed:
+                analyses.invalidate(current.preserves)
+        current.has_changed = rewriter.has_changed
         if (verify or self.verify_each) and (faults := find_faults(module)):
             raise Error(faults).note(None, f"the module was valid before the pass '{current.name}'")
         for observer in reversed(self.observers):

@@ -17,6 +17,7 @@ from meshir.dialects.stablehlo import While
 from meshir.ir.arrays import Array
 from meshir.ir.blocks import Region
 from meshir.ir.diagnostics import Error
+from meshir.ir.layout import Layout
 from meshir.ir.limits import MAX_ARRAY_BYTES
 from meshir.ir.machine import Device, Grid
 from meshir.ir.operation import Operation
@@ -199,13 +200,8 @@ class ArenaProcess(Process):
 
     def _own_block(self, sharding: TensorSharding, shape: Sequence[int]) -> tuple[slice, ...]:
         mesh = resolve_mesh(sharding, self.symbols)
-        device_id = self.device.partition % mesh.device_count
-        block = []
-        for size, axes in zip(shape, sharding.dim_axes):
-            length = -(-size // mesh.size_of(axes))
-            start = mesh.index_along(axes, device_id) * length
-            block.append(slice(start, start + length))
-        return tuple(block)
+        layout, device_id = Layout.of(sharding, mesh), self.device.partition % mesh.device_count
+        return layout.slices(tuple(shape), layout.block_on(device_id))
 
     def _write(self, op: Operation, value: Any, offset: int) -> Any:
         """Copy an array into the arena, or the members of a tuple one behind the other."""

@@ -19,10 +19,10 @@ from meshir.dialects.stablehlo.process_groups import (
     groups_along,
     groups_by_device,
 )
-from meshir.ir.arrays import Array
 from meshir.ir.diagnostics import Error
+from meshir.ir.layout import Layout, Scope
 from meshir.ir.machine import Grid
-from meshir.ir.sharding import Axes, AxisRef, Mesh, TensorSharding
+from meshir.ir.sharding import AxisRef, Mesh, TensorSharding
 from meshir.ir.spelling import counted
 from meshir.ir.symbols import SymbolTable
 from meshir.runtime.scheduler import Work
@@ -33,52 +33,42 @@ if TYPE_CHECKING:
 _COMBINERS: dict[str, np.ufunc] = {"sum": np.add, "max": np.maximum, "min": np.minimum}
 
 
-class Layout:
-    """Which block of a tensor each device holds, counting only the given axes of a sharding."""
+@lru_cache(maxsize=1024)
+def _manual_part(mesh: Mesh, sharding: TensorSharding, names: Sequence[str]) -> Layout:
+    free = frozenset(mesh.sizes).difference(names)
+    return Scope(mesh, mesh, free).nearest(sharding, mesh)
 
-    def __init__(self, mesh: Mesh, sharding: TensorSharding, names: Sequence[str]) -> None:
-        def among_names(axes: Axes) -> Axes:
-            return tuple(axis for axis in axes if axis.name in names)
 
-        self.mesh = mesh
-        self.dim_axes = tuple(map(among_names, sharding.dim_axes))
-        self.counts = tuple(map(mesh.size_of, self.dim_axes))
-        self.unreduced = among_names(sharding.unreduced)
-        self.reduction = sharding.reduction
-        self.axes = (*(axis for axes in self.dim_axes for axis in axes), *self.unreduced)
-
-    def shard(self, whole: Any, device_id: int) -> Any:
-        """Of an unreduced sum the first device gets the value, and the others zeros."""
-        if not self.axes:
-            return whole
-        block = []
-        for dim, (size, count, axes) in enumerate(zip(whole.shape, self.counts, self.dim_axes)):
-            if size % count:
-                raise Error.at(None, f"cannot split dimension {dim} of size {size} {count} ways")
-            start = self.mesh.index_along(axes, device_id) * (size // count)
-            block.append(slice(start, start + size // count))
-        shard = whole[(*block, ...)]
-        is_zero = self.reduction == "sum" and self.mesh.index_along(self.unreduced, device_id)
-        return np.zeros_like(shard) if is_zero else shard
-
-    def groups(self) -> Groups:
-        """The sets of devices whose shards make up the whole once."""
-        return groups_along(self.mesh, self.axes)
-
-    def assemble(self, shards: Sequence[Any]) -> Any:
-        """The whole, from the shards of a group in its order."""
-        if len(shards) == 1:
-            return shards[0]
-        if len(shapes := {shard.shape for shard in shards}) > 1:
-            raise Error.at(None, f"the devices return shards of unlike shapes: {sorted(shapes)}")
-        terms, combine = self.mesh.size_of(self.unreduced), _COMBINERS[self.reduction]
-        blocks = [reduce(combine, shards[at : at + terms]) for at in range(0, len(shards), terms)]
-        for dim, count in reversed(list(enumerate(self.counts))):
-            if count > 1:
-                starts = range(0, len(blocks), count)
-                blocks = [np.concatenate(blocks[at : at + count], dim) for at in starts]
-        whole: Array = np.asarray(blocks[0])
+def _shard(layout: Layout, whole: Any, device_id: int) -> Any:
+    """Of an unreduced sum the first device gets the value, and the others zeros."""
+    if layout.is_replicated:
         return whole
+    for dim, (size, count) in enumerate(zip(whole.shape, layout.counts)):
+        if size % count:
+            raise Error.at(None, f"cannot split dimension {dim} of size {size} {count} ways")
+    shard = whole[(*layout.slices(whole.shape, layout.block_on(device_id)), ...)]
+    is_later_term = layout.scope.mesh.index_along(layout.unreduced, device_id)
+    return np.zeros_like(shard) if is_later_term and layout.reduction == "sum" else shard
+
+
+def _groups(layout: Layout) -> Groups:
+    """The sets of devices whose shards make up the whole once."""
+    return groups_along(layout.scope.mesh, layout.axes + layout.unreduced)
+
+
+def _assemble(layout: Layout, shards: Sequence[Any]) -> Any:
+    """The whole, from the shards of a group in its order."""
+    if len(shards) == 1:
+        return shards[0]
+    if len(shapes := {shard.shape for shard in shards}) > 1:
+        raise Error.at(None, f"the devices return shards of unlike shapes: {sorted(shapes)}")
+    terms, combine = layout.scope.mesh.size_of(layout.unreduced), _COMBINERS[layout.reduction]
+    blocks = [reduce(combine, shards[at : at + terms]) for at in range(0, len(shards), terms)]
+    for dim, count in reversed(list(enumerate(layout.counts))):
+        if count > 1:
+            starts = range(0, len(blocks), count)
+            blocks = [np.concatenate(blocks[at : at + count], dim) for at in starts]
+    return np.asarray(blocks[0])
 
 
 def spread_over_mesh(
@@ -88,13 +78,13 @@ def spread_over_mesh(
     if mesh is None or not op.manual_axes:
         return (yield from process.enter_region(op.body, operands))
     names = op.manual_axes
-    ins = [_layout(mesh, sharding, names) for sharding in op.in_shardings]
-    outs = [_layout(mesh, sharding, names) for sharding in op.out_shardings]
+    ins = [_manual_part(mesh, sharding, names) for sharding in op.in_shardings]
+    outs = [_manual_part(mesh, sharding, names) for sharding in op.out_shardings]
     seed = int(process.random_generator().integers(2**63))
 
     def run_body(local: Process) -> Work[list[Any]]:
         device_id = local.device.partition
-        shards = [layout.shard(whole, device_id) for layout, whole in zip(ins, operands)]
+        shards = [_shard(layout, whole, device_id) for layout, whole in zip(ins, operands)]
         # Devices that hold copies of one shard must draw the same random numbers.
         with local.seeded(seed, mesh.index_along(tuple(map(AxisRef, names)), device_id)):
             return (yield from local.enter_region(op.body, shards))
@@ -111,17 +101,17 @@ def spread_over_mesh(
         )
     returned = yield from process.fork(Grid(process.grid.replicas, mesh.device_count), run_body)
     return [
-        layout.assemble([returned[device_id][index] for device_id in layout.groups()[0]])
+        _assemble(layout, [returned[device_id][index] for device_id in _groups(layout)[0]])
         for index, layout in enumerate(outs)
     ]
 
 
 def _gather(process: Process, op: ManualComputation, layout: Layout, shard: Any) -> Work[Any]:
     """The whole of a nested computation's result, for a device that goes on running."""
-    groups = groups_by_device(layout.groups(), GroupMode.CROSS_PARTITION, process.grid)
+    groups = groups_by_device(_groups(layout), GroupMode.CROSS_PARTITION, process.grid)
     group = groups[process.device]
     return process.scheduler.exchange(
-        op, process.device, group, shard, lambda shards: [layout.assemble(shards)] * len(group)
+        op, process.device, group, shard, lambda shards: [_assemble(layout, shards)] * len(group)
     )
 
 
@@ -130,6 +120,3 @@ def _mesh_of(op: ManualComputation, symbols: SymbolTable) -> Mesh | None:
     declared = (found.mesh for found in symbols.symbols.values() if isinstance(found, MeshOp))
     fitting = (mesh for mesh in declared if set(op.manual_axes) <= mesh.sizes.keys())
     return op.mesh(symbols) or next(fitting, None)
-
-
-_layout = lru_cache(maxsize=1024)(Layout)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from meshir.ir.blocks import Block
+from meshir.ir.flow import last_uses
 from meshir.ir.operation import Operation
 from meshir.ir.types import TensorType, UnrankedTensorType
 from meshir.ir.values import Value
@@ -28,23 +29,17 @@ class Plan(NamedTuple):
 
 
 def plan_block(block: Block) -> Plan:
-    *ops, end = block
+    *reads, (end, returned_last) = last_uses(block, list(block))
     if not end.is_registered:
         raise end.error("cannot be evaluated")
-    needed = {value for value in end.operands if value.block is block}
-    leftovers = list(needed)
     steps = []
-    for op in reversed(ops):
-        captured = (value for region in op.regions for value in region.captures())
-        touched = dict.fromkeys((*op.results, *op.operands, *captured))
-        dead = tuple(value for value in touched if value not in needed and value.block is block)
-        needed.update(dead)
-        steps.append(Step(op, dead, any(map(_is_dynamic, touched))))
-    for op in ops:
+    for op, dying in reads:
         for result in op.results:
             check_size(op, result.type)
-    leftovers += [argument for argument in block.arguments if argument not in needed]
-    return Plan(steps[::-1], end.operands, leftovers)
+        dead = (*dying, *(result for result in op.results if not result.uses))
+        steps.append(Step(op, dead, any(map(_is_dynamic, (*op.results, *op.values_read())))))
+    unused = [argument for argument in block.arguments if not argument.uses]
+    return Plan(steps, end.operands, returned_last + unused)
 
 
 def _is_dynamic(value: Value) -> bool:

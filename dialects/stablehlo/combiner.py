@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from meshir.dialects import stablehlo as hlo
 from meshir.dialects.stablehlo.base import is_quantized, same_elements
 from meshir.dialects.stablehlo.building import forwarded
-from meshir.dialects.stablehlo.constant import Return
+from meshir.dialects.stablehlo.control_flow import Return
 from meshir.ir.blocks import Block, Region
 from meshir.ir.locations import UNKNOWN_LOCATION, Location
 from meshir.ir.operation import Operation

@@ -1,20 +1,19 @@
-"""Constants, and the terminator of StableHLO's regions."""
+"""Constants."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from meshir.dialects.stablehlo.base import BUFFER, TENSOR, TOKEN, StableHloOp
+from meshir.dialects.stablehlo.base import TENSOR, StableHloOp
 from meshir.ir.arrays import Array, to_array
 from meshir.ir.dense import DenseElements, DenseResource, Scalar
 from meshir.ir.effects import PURE
-from meshir.ir.fields import attribute, operands
+from meshir.ir.fields import attribute
 from meshir.ir.kinds import Kind
 from meshir.ir.operation import Access, Operation
 from meshir.ir.types import IntegerType, TensorType
-from meshir.ir.values import Value
 
-__all__ = ["Constant", "Return"]
+__all__ = ["Constant"]
 
 ELEMENTS_ATTR: Kind[DenseElements | DenseResource] = Kind(
     "a constant tensor, such as dense<1.0> : tensor<f32>",
@@ -60,12 +59,3 @@ class Constant(ConstantLike, StableHloOp):
 
     def suggested_result_names(self) -> Sequence[str]:
         return ("c",) if isinstance(self.results[0].element_type, IntegerType) else ("cst",)
-
-
-class Return(StableHloOp):
-    """Ends a region with its results."""
-
-    __slots__ = ()
-    values: Sequence[Value] = operands(TENSOR | TOKEN | BUFFER)
-    syntax = "$values attr-dict (`:` type($values)^)?"
-    is_terminator = True

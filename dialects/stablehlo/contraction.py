@@ -41,6 +41,7 @@ from meshir.ir.dense import DenseElements
 from meshir.ir.derivatives import Batch, Derivatives, Derived
 from meshir.ir.fields import attribute, operand, result_type
 from meshir.ir.kinds import STRING, instance_of
+from meshir.ir.operation import ProductShape
 from meshir.ir.sharding_rule import FactorKind, RuleBuilder, ShardingRule
 from meshir.ir.spelling import bracketed, quoted
 from meshir.ir.syntax import Directive, Draft, OpPrinter, ValueName
@@ -83,6 +84,15 @@ class DotDimensionNumbers(StructAttr):
         """The dimensions of the lhs (side 0) or the rhs (side 1) that are paired with none."""
         paired = {*self.batching[side], *self.contracting[side]}
         return tuple(dim for dim in range(rank) if dim not in paired)
+
+    def product_shape(self, lhs: Shape, rhs: Shape) -> ProductShape:
+        parts = (
+            (lhs, self.batching[0]),
+            (lhs, self.free(0, len(lhs))),
+            (rhs, self.free(1, len(rhs))),
+            (lhs, self.contracting[0]),
+        )
+        return ProductShape(*(math.prod(shape[dim] for dim in dims) for shape, dims in parts))
 
     def result_shape(self, lhs: Shape, rhs: Shape) -> Shape:
         """The batch dimensions, then the free ones of the lhs, then those of the rhs."""
@@ -160,6 +170,9 @@ class Contraction(Product, abstract=True):
     def fold(self) -> DenseElements | None:
         is_empty_sum = any(self.lhs.shape[dim] == 0 for dim in self.numbers.contracting[0])
         return self.filled(0) if is_empty_sum else None
+
+    def product_shape(self, shapes: Sequence[Shape]) -> ProductShape:
+        return self.numbers.product_shape(shapes[0], shapes[1])
 
     def static_flops(self) -> int:
         depth = math.prod(self.lhs.shape[dim] for dim in self.numbers.contracting[0])
@@ -260,6 +273,11 @@ class DotGeneral(Contraction):
         check_precisions(self, self.precision_config, self.algorithm)
         if config := self.block_scaling_config or self.sparsity_config:
             raise self.error(f"has only two operands, so none that {config} could name")
+
+    def precision(self) -> tuple[Type | None, int]:
+        if algorithm := self.algorithm:
+            return algorithm.lhs_precision_type, algorithm.num_primitive_operations
+        return super().precision()
 
     def evaluate(self, lhs: Array, rhs: Array) -> Array:
         algorithm = self.algorithm

@@ -1,4 +1,4 @@
-"""Loops, branches and the optimization barrier."""
+"""Loops, branches, the end of a region, and the optimization barrier."""
 
 from __future__ import annotations
 
@@ -34,13 +34,22 @@ from meshir.ir.values import BlockArgument, Value
 if TYPE_CHECKING:
     from meshir.ir.machine import Machine
 
-__all__ = ["Case", "Conditional", "If", "OptimizationBarrier", "While"]
+__all__ = ["Case", "Conditional", "If", "OptimizationBarrier", "Return", "While"]
 
 _TENSOR_OR_TOKEN = Constraint("a ranked tensor or a token", (TENSOR | TOKEN).accepts)
 
 
 def _exactly(type: Type) -> Constraint:
     return Constraint(f"a {type}", lambda found: found is type)
+
+
+class Return(StableHloOp):
+    """Ends a region with its results."""
+
+    __slots__ = ()
+    values: Sequence[Value] = operands(TENSOR | TOKEN | BUFFER)
+    syntax = "$values attr-dict (`:` type($values)^)?"
+    is_terminator = True
 
 
 class While(StableHloOp):

@@ -36,6 +36,7 @@ from meshir.ir.derivatives import Batch, Derivatives, Derived
 from meshir.ir.diagnostics import Error, did_you_mean
 from meshir.ir.fields import attribute, operand, result_type
 from meshir.ir.kinds import BOOL_ARRAY, I64_ARRAY, I64_ATTR, Kind
+from meshir.ir.operation import ProductShape
 from meshir.ir.sharding_rule import FactorKind, RuleBuilder, ShardingRule
 from meshir.ir.spelling import bracketed, comma_separated, counted
 from meshir.ir.syntax import Directive, Draft, OpPrinter
@@ -168,6 +169,13 @@ class ConvolutionLike(Product, abstract=True):
         groups = self.feature_group_count * self.batch_group_count
         kernel = np.flip(kernel, flipped).reshape(*kernel.shape[:-1], groups, -1)
         return np.ascontiguousarray(np.moveaxis(kernel, -2, 0))
+
+    def product_shape(self, shapes: Sequence[Shape]) -> ProductShape:
+        kernel, order = shapes[1], self.dimension_numbers.kernel_order
+        features, groups = kernel[order[-1]], self.feature_group_count * self.batch_group_count
+        groups = math.gcd(groups, features)
+        rows, depth = (math.prod(shape) // max(features, 1) for shape in (shapes[-1], kernel))
+        return ProductShape(groups, rows, features // groups, depth)
 
     def static_flops(self) -> int:
         depth = math.prod(self.rhs.shape[dim] for dim in self.dimension_numbers.kernel_order[:-1])

@@ -10,7 +10,7 @@ from meshir.dialects.stablehlo import building as build
 from meshir.dialects.stablehlo.arithmetic import Arithmetic, region_flops
 from meshir.dialects.stablehlo.base import TENSOR, is_float
 from meshir.dialects.stablehlo.comparison import Compare
-from meshir.dialects.stablehlo.constant import Return
+from meshir.dialects.stablehlo.control_flow import Return
 from meshir.dialects.stablehlo.rules import indexed
 from meshir.ir.arrays import Array, np
 from meshir.ir.blocks import Block, Region

@@ -27,7 +27,7 @@ def rule_builder(op: Operation, block: Block, anchor: Operation | None = None) -
 
     def adopt(new: Operation) -> None:
         if type(new) is type(op):
-            new.attributes = new.attributes.without(inherited)
+            new.set_attributes(new.attributes.without(inherited))
         hand_down_directives(op, [new])
 
     return Builder(block, anchor, op.location, adopt if inherited or has_directives(op) else None)

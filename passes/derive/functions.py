@@ -125,7 +125,7 @@ def add_vmap(
         emit, arguments = Builder(block, None, function.location), []
         for argument, axis in zip(block.arguments, ins):
             if axis is not None:
-                argument.type = _with_dim(argument.type, axis, size)
+                argument.set_type(_with_dim(argument.type, axis, size))
             arguments.append(emit.place(_moved(argument, axis, 0)))
         batcher = Batcher(callees, size)
         returned = batcher.body(function.body.block, emit, arguments)

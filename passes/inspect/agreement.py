@@ -45,7 +45,7 @@ class Agreement:
 
 
 class Agreements:
-    """Makes the agreements on one mesh. Equal ones are one object, so each step is worked out once."""
+    """Those on one mesh. Equal ones are one object, so each step is worked out once."""
 
     def __init__(self, mesh: Mesh, replicas: int, symbols: SymbolTable) -> None:
         self.mesh = mesh
@@ -137,12 +137,14 @@ class Agreements:
         if isinstance(op, CollectivePermute):
             sources = sources_by_target(op.pairs, op.mode, self.grid)
             keys = {target: self.class_on(agreement, source) for target, source in sources.items()}
-        elif isinstance(op, CollectiveBroadcast):
+        elif isinstance(op, CollectiveBroadcast) and op.roots is None:
             for group in self.groups_of(op):
                 keys.update(dict.fromkeys(group, self.class_on(agreement, group[0])))
         else:
             order = sorted if isinstance(op, AllReduce | CrossReplicaSum | ReduceScatter) else tuple
-            is_shared = isinstance(op, AllGather | AllReduce | CrossReplicaSum)
+            is_shared = isinstance(
+                op, AllGather | AllReduce | CrossReplicaSum | CollectiveBroadcast
+            )
             for group, held in self._holdings(agreement, self.groups_of(op), order):
                 _check_group_size(op, len(group))
                 keys.update({d: (held, is_shared or rank) for rank, d in enumerate(group)})

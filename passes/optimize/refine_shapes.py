@@ -103,7 +103,7 @@ class RefineShapes(Pass[Module], name="refine-shapes", preserves=(SymbolTable,))
     def _narrow(self, op: Operation, types: Sequence[Type]) -> None:
         for result, type in zip(op.results, types):
             if (narrowed := _narrowed(op, result.type, type)) is not result.type:
-                result.type = narrowed
+                result.set_type(narrowed)
                 op.set_attribute(SHARDING_RULE, None)
                 self.statistics["types refined"] += 1
 
@@ -206,7 +206,7 @@ def _cast_operands(op: Operation, types: Sequence[Type]) -> None:
 
 def _set_types(values: Sequence[Value], types: Sequence[Type]) -> None:
     for value, type in zip(values, types):
-        value.type = type
+        value.set_type(type)
 
 
 def _enter(body: Region, types: Sequence[Type], sizes: Sequence[DenseElements | None]) -> None:

@@ -231,7 +231,7 @@ def _bind(argument: Value, elements: DenseElements) -> None:
 def _retype(argument: Value, type: Type) -> None:
     """Users still see the old type, through a cast that `refine-shapes` makes unnecessary."""
     cast = Convert(argument, argument.tensor_type)
-    argument.type = type
+    argument.set_type(type)
     argument.replace_uses(cast.result)
     Builder.after_definition(argument).insert(cast)
 

@@ -145,7 +145,7 @@ class PadForDivisibility(Pass[Module], name="sdy-pad-for-divisibility", preserve
         """Give a value a larger type. Its users get it cut back to size."""
         if shape != value.shape:
             true_shape, uses = value.shape, list(value.uses)
-            value.type = value.tensor_type.with_shape(shape)
+            value.set_type(value.tensor_type.with_shape(shape))
             cut = self._cut(Builder.after_definition(value), value, true_shape)
             for user, index in uses:
                 user.set_operand(index, cut)

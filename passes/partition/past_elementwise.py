@@ -75,4 +75,4 @@ def _fixed_signatures(root: Module, mesh: SymbolRef | Mesh) -> Iterator[None]:
         call.set_result_shardings(fixed([x.sharding for x in call.results], call.result_types))
     yield
     for op, attributes in before.items():
-        op.attributes = attributes
+        op.set_attributes(attributes)

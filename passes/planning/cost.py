@@ -23,7 +23,7 @@ from meshir.passes.planning.op_cost import (
     is_free,
     local_bytes,
 )
-from meshir.passes.planning.work import FREE, Cost, Kernel
+from meshir.passes.planning.work import FREE, Cost
 
 
 class Expense(NamedTuple):
@@ -195,7 +195,7 @@ class CostModel(Analysis):
             busiest = max(inside.kernels, key=lambda kernel: kernel.flops)
             read = sum(map(self._read_in_kernel, function.arguments))
             written = sum(map(self._written_in_kernel, function.body.returned))
-            kernel = Kernel(inside.flops, read, written, busiest.element)
+            kernel = busiest._replace(flops=inside.flops, bytes_read=read, bytes_written=written)
             self._kernels[function] = Cost(
                 dict([(kernel, 1), *inside.transfers.items()]), inside.unknown
             )

@@ -44,7 +44,9 @@ class Hardware(NamedTuple):
 
     def kernel_seconds(self, kernel: Kernel) -> float:
         """The roofline: the launch, and then the slower of arithmetic and memory."""
-        arithmetic = kernel.flops / self.flops_by_type.get(kernel.element, self.flops)
+        arithmetic = (
+            kernel.flops * kernel.passes / self.flops_by_type.get(kernel.element, self.flops)
+        )
         memory = (kernel.bytes_read + kernel.bytes_written) / self.memory_bandwidth
         return self.launch + max(arithmetic, memory)
 

@@ -14,7 +14,7 @@ from meshir.ir.operation import Access, Operation
 from meshir.ir.sharding import Mesh, TensorSharding, sharded_rank
 from meshir.ir.sharding_rule import pointwise_rule
 from meshir.ir.symbols import SymbolTable
-from meshir.ir.types import TensorType, TupleType, Type, element_type_of
+from meshir.ir.types import Shape, TensorType, TupleType, Type
 from meshir.passes.planning.groups import collective_transfer
 from meshir.passes.planning.routes import reshard_cost, shard_bytes
 from meshir.passes.planning.work import FREE, Cost, Kernel, Transfer
@@ -79,7 +79,7 @@ class OpCost:
             if not is_free(op):
                 self._add_kernel(running)
             if isinstance(op, Send):
-                self.parts.append(Transfer("send", (), 2, self._operand_bytes()))
+                self.parts.append(Transfer("send", (), 2, self._operand_bytes(len(op.operands))))
         return Cost.of(*self.parts, unknown=self.unknown) if self.parts or self.unknown else FREE
 
     def _bytes(self, index: int, sharding: TensorSharding | None) -> int:
@@ -88,11 +88,13 @@ class OpCost:
             self.unknown.append(f"the size of {self.types[index]}")
         return size or 0
 
-    def _operand_bytes(self) -> int:
-        return sum(self._bytes(at, self.shardings[at]) for at in range(len(self.op.operands)))
+    def _operand_bytes(self, count: int) -> int:
+        return sum(self._bytes(at, self.shardings[at]) for at in range(count))
 
     def _add_collective(self, op: Collective) -> None:
-        if transfer := collective_transfer(op, self._operand_bytes(), self.meshes, self.symbols):
+        if transfer := collective_transfer(
+            op, self._operand_bytes(len(op.results)), self.meshes, self.symbols
+        ):
             self.parts.append(transfer)
         else:
             self.unknown.append(f"the number of devices in {op.name}")
@@ -154,8 +156,15 @@ class OpCost:
             self.unknown.append(f"the flops of {op.name}")
         elif op.results and (sharding := running[count]):
             flops = self._share(flops, sizes[count], sharding)
-        element = element_type_of(self.types[0]) if self.types else ""
-        self.parts.append(Kernel(flops or 0, sum(read), written, str(element)))
+        element, passes = op.precision()
+        product = op.product_shape(list(map(self._local_shape, self.types, running)))
+        kernel = Kernel(flops or 0, sum(read), written, str(element), passes, op.name, product)
+        self.parts.append(kernel)
+
+    def _local_shape(self, type: Type, sharding: TensorSharding | None) -> Shape:
+        if not isinstance(type, TensorType) or sharding is None or not sharding.splitting_axes:
+            return type.shape if isinstance(type, TensorType) else ()
+        return Layout.of(sharding, sdy.resolve_mesh(sharding, self.symbols)).local_shape(type.shape)
 
     def _share(self, flops: int, local: int, sharding: TensorSharding) -> int:
         """A device computes its part of the result, and of that only its terms of the sums."""

@@ -6,17 +6,24 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from meshir.ir.operation import ProductShape
 from meshir.ir.sharding import Axes, Mesh
 from meshir.ir.types import TensorType
 
 
 class Kernel(NamedTuple):
-    """One launch. `element` names the type that its arithmetic is done in, such as `bf16`."""
+    """One launch, for the op called `kind`.
+
+    Its arithmetic is done in the type called `element`, such as `bf16`, in so many `passes`.
+    """
 
     flops: int
     bytes_read: int
     bytes_written: int
     element: str = "f32"
+    passes: int = 1
+    kind: str = ""
+    product: ProductShape | None = None
 
 
 def ring_share(kind: str, size: int) -> float:

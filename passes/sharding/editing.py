@@ -32,7 +32,7 @@ def set_shardings(shardings: Mapping[Value, TensorSharding | None]) -> None:
             blocks[value.block] = None
         elif len(op.results) == 1:
             if (key := (type(op), op.attributes, sharding)) in outcomes:
-                op.attributes = outcomes[key]
+                op.set_attributes(outcomes[key])
             else:
                 op.set_result_shardings((sharding,))
                 outcomes[key] = op.attributes
@@ -74,7 +74,7 @@ def map_shardings(root: Operation, function: ShardingMap) -> None:
     """Replace every sharding in `root`. `function` is called once for each distinct one."""
     mapped = _MappedAttributes(function)
     for op in root.walk():
-        op.attributes = mapped[op.attributes]
+        op.set_attributes(mapped[op.attributes])
 
 
 class _MappedAttributes(dict[Attribute, Any]):

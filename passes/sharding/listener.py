@@ -140,7 +140,7 @@ class Trace(Listener):
         self.shardings, self.holders = shardings, holders
 
 
-class Audible:
+class TakesListener:
     """A pass that can tell a listener what it does."""
 
     listener: Listener | None = None

@@ -1,3 +1,6 @@
+import contextlib
+import itertools
+
 import pytest
 
 import meshir
@@ -12,6 +15,8 @@ from meshir.passes.call_graph import CallGraph
 from meshir.passes.effect_analysis import EffectAnalysis
 from meshir.passes.manager import PassManager
 from meshir.passes.pipeline_text import parse_pipeline
+from meshir.passes.registry import all_passes
+from support import ROOT, transformed
 
 PROGRAM = "func.func @f() { return }\nfunc.func private @declared()\nfunc.func @g() { return }"
 
@@ -164,3 +169,33 @@ def test_the_version_of_shardy_reaches_the_passes(version):
 
     meshir.run_passes(Module.empty(), Note(), shardy_version=version)
     assert seen == [version]
+
+
+class Rename(Pass[Func]):
+    to: str = option(default="f", help="")
+    symbols: SymbolTable = requires(SymbolTable)
+
+    def run(self, root, rewriter):
+        self.seen = self.symbols
+        root.update(sym_name=self.to)
+
+
+def test_analyses_outlast_a_pass_that_changes_nothing():
+    passes = [Rename(), Rename(to="g"), Rename(to="g")]
+    meshir.run_passes(meshir.parse("func.func @f() { return }"), passes)
+    assert [found.has_changed for found in passes] == [False, True, False]
+    assert passes[0].seen is passes[1].seen is not passes[2].seen
+
+
+@pytest.mark.parametrize("sample", ["loop", "groups", "nested_manual", "constraints"])
+def test_no_edit_of_any_pass_goes_unnoticed(sample):
+    start = meshir.parse((ROOT / f"samples/{sample}.mlir").read_text("utf-8"))
+    propagated = transformed(str(start), "sdy-propagation-pipeline")
+    changing = 0
+    for cls, before in itertools.product(all_passes(), (start, propagated)):
+        module, current = before.clone(), cls()
+        with contextlib.suppress(meshir.Error), meshir.collect_diagnostics():
+            meshir.run_passes(module, current)
+            assert current.has_changed or str(module) == str(before), cls.name
+            changing += current.has_changed
+    assert 0 < changing < len(all_passes())

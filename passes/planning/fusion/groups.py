@@ -21,7 +21,9 @@ class Limits(NamedTuple):
     max_scratch: int
 
     def arithmetic_seconds(self, work: Kernel) -> float:
-        return self.hardware.kernel_seconds(Kernel(work.flops, 0, 0, work.element)) - self.launch
+        return (
+            self.hardware.kernel_seconds(work._replace(bytes_read=0, bytes_written=0)) - self.launch
+        )
 
     def memory_seconds(self, size: float) -> float:
         return size / self.hardware.memory_bandwidth

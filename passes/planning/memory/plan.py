@@ -52,7 +52,7 @@ class MemoryPlan(NamedTuple):
         for op, rows in liveness.callee_rows.items():
             added.setdefault(op, {})[CALLEE_ROWS] = DenseArray(tuple(rows))
         for op, tables in added.items():
-            op.attributes = Dictionary.of({**op.attributes.entries, **tables})
+            op.set_attributes(Dictionary.of({**op.attributes.entries, **tables}))
         liveness.entry.set_attribute(ARENA, self.arena.attribute())
 
 

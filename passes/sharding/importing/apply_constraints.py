@@ -18,14 +18,23 @@ from meshir.passes.base import Pass, option
 from meshir.passes.call_graph import CallGraph
 from meshir.passes.sharding.data_flow import EDGE_OPS, DataFlow, can_hold_sharding
 from meshir.passes.sharding.editing import set_sharding, set_shardings
-from meshir.passes.sharding.listener import IGNORED_OPTION, Audible, Cause, Listener, tell_copy
+from meshir.passes.sharding.listener import (
+    IGNORED_OPTION,
+    Cause,
+    Listener,
+    TakesListener,
+    tell_copy,
+)
 from meshir.passes.sharding.rules import sharding_rule_of
 
 _CONSTRAINING = frozenset({ShardingConstraint, ManualComputation})
 
 
 class ApplyConstraints(
-    Audible, Pass[Module], name="sdy-apply-sharding-constraints", preserves=(SymbolTable, CallGraph)
+    TakesListener,
+    Pass[Module],
+    name="sdy-apply-sharding-constraints",
+    preserves=(SymbolTable, CallGraph),
 ):
     """Copies closed constraints to their inputs, and moves later uses behind chains of them."""
 

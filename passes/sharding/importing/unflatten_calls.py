@@ -34,7 +34,7 @@ class UnflattenCalls(Pass[Module], name="sdy-unflatten-call-graph"):
         for call, callee in calls:
             call.update(callee=survivors[callee].sym_name)
         for function in self.graph.calls:
-            function.attributes = function.attributes.without((ORIGINAL_NAME, _MANUAL_AXES))
+            function.set_attributes(function.attributes.without((ORIGINAL_NAME, _MANUAL_AXES)))
 
 
 def _origin(function: Func) -> Hashable:

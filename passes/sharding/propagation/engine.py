@@ -9,7 +9,7 @@ from meshir.ir.operation import Operation
 from meshir.ir.sharding import TensorSharding, sharded_rank
 from meshir.ir.values import Value
 from meshir.passes.sharding.editing import is_dead
-from meshir.passes.sharding.propagation.graph import STALE, Graph, Node
+from meshir.passes.sharding.propagation.graph import STALE, Graph, Junction
 from meshir.passes.sharding.propagation.plans import Sweep
 from meshir.passes.sharding.propagation.step import Changes
 
@@ -31,7 +31,7 @@ class Engine:
         self.sweeps = sweeps
         self.groups = groups
         self.narrator = narrator
-        self._worklist: list[Node] = []
+        self._worklist: list[Junction] = []
         self._sweep_number = 1  # of the sweep that is running, or else of the next
 
     def run_round(self, priority: int = 0) -> None:
@@ -55,7 +55,7 @@ class Engine:
         shardings[value] = sharding
         self._push(self.graph.watchers(value))
 
-    def _push(self, nodes: Sequence[Node]) -> None:
+    def _push(self, nodes: Sequence[Junction]) -> None:
         """A node that is still waiting keeps its place, and the one being visited is left out."""
         for node in nodes:
             node.settled = STALE
@@ -63,7 +63,7 @@ class Engine:
                 node.visited = 0
                 self._worklist.append(node)
 
-    def _ties(self) -> Iterable[Node]:
+    def _ties(self) -> Iterable[Junction]:
         return self.graph.ties
 
     def _tie_results(self, index: int) -> None:
@@ -79,7 +79,7 @@ class Engine:
             node.settled = STALE
         self._work_off(list(reversed(self.graph.nodes.values())), index)
 
-    def _work_off(self, worklist: list[Node], index: int) -> None:
+    def _work_off(self, worklist: list[Junction], index: int) -> None:
         self._worklist, is_first_phase = worklist, self.sweeps[index].phase == 0
         sharding_of, number = self.graph.shardings.get, self._sweep_number
         while worklist:
@@ -99,7 +99,7 @@ class Engine:
                     node.settled = step
             node.visited = number
 
-    def _apply(self, node: Node, index: int, changes: Changes) -> None:
+    def _apply(self, node: Junction, index: int, changes: Changes) -> None:
         if self.narrator:
             self.narrator.stepped(node, index, changes)
         for position, sharding in changes:
@@ -135,7 +135,7 @@ class Engine:
             self._push([nodes[v.op] for v in op.operands if v.op and _has_one_user_at_most(v)])
 
 
-def _shares_an_operand(node: Node) -> bool:
+def _shares_an_operand(node: Junction) -> bool:
     operands = node.op.operands
     for index in node.plan.guarded:  # noqa: SIM110  (a generator would take twice as long)
         if len(operands[index].uses) > 1:

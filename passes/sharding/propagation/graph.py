@@ -19,7 +19,7 @@ from meshir.passes.sharding.propagation.plans import Plan, Planner, Steps
 STALE = object()
 
 
-class Node:
+class Junction:
     """An op with the tensors that its step looks at.
 
     `settled` is the step that is known to change nothing as things stand, or STALE. `visited` is
@@ -41,27 +41,27 @@ class Graph:
     """Values that share a sharding, the targets of an edge, are all represented by its holder."""
 
     def __init__(self, ops: Sequence[Operation], entries: Sequence[Func], planner: Planner) -> None:
-        self.nodes: dict[Operation, Node] = {}  # in program order
-        self.ties: list[Node] = []  # one per result of the entry function
+        self.nodes: dict[Operation, Junction] = {}  # in program order
+        self.ties: list[Junction] = []  # one per result of the entry function
         self.shardings: dict[Value, TensorSharding] = {}
         self.holders: dict[Value, Value] = {}  # of the targets that do not own their edge
         self.unshardable: set[Value] = set()
-        self.unwatched: list[Node] = []  # `watchers` leaves these out for some of their tensors
+        self.unwatched: list[Junction] = []  # `watchers` leaves these out for some of their tensors
         self._planner = planner
         self._flow = DataFlow()
         self._outputs: dict[Func, list[FunctionResult]] = {}
-        self._edges_fed: dict[Use, list[Node]] = {}
+        self._edges_fed: dict[Use, list[Junction]] = {}
         self._other_targets: dict[Value, Sequence[Value]] = {}
-        self._function_edges: list[Node] = []
+        self._function_edges: list[Junction] = []
         self._add_nodes(ops)
         self._connect_function_edges()
         for entry in entries:
             self._add_ties(entry)
         self._stored = dict(self.shardings)
 
-    def watchers(self, value: Value) -> list[Node]:
+    def watchers(self, value: Value) -> list[Junction]:
         """The nodes to visit again once `value` has changed, in the order of their pushing."""
-        found: list[Node] = []
+        found: list[Junction] = []
         for target in self._other_targets.get(value, ()):
             self._add_users(target, found)
         if value.op is not None:
@@ -88,7 +88,7 @@ class Graph:
                 function.set_output_shardings([self.shardings.get(output) for output in outputs])
         set_shardings(changed)
 
-    def _add_users(self, value: Value, found: list[Node]) -> None:
+    def _add_users(self, value: Value, found: list[Junction]) -> None:
         nodes, edges_fed = self.nodes, self._edges_fed
         for use in reversed(value.uses):
             if use in edges_fed:
@@ -100,7 +100,7 @@ class Graph:
         nodes, holders, plan_of = self.nodes, self.holders, self._planner.plan
         for op in ops:
             plan = plan_of(op)
-            node = nodes[op] = Node(op, (*op.operands, *op.results), plan)
+            node = nodes[op] = Junction(op, (*op.operands, *op.results), plan)
             for index, sharding in plan.annotations:
                 self.shardings[op.results[index]] = sharding
             if holders and not holders.keys().isdisjoint(op.operands):
@@ -108,12 +108,12 @@ class Graph:
             if not plan.is_plain:
                 self._add_structure(node)
 
-    def _set_tensors(self, node: Node, values: Sequence[Value]) -> None:
+    def _set_tensors(self, node: Junction, values: Sequence[Value]) -> None:
         node.tensors = [self.holders.get(value, value) for value in values]
         if not self.holders.keys().isdisjoint(values):
             self.unwatched.append(node)
 
-    def _add_structure(self, node: Node) -> None:
+    def _add_structure(self, node: Junction) -> None:
         op = node.op
         if isinstance(op, DataFlowEdgeOp):
             self._connect_edge(node, op)
@@ -136,7 +136,7 @@ class Graph:
             if sharding is not None:
                 self.shardings[output] = sharding
 
-    def _connect_edge(self, node: Node, op: DataFlowEdgeOp) -> None:
+    def _connect_edge(self, node: Junction, op: DataFlowEdgeOp) -> None:
         owner, parent = op.input, definer(op.input)
         edge = self._flow.edge_to(owner)
         if edge is None:
@@ -150,7 +150,7 @@ class Graph:
         if isinstance(parent, ManualComputation):
             node.steps = _across_boundary(node.steps, parent, owner)
 
-    def _connect(self, node: Node, sources: Sequence[Use], is_watched: bool = True) -> None:
+    def _connect(self, node: Junction, sources: Sequence[Use], is_watched: bool = True) -> None:
         result = node.op.results[0]
         self._set_tensors(node, [*(user.operands[index] for user, index in sources), result])
         node.steps = self._planner.identity_steps(result.shape, len(sources))
@@ -181,7 +181,7 @@ class Graph:
         for end in entry.exits():
             for value, output in zip(end.operands, self._outputs[entry]):
                 if sharded_rank(value.type) and value.tensor_type.is_static:
-                    tie = Node(end, (value, output), self.nodes[end].plan)
+                    tie = Junction(end, (value, output), self.nodes[end].plan)
                     tie.steps = self._planner.identity_steps(value.shape)
                     self.ties.append(tie)
 

@@ -13,13 +13,13 @@ from heapq import heappop, heappush
 from meshir.ir.sharding import TensorSharding
 from meshir.ir.values import Value
 from meshir.passes.sharding.propagation.engine import Engine
-from meshir.passes.sharding.propagation.graph import STALE, Node
+from meshir.passes.sharding.propagation.graph import STALE, Junction
 
 
 class _Agenda:
     """Gives, in their order, the nodes added in this round or the last, even as more are added."""
 
-    def __init__(self, nodes: Iterable[Node]) -> None:
+    def __init__(self, nodes: Iterable[Junction]) -> None:
         self._nodes = list(nodes)
         self.positions = {node: position for position, node in enumerate(self._nodes)}
         self._recent = set(self.positions.values())
@@ -27,14 +27,14 @@ class _Agenda:
         self._ahead: list[int] = []
         self._reached = -1
 
-    def __iter__(self) -> Iterator[Node]:
+    def __iter__(self) -> Iterator[Junction]:
         self._ahead = sorted(self._due)
         while self._ahead:
             self._reached = heappop(self._ahead)
             yield self._nodes[self._reached]
         self._reached = -1
 
-    def add(self, node: Node) -> bool:
+    def add(self, node: Junction) -> bool:
         """True if the iteration under way has skipped the node."""
         self._recent.add(position := self.positions[node])
         if position in self._due:
@@ -55,7 +55,7 @@ class LaterRounds(Engine):
         super().__init__(graph := first.graph, first.sweeps, first.groups, first.narrator)
         self._sweep_number = first._sweep_number
         self._due_ops, self._due_ties = _Agenda(graph.nodes.values()), _Agenda(graph.ties)
-        self._readers: dict[Value, list[Node]] = defaultdict(list)
+        self._readers: dict[Value, list[Junction]] = defaultdict(list)
         for node in (*graph.nodes.values(), *graph.ties):
             node.settled = STALE
             for value in node.tensors:
@@ -75,11 +75,11 @@ class LaterRounds(Engine):
             self._wake(self._readers[self.graph.holders.get(member, member)])
         super()._share_with_group(value, sharding)
 
-    def _push(self, nodes: Sequence[Node]) -> None:
+    def _push(self, nodes: Sequence[Junction]) -> None:
         self._wake(nodes)
         super()._push(nodes)
 
-    def _wake(self, nodes: Sequence[Node]) -> None:
+    def _wake(self, nodes: Sequence[Junction]) -> None:
         for node in nodes:
             node.settled = STALE
             if node in self._due_ties.positions:
@@ -87,7 +87,7 @@ class LaterRounds(Engine):
             elif self._due_ops.add(node):
                 node.visited = self._sweep_number
 
-    def _ties(self) -> Iterable[Node]:
+    def _ties(self) -> Iterable[Junction]:
         return self._due_ties
 
     def _sweep(self, index: int) -> None:

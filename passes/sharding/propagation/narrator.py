@@ -7,7 +7,7 @@ from meshir.ir.sharding import TensorSharding
 from meshir.ir.values import Value
 from meshir.passes.sharding.data_flow import EDGE_OPS, shown_as
 from meshir.passes.sharding.listener import Cause, Listener, Move, tell_copy
-from meshir.passes.sharding.propagation.graph import Graph, Node
+from meshir.passes.sharding.propagation.graph import Graph, Junction
 from meshir.passes.sharding.propagation.step import Changes, Exchange, Meshes
 from meshir.passes.sharding.propagation.stops import crossed_op, place_of, stops_at
 
@@ -22,7 +22,7 @@ class Narrator:
         self.priority = 0
         self.phase = 0
 
-    def stepped(self, node: Node, sweep: int, changes: Changes) -> None:
+    def stepped(self, node: Junction, sweep: int, changes: Changes) -> None:
         """Called before the changes are stored."""
         step = node.steps[sweep]
         assert step is not None
@@ -63,7 +63,7 @@ class Narrator:
         self.listener.finished(final, {v: shown_as(held) for v, held in graph.holders.items()})
 
 
-def _cause(node: Node) -> Cause:
+def _cause(node: Junction) -> Cause:
     if node.op.is_terminator:
         return Cause.FUNCTION_RESULT
     return Cause.EDGE if isinstance(node.op, EDGE_OPS) else Cause.RULE

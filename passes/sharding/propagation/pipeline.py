@@ -21,11 +21,11 @@ from meshir.passes.sharding.importing.order_functions import OrderFunctions
 from meshir.passes.sharding.importing.pipeline import ImportPipeline
 from meshir.passes.sharding.importing.result_shardings import ShardFunctionResults
 from meshir.passes.sharding.importing.unflatten_calls import UnflattenCalls
-from meshir.passes.sharding.listener import Audible
+from meshir.passes.sharding.listener import TakesListener
 from meshir.passes.sharding.propagation.propagate import UserPriorityPropagate
 
 
-class PropagationPipeline(Audible, Pipeline, name="sdy-propagation-pipeline"):
+class PropagationPipeline(TakesListener, Pipeline, name="sdy-propagation-pipeline"):
     """Works out a sharding for every value from those that the module states."""
 
     dedup_functions_fully: bool = option(

@@ -13,7 +13,7 @@ from meshir.ir.rewriter import Rewriter
 from meshir.ir.sharding import SHARDING_RULE
 from meshir.ir.symbols import SymbolTable
 from meshir.passes.base import Pass, option
-from meshir.passes.sharding.listener import IGNORED_OPTION, Audible
+from meshir.passes.sharding.listener import IGNORED_OPTION, TakesListener
 from meshir.passes.sharding.propagation.engine import Engine
 from meshir.passes.sharding.propagation.graph import Graph
 from meshir.passes.sharding.propagation.groups import synchronize_groups
@@ -29,7 +29,9 @@ if TYPE_CHECKING:
 _STRATEGIES = {"aggressive": (True,), "basic": (False,), "basic-then-aggressive": (False, True)}
 
 
-class BasicPropagate(Audible, Pass[Module], name="sdy-basic-propagate", preserves=(SymbolTable,)):
+class BasicPropagate(
+    TakesListener, Pass[Module], name="sdy-basic-propagate", preserves=(SymbolTable,)
+):
     """Propagates shardings along factors, stopping every axis that meets a conflict."""
 
     conservative_propagation: bool = option(

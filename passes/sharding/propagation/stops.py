@@ -12,13 +12,13 @@ from meshir.ir.sharding import Axes, TensorSharding, sharded_rank
 from meshir.ir.sharding_rule import ShardingRule
 from meshir.passes.sharding.data_flow import EDGE_OPS, definer, has_edges, shown_as
 from meshir.passes.sharding.listener import Obstacle, Place, Stop
-from meshir.passes.sharding.propagation.graph import Graph, Node
+from meshir.passes.sharding.propagation.graph import Graph, Junction
 from meshir.passes.sharding.propagation.phases import BACKWARD, BOTH, FORWARD, NONE
 from meshir.passes.sharding.propagation.step import Exchange, Meshes, Shardings, StepKind
 from meshir.passes.sharding.rules import identity_rule
 
 
-def place_of(node: Node, rule: ShardingRule, position: int, factor: int) -> Place:
+def place_of(node: Junction, rule: ShardingRule, position: int, factor: int) -> Place:
     """The dimension of one of the node's tensors that has the factor."""
     count = len(rule.operands)
     mapping = rule.operands[position] if position < count else rule.results[position - count]
@@ -26,11 +26,11 @@ def place_of(node: Node, rule: ShardingRule, position: int, factor: int) -> Plac
     return Place(shown_as(node.tensors[position]), dim)
 
 
-def crossed_op(node: Node) -> Operation:
+def crossed_op(node: Junction) -> Operation:
     return definer(node.op.operands[0]) if isinstance(node.op, EDGE_OPS) else node.op
 
 
-def stops_at(node: Node, graph: Graph, meshes: Meshes) -> Iterator[Stop]:
+def stops_at(node: Junction, graph: Graph, meshes: Meshes) -> Iterator[Stop]:
     shardings = tuple(map(graph.shardings.get, node.tensors))
     if not any(sharding and any(sharding.dim_axes) for sharding in shardings):
         return
@@ -49,14 +49,14 @@ def stops_at(node: Node, graph: Graph, meshes: Meshes) -> Iterator[Stop]:
         yield from _stops_of_all(node, shardings, Obstacle.DIFFERENT_MESHES)
 
 
-def _idle_rule(node: Node) -> ShardingRule | None:
+def _idle_rule(node: Junction) -> ShardingRule | None:
     """The rule of an op that lets nothing pass. Ops that set a sharding act as barriers."""
     if isinstance(node.op, PropagationBarrier | Reshard | Collective):
         return identity_rule(node.op.result.shape)
     return node.plan.rule
 
 
-def _stops_of_all(node: Node, shardings: Shardings, obstacle: Obstacle) -> Iterator[Stop]:
+def _stops_of_all(node: Junction, shardings: Shardings, obstacle: Obstacle) -> Iterator[Stop]:
     """Nothing relates the dimensions, so each axis is reported once to each tensor without it."""
     sources: dict[Axes, tuple[Place, bool]] = {}
     first_result = len(node.tensors) - len(node.op.results)
@@ -72,7 +72,7 @@ def _stops_of_all(node: Node, shardings: Shardings, obstacle: Obstacle) -> Itera
 
 
 class _Inquiry:
-    def __init__(self, node: Node, exchange: Exchange) -> None:
+    def __init__(self, node: Junction, exchange: Exchange) -> None:
         self.node = node
         self.exchange = exchange
         self.tensors = exchange.tensors
