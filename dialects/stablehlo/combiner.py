@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from meshir.dialects import stablehlo as hlo
 from meshir.dialects.stablehlo.base import is_quantized, same_elements
 from meshir.dialects.stablehlo.building import forwarded
-from meshir.dialects.stablehlo.control_flow import Return
 from meshir.ir.blocks import Block, Region
 from meshir.ir.locations import UNKNOWN_LOCATION, Location
 from meshir.ir.operation import Operation
@@ -36,7 +35,7 @@ def binary_combiner(
     block = Block()
     arguments = [block.add_argument(scalar, location) for _ in range(2)]
     combined = block.append(cls.create(arguments, [scalar], location=location))
-    block.append(Return.create(combined.results, location=location))
+    block.append(hlo.Return.create(combined.results, location=location))
     return Region(block)
 
 
