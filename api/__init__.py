@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from meshir.dialects.builtin import Module
+from meshir.ir.printing import install_printer
 
 __version__ = "0.1.0"
 
@@ -27,6 +28,7 @@ def _call_module(module: Module, arguments: Sequence[object]) -> object:
 
 
 Module.caller = _call_module
+install_printer(lambda: import_module("meshir.printer"))
 
 
 def __getattr__(name: str) -> object:

@@ -161,6 +161,11 @@ class Node:
             self.attributes = attributes
             EDITS.count += 1
 
+    def become(self, cls: type[Operation]) -> None:
+        """Turn into an op of another class in place, so that whatever refers to it stays right."""
+        self.__class__ = cls
+        EDITS.count += 1
+
     def set_operand(self, index: int, value: Value) -> None:
         if self.block is not None:
             use: tuple[Operation, int] = (self, index)  # type: ignore[assignment]

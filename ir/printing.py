@@ -1,8 +1,8 @@
-"""The one way from the IR back up to the printer."""
+"""What the IR needs of a printer. The root package supplies one."""
 
 from __future__ import annotations
 
-from importlib import import_module
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
@@ -19,5 +19,13 @@ class PrinterHook(Protocol):
     def to_ansi(self, op: Operation) -> str: ...
 
 
+_load: Callable[[], PrinterHook]
+
+
+def install_printer(load: Callable[[], PrinterHook]) -> None:
+    global _load
+    _load = load
+
+
 def printer() -> PrinterHook:
-    return import_module("meshir.printer")
+    return _load()

@@ -82,14 +82,19 @@ def test_folders_side_by_side_form_no_cycle():
     order.prepare()
 
 
-def test_only_the_xla_back_end_and_from_jax_import_jax():
+def test_only_the_xla_back_end_the_converter_and_from_jax_import_jax():
     importers = {
         str(path.relative_to(ROOT))
         for folder in FOLDERS
         for path in sources(folder)
         if any(module.split(".")[0] in ("jax", "jaxlib") for module in imported_modules(path))
     }
-    assert importers <= {"runtime/xla.py", "frontend/from_jax.py"}
+    assert importers <= {
+        "runtime/xla.py",
+        "parser/converter.py",
+        "frontend/from_jax.py",
+        "frontend/jax_rules.py",
+    }
 
 
 def test_every_package_is_listed():

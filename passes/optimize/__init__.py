@@ -8,7 +8,6 @@ PASSES = {
     "fold-batch-norm": "fold_batch_norm",
     "fold-constants": "canonicalize",
     "inline": "inline",
-    "lower-primitives": "lower_primitives",
     "optimize": "pipeline",
     "refine-shapes": "refine_shapes",
     "specialize": "specialize",

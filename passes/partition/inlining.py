@@ -6,9 +6,8 @@ from collections.abc import Sequence
 
 from meshir.dialects.func import Call, Func
 from meshir.dialects.sdy import ManualComputation
-from meshir.dialects.stablehlo.calls import Composite, CustomCall
+from meshir.dialects.stablehlo.calls import Composite
 from meshir.ir.operation import Operation
-from meshir.ir.types import FunctionType
 from meshir.passes.inlining import Inliner, inline_call, is_meant_to_stay
 
 
@@ -22,9 +21,6 @@ class InlineForPartitioning(Inliner, name="sdy-inline-for-partitioning"):
         if isinstance(call, Composite):
             shardings = (value.sharding for value in (*call.operands, *call.results))
             return any(found and not found.is_fully_replicated for found in shardings)
-        if isinstance(call, CustomCall) and call.call_target_name == "CustomSPMDPartitioning":
-            # Only a Python callback knows what to run on shards. The callee is for whole tensors.
-            return callee.function_type is FunctionType(call.operand_types, call.result_types)
         if not isinstance(call, Call):
             return False
         must = callee.is_public or call.enclosing(ManualComputation) is not None

@@ -8,6 +8,7 @@ from typing import Any
 from meshir.ir.devices import check_device_limit
 from meshir.passes.base import Pass, Pipeline
 from meshir.passes.kernels import between_unfuse_and_fuse
+from meshir.passes.partition.callbacks import InlinePieces, OutlinePieces
 from meshir.passes.partition.inlining import InlineForPartitioning
 from meshir.passes.partition.insert_reshards import InsertCheapestReshards
 from meshir.passes.partition.padding import PadForDivisibility
@@ -22,14 +23,20 @@ class Partition(Pipeline, name="partition"):
 
     def passes(self) -> Iterator[Pass[Any]]:
         check_device_limit(self.analyses.module)
-        return between_unfuse_and_fuse(self.analyses, stages())
+        passes = [*_propagating(), OutlinePieces(), *_lowering(), InlinePieces()]
+        return between_unfuse_and_fuse(self.analyses, passes)
 
 
 def stages() -> list[Pass[Any]]:
+    return [*_propagating(), *_lowering()]
+
+
+def _propagating() -> list[Pass[Any]]:
+    return [PropagationPipeline(), InlineForPartitioning(), PropagatePastElementwise()]
+
+
+def _lowering() -> list[Pass[Any]]:
     return [
-        PropagationPipeline(),
-        InlineForPartitioning(),
-        PropagatePastElementwise(),
         InsertCheapestReshards(),
         ReshardToCollectives(),
         PadForDivisibility(),

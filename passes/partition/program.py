@@ -20,6 +20,8 @@ from meshir.ir.values import Value
 from meshir.passes.sharding.data_flow import has_edges
 from meshir.passes.sharding.editing import shardings_in
 
+STAYS_GLOBAL = "meshir.stays_global"  # on a function of which only pieces are partitioned
+
 
 class MeshedModule:
     """A module seen on the mesh that it is partitioned for.
@@ -31,7 +33,8 @@ class MeshedModule:
     def __init__(self, module: Operation, symbols: SymbolTable) -> None:
         self.symbols = symbols
         defined = [function for function in functions(module) if not function.is_declaration]
-        self.entries = [function for function in defined if function.is_public] or defined[:1]
+        entries = [function for function in defined if function.is_public] or defined[:1]
+        self.entries = [entry for entry in entries if STAYS_GLOBAL not in entry.attributes]
         self.scope = self._choose_mesh(module)
         self._layouts: dict[tuple[TensorSharding | None, Type, Scope], Layout] = {}
         self._scopes = dict.fromkeys(self.entries, self.scope)

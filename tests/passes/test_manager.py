@@ -6,6 +6,7 @@ import pytest
 import meshir
 from meshir.dialects.builtin import Module
 from meshir.dialects.func import Func, functions
+from meshir.ir.attributes import StringAttr
 from meshir.ir.effects import DOES_IO, PURE, UNKNOWN_EFFECTS
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.versions import shardy_version
@@ -82,6 +83,7 @@ def test_analyses_are_cached_until_they_or_their_inputs_are_dropped():
 
             def run(self, root, rewriter):
                 assert self.census is self.census
+                root.set_attribute("test.passes", StringAttr(str(id(self))))
 
         return Reader()
 

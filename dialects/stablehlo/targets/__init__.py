@@ -28,6 +28,7 @@ class Target(NamedTuple):
     rule: rules.TargetRule | None = None  # how shardings spread through it in Shardy
     propagation: PropagationClass = PropagationClass.OTHER
     is_local: bool = True  # it gives a block of its results from the blocks that `rule` relates
+    has_callback: bool = False  # XLA asks Python how to partition it; its rule only propagates
     core_rank: int = 0  # if not 0, only the dimensions before these last ones may be split
 
     def function(self) -> Callable[..., object] | None:
@@ -75,6 +76,7 @@ TARGETS: dict[str, Target] = {
     **_each("MoveToDevice MoveToHost", _MOVE),
     "InspectSharding": _PLACEMENT._replace(is_local=False),
     "xla.megascale.provide_metadata": Target(rule=rules.pointwise),
+    "CustomSPMDPartitioning": Target(has_callback=True),
     # Buffers.
     "AllocateBuffer": Target("kernels.allocate", flops=lambda shapes: 0),
     "CreateBuffer": _NEW_BUFFER._replace(run="kernels.allocate"),

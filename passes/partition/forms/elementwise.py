@@ -11,7 +11,6 @@ from meshir.dialects.stablehlo.base import is_quantized
 from meshir.dialects.stablehlo.constant import ConstantLike
 from meshir.ir.dense import DenseElements
 from meshir.ir.operation import Operation
-from meshir.ir.sharding import SHARDING_RULE
 from meshir.ir.sharding_rule import RuleBuilder, ShardingRule, pointwise_rule
 from meshir.ir.types import I32, Shape, TensorType, Type
 from meshir.ir.values import Value
@@ -101,23 +100,11 @@ class BatchNormForm(Form[hlo.BatchNormTraining | hlo.BatchNormGrad]):
         return RuleBuilder(op).add(op.x.shape[feature], operands, results).build()
 
 
-# The rules of these say how shardings spread, but only so many trailing dimensions are not batch.
-_CORE_RANKS = {"Cholesky": 2, "CompactWyHelper": 2, "Eigh": 2}
-_NOT_LOCAL = ("InvertDiagBlocks", "_SPMDInternalOp_", "InspectSharding")
-
-
 class CustomCallForm(Form[hlo.CustomCall]):
     """A written rule is a promise that the target works on any block along its plain factors."""
 
     def make_rule(self) -> ShardingRule | None:
-        written, target = self.op.attributes.get(SHARDING_RULE), self.op.call_target_name
-        if target == "CustomSPMDPartitioning":  # its rule only guides propagation
-            return None
-        if isinstance(written, ShardingRule):
-            return written
-        if target in _CORE_RANKS:
-            return _batched(self.op, _CORE_RANKS[target])
-        return None if target.startswith(_NOT_LOCAL) else self.op.sharding_rule()
+        return None if self.op.target.has_callback else self.op.local_rule()
 
 
 def _batched(op: Operation, core_rank: int) -> ShardingRule | None:

@@ -117,7 +117,7 @@ def _convert_constant(op: Operation) -> None:
     """In place, as the two ops differ only in name. No pass folds or merges an sdy.constant."""
     result = op.results[0]
     result.name = result.authored_name
-    op.__class__ = sdy.Constant
+    op.become(sdy.Constant)
 
 
 def _is_shared(root: Value) -> bool:

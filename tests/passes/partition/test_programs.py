@@ -382,3 +382,55 @@ def test_what_has_no_per_device_program_is_refused(mesh, line, problem):
     with pytest.raises(meshir.Error, match=problem) as caught:
         meshir.run_passes(module, "partition")
     assert caught.value.line == line
+
+
+def test_a_call_that_xla_partitions_by_callback_stays_outside_and_runs():
+    jax = pytest.importorskip("jax")
+    from jax.experimental.custom_partitioning import custom_partitioning
+    from jax.sharding import AxisType, NamedSharding, PartitionSpec
+
+    from meshir.runtime.xla import evaluate_with_xla
+
+    def plain(a, b):
+        return a * b.sum(1, keepdims=True)
+
+    def on_shards(mesh, arguments, result):
+        return mesh, plain, arguments[0].sharding, (arguments[0].sharding,) * 2
+
+    scale = custom_partitioning(plain)
+    scale.def_partition(partition=on_shards, sharding_rule="i j, k l -> i j")
+
+    def layers(x, apply):
+        return jax.lax.scan(lambda h, _: (jax.numpy.tanh(apply(h + 1, h)), None), x * 2, length=3)[
+            0
+        ]
+
+    mesh = jax.make_mesh((2,), ("x",), axis_types=(AxisType.Auto,))
+    x = np.random.default_rng(0).normal(size=(4, 8)).astype(np.float32)
+    rows = jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=NamedSharding(mesh, PartitionSpec("x")))
+    lowered = jax.jit(lambda x: layers(x, scale)).lower(rows)
+    module = meshir.from_jax(lowered)
+    meshir.run_passes(module, "partition")
+    (call,) = (op for op in module.walk() if op.name == "stablehlo.custom_call")
+    assert [op.name for op in call.ancestors()][:2] == ["stablehlo.while", "func.func"]
+    assert not collectives(module)
+    np.testing.assert_allclose(
+        evaluate_with_xla(module, x)[0], layers(x, plain), rtol=1e-4, atol=1e-5
+    )
+
+
+@pytest.mark.parametrize(("reduction", "op"), [("max", "maximum"), ("min", "minimum")])
+@pytest.mark.parametrize("wanted", ["[{}, {}]", '[{"x"}, {}]', '[{}, {}], unreduced={"x"}'])
+def test_partial_results_are_merged_by_their_own_reduction(reduction, op, wanted):
+    partial = f'<@m, [{{}}, {{}}], unreduced={reduction}{{"x"}}>'
+    module = partitioned(f"""{MESH}
+    func.func @main(%a: tensor<32x8xf32> {ROWS}) -> ({T} {on(wanted)}) {{
+      %parts = sdy.manual_computation(%a) in_shardings=[<@m, [{{"x"}}, {{}}]>] out_shardings=[{partial}]
+          manual_axes={{"x"}} (%b: {T}) {{
+        sdy.return %b : {T}
+      }} : (tensor<32x8xf32>) -> {T}
+      %whole = sdy.all_reduce {reduction} {{"x"}} %parts out_sharding=<@m, [{{}}, {{}}]> : {T}
+      return %whole : {T}
+    }}""")
+    (merging,) = collectives(module)
+    assert merging.regions[0].block.first.name == f"stablehlo.{op}"
