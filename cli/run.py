@@ -109,7 +109,7 @@ def _compare(module: Module, inputs: Sequence[Any], drawn: list[int], options: N
         module,
         *inputs,
         entry=options.entry,
-        evaluate=evaluate_with_xla if options.backend == "xla" else None,
+        run=evaluate_with_xla if options.backend == "xla" else None,
         drawn=drawn,
         seed=options.seed or 0,
         max_ops=options.max_ops,

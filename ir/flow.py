@@ -79,3 +79,10 @@ def last_uses(block: Block, ops: Sequence[Operation]) -> list[tuple[Operation, l
         undecided.difference_update(dying)
         found.append((op, dying))
     return found[::-1]
+
+
+def passed_through(op: Operation) -> Sequence[DataFlowEdge]:
+    """The op's data-flow edges. Shardings do not propagate through an `if`, but values do."""
+    edges = op.data_flow_edges()
+    is_branching = not edges and op.regions and any(run.is_branch for run in op.runs())
+    return flows(op) if is_branching else edges

@@ -11,6 +11,7 @@ from meshir.dialects.sdy import ManualComputation, NamedComputation
 from meshir.dialects.stablehlo.base import TokenType
 from meshir.ir.blocks import Block
 from meshir.ir.derivatives import is_differentiable
+from meshir.ir.flow import passed_through
 from meshir.ir.operation import Operation
 from meshir.ir.types import TensorType, TupleType, Type, UnrankedTensorType
 from meshir.ir.values import Value
@@ -65,10 +66,7 @@ def active_values(
 
 def _flows(block: Block) -> Iterator[Flow]:
     for op in block:
-        if isinstance(op, hlo.Conditional):
-            for result in op.results:
-                yield [branch.returned[result.index] for branch in op.regions], (result,)
-        elif edges := op.data_flow_edges():
+        if edges := passed_through(op):
             for sources, targets in edges:
                 yield [user.operands[index] for user, index in sources], targets
         else:

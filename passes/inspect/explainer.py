@@ -145,7 +145,8 @@ class Explainer:
             if isinstance(user, ShardingGroup):
                 yield Remark(f"it is a member of sharding group {user.group_id}", user.location)
         if sharding and sharding.unreduced:
-            yield Remark(f"it is unreduced: a partial sum along {spell_axes(sharding.unreduced)}")
+            along = spell_axes(sharding.unreduced)
+            yield Remark(f"it is unreduced: a partial {sharding.reduction} along {along}")
         if sharding and (mesh := self.replay.mesh(sharding)).is_maximal:
             yield Remark(f"its mesh puts all of it on device {mesh.device_ids[0]}")
 

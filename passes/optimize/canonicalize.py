@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 from meshir.dialects.builtin import Module
 from meshir.ir.diagnostics import Error, did_you_mean
 from meshir.ir.patterns import PatternSet, canonicalization
@@ -60,17 +58,14 @@ class Canonicalize(Pass[Module], name="canonicalize", preserves=(SymbolTable,)):
     enable_patterns: tuple[str, ...] = option(default=(), help="the only rules to apply")
 
     def run(self, root: Module, rewriter: Rewriter) -> None:
-        counts: Counter[str] = Counter()
         has_settled = apply_patterns(
             root,
             self._rules(),
-            counts,
+            self.statistics,
             top_down=self.top_down,
             max_iterations=None if self.max_iterations < 0 else self.max_iterations,
             max_rewrites=None if self.max_num_rewrites < 0 else self.max_num_rewrites,
         )
-        self.statistics += counts
-        self.has_changed = bool(counts)
         if self.test_convergence and not has_settled:
             raise root.error(f"is not canonical after {self.max_num_rewrites} rewrites")
 

@@ -6,7 +6,6 @@ from collections.abc import Hashable
 
 from meshir.dialects.builtin import Module
 from meshir.dialects.stablehlo.constant import Constant, ConstantLike
-from meshir.dialects.stablehlo.control_flow import Conditional, While
 from meshir.ir.blocks import Block
 from meshir.ir.effects import ANNOTATES
 from meshir.ir.equality import structural_key
@@ -44,7 +43,7 @@ class Cse(Pass[Module], name="cse", preserves=(SymbolTable,)):
         self._visit_regions(root, None)
 
     def _visit_regions(self, op: Operation, scope: _Scope | None) -> None:
-        outer = scope if isinstance(op, While | Conditional) else None
+        outer = scope if scope and not op.is_isolated and op.runs() else None
         for region in op.regions:
             for block in region.blocks:
                 self._visit(block, outer or _Scope(block))

@@ -29,11 +29,7 @@ class Optimize(Pipeline, name="optimize"):
             yield canonicalize
             if count and not canonicalize.has_changed:
                 break
-            size = self._size()
-            yield from (Cse(), Dce())
-            if self._size() == size:
+            yield from (cleaning := (Cse(), Dce()))
+            if not any(current.has_changed for current in cleaning):
                 break
         yield SymbolDce()
-
-    def _size(self) -> int:
-        return len(self.analyses.module.walk())

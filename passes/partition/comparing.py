@@ -68,22 +68,22 @@ def compare_partitioned(
     module: Module,
     *arrays: Any,
     entry: str = "main",
-    evaluate: Evaluate | None = None,
+    run: Evaluate | None = None,
     drawn: Collection[int] = (),
     **settings: Any,
 ) -> Outcome:
-    """`evaluate` takes the place of the simulated mesh. `settings` are those of `Interpreter`.
+    """`run` takes the place of `meshir.evaluate`. `settings` are those of `Interpreter`.
 
     The inputs at the positions `drawn` are arbitrary, so others may be tried if they show little.
     """
     module = with_sdy_shardings(module)
     local, whole = partitioned(module, entry), Interpreter(module, **settings)
-    run = partial(evaluate, local) if evaluate else Interpreter(local, **settings).run
-    judge = Judge(module, local, entry, evaluate, whole.seed)
+    run_local = partial(run, local) if run else Interpreter(local, **settings).run
+    judge = Judge(module, local, entry, run, whole.seed)
     trials = run_trials(whole, entry, arrays, drawn)
     runs, largest = [], 0.0
     for trial in trials:
-        runs.append(run(*trial.inputs, entry=entry))
+        runs.append(run_local(*trial.inputs, entry=entry))
         comparison = judge.compare(runs[-1], trial)
         if not comparison.agrees:
             return Outcome(runs[0], comparison, _first_divergence(module, entry, trial, whole.seed))

@@ -8,7 +8,7 @@ from typing import Any
 from meshir.dialects import sdy
 from meshir.dialects.func import Call, Func
 from meshir.ir.blocks import Block
-from meshir.ir.flow import DataFlowEdge, loop_body
+from meshir.ir.flow import DataFlowEdge, loop_body, passed_through
 from meshir.ir.layout import Layout, Scope
 from meshir.ir.operation import Operation
 from meshir.ir.sharding_rule import ShardingRule
@@ -16,7 +16,7 @@ from meshir.ir.types import TensorType, Type
 from meshir.ir.values import Use, Value
 from meshir.passes.partition.costs import Chooser, Tensor, first_choice
 from meshir.passes.partition.forms import Form, Strategy, is_absorbed
-from meshir.passes.partition.program import MeshedModule, edges_of
+from meshir.passes.partition.program import MeshedModule
 from meshir.passes.partition.strategies import Catalog, Strategies
 from meshir.passes.sharding.rules import identity_rule
 
@@ -157,7 +157,7 @@ class Graph:
         inner_weight = weight
         if loop := loop_body(op.runs()):  # one of unknown length is taken to repeat at least
             inner_weight *= 2 if loop.times is None else max(loop.times, 1)
-        edges = edges_of(op)
+        edges = passed_through(op)
         nodes = [self._tie(op, edge, scope, weight) for edge in edges]
         for node, edge in zip(nodes, edges):
             self._define(node, edge.targets, scope, weight)

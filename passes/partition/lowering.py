@@ -8,6 +8,7 @@ from meshir.dialects import func, sdy
 from meshir.dialects.func import Call, Func
 from meshir.dialects.sdy.base import IdentityOp
 from meshir.ir.blocks import Block, Region, ValueMap
+from meshir.ir.flow import passed_through
 from meshir.ir.layout import Layout, Scope
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import Mesh
@@ -17,7 +18,7 @@ from meshir.passes.partition.device import Device, Preamble
 from meshir.passes.partition.forms import is_absorbed
 from meshir.passes.partition.forms.base import without_annotations
 from meshir.passes.partition.local_ops import LocalOp, Template
-from meshir.passes.partition.program import MeshedModule, edges_of
+from meshir.passes.partition.program import MeshedModule
 from meshir.passes.partition.strategies import Catalog
 from meshir.passes.planning.routes import Step, can_fuse, route
 
@@ -183,7 +184,9 @@ class Lowering:
         def layouts_of(values: Sequence[Value]) -> list[Layout]:
             return [self._program.layout_of(value, scope) for value in values]
 
-        wanted = {use: layouts_of(targets)[0] for uses, targets in edges_of(op) for use in uses}
+        wanted = {
+            use: layouts_of(targets)[0] for uses, targets in passed_through(op) for use in uses
+        }
 
         def taken_by(user: Operation) -> list[Layout]:
             uses = enumerate(user.operands)

@@ -12,6 +12,7 @@ from meshir.dialects.sdy.base import IdentityOp
 from meshir.ir.blocks import Block
 from meshir.ir.builder import Builder
 from meshir.ir.dense import Scalar
+from meshir.ir.flow import passed_through
 from meshir.ir.layout import Layout, Scope, blocks_nest, padded_size
 from meshir.ir.operation import Operation
 from meshir.ir.rewriter import Rewriter
@@ -22,7 +23,7 @@ from meshir.ir.types import Shape, TensorType
 from meshir.ir.values import Use, Value
 from meshir.passes.base import Pass, requires
 from meshir.passes.partition.forms import Strategy
-from meshir.passes.partition.program import MeshedModule, edges_of
+from meshir.passes.partition.program import MeshedModule
 from meshir.passes.partition.strategies import Catalog
 
 
@@ -86,7 +87,7 @@ class PadForDivisibility(Pass[Module], name="sdy-pad-for-divisibility", preserve
 
     def _pad_control_flow(self, op: Operation, scope: Scope) -> None:
         grown: list[tuple[Use, Shape]] = []
-        for sources, targets in edges_of(op):
+        for sources, targets in passed_through(op):
             layout = self._program.layout_of(targets[0], scope)
             if not layout.divides(targets[0].type):
                 padded = layout.padded_shape(targets[0].shape)

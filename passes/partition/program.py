@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from meshir.dialects import sdy
 from meshir.dialects.func import Call, Func, functions
 from meshir.dialects.sdy import ManualComputation, MeshOp, resolve_mesh
+from meshir.dialects.stablehlo.calls import CustomCall
 from meshir.ir.attributes import SymbolRef
 from meshir.ir.diagnostics import Error
-from meshir.ir.flow import DataFlowEdge, flows
 from meshir.ir.layout import Layout, Scope
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import Mesh, TensorSharding
@@ -34,6 +34,9 @@ class MeshedModule:
         self.symbols = symbols
         defined = [function for function in functions(module) if not function.is_declaration]
         entries = [function for function in defined if function.is_public] or defined[:1]
+        if len(entries) > 1:  # JAX writes the comparator of a custom call public
+            helpers = {f for op in module.walk() if type(op) is CustomCall for f in op.callees()}
+            entries = [entry for entry in entries if entry.sym_name not in helpers] or entries
         self.entries = [entry for entry in entries if STAYS_GLOBAL not in entry.attributes]
         self.scope = self._choose_mesh(module)
         self._layouts: dict[tuple[TensorSharding | None, Type, Scope], Layout] = {}
@@ -45,6 +48,7 @@ class MeshedModule:
         for function in self._reached:
             if len(function.body.blocks) > 1:
                 raise function.error("cannot be partitioned, because it has several blocks")
+            function.check_returns()
             yield function, self._scopes[function]
 
     def reach(self, op: Operation, scope: Scope) -> None:
@@ -190,8 +194,3 @@ class MeshedModule:
         ops = self.symbols.symbols.items()
         named = (name for name, op in ops if isinstance(op, MeshOp) and op.mesh is mesh)
         return next(map(SymbolRef, named), mesh)
-
-
-def edges_of(op: Operation) -> Sequence[DataFlowEdge]:
-    """The op's data-flow edges. Shardings do not propagate through an `if`, but shards do."""
-    return flows(op) if op.regions else op.data_flow_edges()

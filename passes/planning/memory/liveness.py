@@ -156,6 +156,8 @@ class Liveness:
         if (count := len(region.blocks)) > 1:
             assert region.op is not None
             raise region.op.error(f"has {count} blocks, but memory is planned for regions of one")
+        if isinstance(region.op, Func):
+            region.op.check_returns()
         return region.block
 
     def _run_plain(self, op: Operation, dying: Sequence[Value]) -> list[Tensor]:

@@ -18,6 +18,7 @@ from meshir.dialects.sdy import (
 )
 from meshir.dialects.stablehlo.contraction import Dot, DotGeneral
 from meshir.dialects.stablehlo.shape import Concatenate
+from meshir.ir.axes import without
 from meshir.ir.builder import Builder
 from meshir.ir.operation import Operation
 from meshir.ir.rewriter import Rewriter
@@ -43,7 +44,6 @@ from meshir.passes.sharding.exporting.resharding import (
     replicated_like,
     same_placement,
     unreduce,
-    without,
 )
 from meshir.passes.sharding.rules import ShardingRules
 

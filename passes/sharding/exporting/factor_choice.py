@@ -11,7 +11,6 @@ from meshir.ir.axes import clip_all, common_prefix, is_prefix, is_strict_prefix,
 from meshir.ir.sharding import Axes, AxisRef, Mesh
 from meshir.ir.sharding_rule import FactorKind, ShardingRule, TensorMapping
 from meshir.ir.versions import shardy
-from meshir.passes.sharding.axes import clip_all, common_prefix, is_prefix, is_strict_prefix, split
 from meshir.passes.sharding.projection import Factors
 
 _KINDS_BY_PREFERENCE = (

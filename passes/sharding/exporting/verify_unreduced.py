@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from meshir.dialects import func, sdy
 from meshir.dialects.builtin import Module
+from meshir.ir.axes import without
 from meshir.ir.diagnostics import Error
 from meshir.ir.operation import Operation
 from meshir.ir.rewriter import Rewriter
@@ -13,7 +14,6 @@ from meshir.ir.sharding import Axes, TensorSharding, spell_axes
 from meshir.ir.symbols import SymbolTable
 from meshir.passes.base import Pass, requires
 from meshir.passes.sharding.exporting.explicit_reshards import sharding_at_sources
-from meshir.passes.sharding.exporting.resharding import without
 
 Stated = TensorSharding | None
 
