@@ -14,6 +14,7 @@ from meshir.ir.verifier import find_faults, verify
 from meshir.ir.versions import using_shardy
 from meshir.passes.analysis import Analyses
 from meshir.passes.base import Pass, Pipeline
+from meshir.passes.modules import taken_apart
 from meshir.passes.pipeline_text import parse_pipeline
 
 
@@ -87,4 +88,7 @@ def run_passes(
     with using_shardy(shardy_version):
         verify(module)
         own = module.observer if isinstance(module, Module) else None
-        PassManager([own] if isinstance(own, Observer) else []).run(module, pipeline)
+        manager = PassManager([own] if isinstance(own, Observer) else [])
+        with taken_apart(module) as programs:
+            for program in programs:
+                manager.run(program, pipeline)

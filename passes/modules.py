@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from meshir.dialects.builtin import Module
+from meshir.ir.operation import Operation
 
 
 def split_modules(file: Module) -> list[Module]:
@@ -18,8 +19,11 @@ def split_modules(file: Module) -> list[Module]:
 
 
 @contextmanager
-def taken_apart(file: Module) -> Iterator[list[Module]]:
+def taken_apart(file: Operation) -> Iterator[Sequence[Operation]]:
     """The modules of `split_modules`, which go back in their places after the `with` block."""
+    if not isinstance(file, Module):
+        yield [file]
+        return
     places = [(module, module.block, module.next) for module in _inner_modules(file)]
     try:
         yield split_modules(file)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -33,13 +34,20 @@ def tolerance(dtype: DType) -> float:
 
 
 def compare_results(
-    actual: Sequence[Any], expected: Sequence[Any], slack: float = 1.0
+    actual: Sequence[Any],
+    expected: Sequence[Any],
+    slack: float = 1.0,
+    noise: Callable[[], Sequence[Array]] | None = None,
 ) -> Comparison:
-    """`slack` scales the tolerances; with 0, values must be equal. NaN always equals NaN."""
+    """`slack` scales the tolerances; with 0, values must be equal. NaN always equals NaN.
+
+    `noise` gives what each result may differ by besides.
+    """
     actual, expected = leaves(actual), leaves(expected)
     if len(actual) != len(expected):
         return Comparison(f"{counted(len(actual), 'result')}, not {len(expected)}", np.inf)
-    each = [compare_arrays(got, wanted, slack) for got, wanted in zip(actual, expected)]
+    triples = zip(actual, expected, noise() if noise else repeat(0.0))
+    each = [compare_arrays(got, wanted, slack, extra) for got, wanted, extra in triples]
     problems = (f"result {i} {found.problem}" for i, found in enumerate(each) if found.problem)
     largest = max((found.largest_difference for found in each), default=0.0)
     return Comparison(next(problems, ""), largest)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from meshir.dialects.chlo.base import ANY_RANK, ChloOp
 from meshir.dialects.stablehlo import building as build
 from meshir.dialects.stablehlo.base import bounded_tensor, bounds_of
-from meshir.dialects.stablehlo.numerics import total_order_key
+from meshir.dialects.stablehlo.numerics import ranking
 from meshir.dialects.stablehlo.pointwise import with_elements
 from meshir.dialects.stablehlo.rules import indexed
 from meshir.ir.arrays import Array, np
@@ -73,11 +73,3 @@ class TopK(ChloOp):
 
     def batch(self, emit: Builder, batch: Batch) -> Derived:
         return batch.rebuilt()
-
-
-def ranking(x: Array, count: int, dim: int, largest: bool) -> Array:
-    """The positions of the `count` most extreme elements; of equal ones, the earlier first."""
-    key = total_order_key(x)
-    if largest:
-        key = -key if key.dtype.kind == "c" else ~key
-    return np.argsort(key, dim, kind="stable").take(np.arange(count), dim)

@@ -159,3 +159,11 @@ def bitcast(x: Array, element: Type) -> Array:
     offsets = np.arange(0, max(old, new), min(old, new), dtype=np.uint64)
     pieces = bits[..., None] >> offsets if old > new else (bits << offsets).sum(axis=-1)
     return from_bits(pieces, dtype)
+
+
+def ranking(x: Array, count: int, dim: int, largest: bool) -> Array:
+    """The positions of the `count` most extreme elements; of equal ones, the earlier first."""
+    key = total_order_key(x)
+    if largest:
+        key = -key if key.dtype.kind == "c" else ~key
+    return np.argsort(key, dim, kind="stable").take(np.arange(count), dim)

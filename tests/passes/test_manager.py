@@ -201,3 +201,9 @@ def test_no_edit_of_any_pass_goes_unnoticed(sample):
             assert current.has_changed or str(module) == str(before), cls.name
             changing += current.has_changed
     assert 0 < changing < len(all_passes())
+
+
+def test_each_module_of_a_file_is_a_program_of_its_own():
+    inner = "module { func.func private @unused() { return } }"
+    module = transformed(f"{inner}\n{inner}", "symbol-dce")
+    assert [op.name for op in module.walk()] == ["builtin.module"] * 3

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from meshir.dialects.chlo.top_k import ranking
 from meshir.dialects.stablehlo import CustomCall
 from meshir.dialects.stablehlo.base import held_in
+from meshir.dialects.stablehlo.numerics import ranking
 from meshir.ir.arrays import Array, dtype_of
 from meshir.ir.attributes import FALSE, Dictionary, plain_value
 from meshir.ir.diagnostics import Error

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from meshir.dialects.chlo.top_k import TopK
 from meshir.dialects.func import Func
 from meshir.dialects.stablehlo import CustomCall, ReduceWindow, Return, RngBitGenerator
 from meshir.dialects.stablehlo.base import is_integer
 from meshir.dialects.stablehlo.dims import in_pairs
 from meshir.ir.arrays import Array
 from meshir.ir.dense import DenseElements
+from meshir.ir.dialect import find_op
 from meshir.ir.machine import Machine
 from meshir.ir.operation import Operation
 from meshir.ir.symbols import SymbolTable
@@ -26,7 +26,8 @@ def sized_op(op: CustomCall, symbols: SymbolTable, sizes_in: SizesIn) -> Operati
     """What `op` stands for, if `sizes_in` knows the operands that hold sizes."""
     match op.call_target_name.removeprefix("stablehlo."), op.operands:
         case "dynamic_top_k", [x, k] if count := sizes_in(k):
-            return TopK(x, count[0])
+            top_k = find_op("chlo.top_k")  # CHLO builds on this dialect
+            return top_k and top_k(x, count[0])
         case "dynamic_rng_bit_generator", [state, shape] if (sizes := sizes_in(shape)) is not None:
             types = state.type, op.results[-1].tensor_type.with_shape(sizes)
             attributes = op.attributes.without(CustomCall.layout.attributes)
