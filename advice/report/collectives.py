@@ -8,8 +8,6 @@ from collections.abc import Hashable, Iterator
 from meshir.advice.report.data import Cause, CollectiveGroup, Doubt, Subject
 from meshir.advice.report.subjects import Subjects
 from meshir.dialects.func import Func
-from meshir.dialects.stablehlo.collectives import Collective
-from meshir.dialects.stablehlo.transfer import Send
 from meshir.ir.blocks import Region
 from meshir.ir.operation import Operation
 from meshir.ir.types import Type
@@ -60,7 +58,7 @@ def _senders(body: Region, costs: CostModel) -> Iterator[tuple[Operation, int, D
     while pending:
         op, times, doubts = pending.pop()
         if (contents := costs.contents(op)) is None:
-            if isinstance(op, Collective | Send):
+            if costs.of(op).transfers:
                 yield op, times, doubts
             continue
         if contents.skipped:

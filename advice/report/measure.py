@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
+from typing import Literal
 
+from meshir.advice.predict.compiling import compiling
+from meshir.advice.predict.pipeline import partitioning
 from meshir.advice.report.collectives import collective_groups
 from meshir.advice.report.data import Activity, LiveGroup, Memory, Report, Subject, Time
 from meshir.advice.report.mesh_sizes import with_mesh_sizes
@@ -12,7 +15,7 @@ from meshir.advice.report.subjects import Subjects
 from meshir.dialects.builtin import Module
 from meshir.dialects.func import Func, entry_function, functions
 from meshir.dialects.sdy import ManualComputation, resolve_mesh
-from meshir.ir.devices import declared_grid, device_count
+from meshir.ir.devices import check_device_limit, declared_grid, device_count
 from meshir.ir.layout import Tiling
 from meshir.ir.limits import bulk_work
 from meshir.ir.sharding import Mesh
@@ -25,6 +28,7 @@ from meshir.passes.call_graph import CallGraph
 from meshir.passes.manager import Observer, PassManager
 from meshir.passes.optimize.symbol_dce import SymbolDce
 from meshir.passes.partition.pipeline import Partition
+from meshir.passes.partition.program import MeshedModule
 from meshir.passes.pipeline_text import parse_pipeline
 from meshir.passes.planning.cost import CostModel
 from meshir.passes.planning.hardware import DEFAULT_HARDWARE, Hardware, load_hardware
@@ -32,6 +36,7 @@ from meshir.passes.planning.memory.profile import MemoryProfile, memory_profile
 from meshir.passes.planning.scheduling.timeline import Timer
 from meshir.passes.sharding.editing import map_shardings
 from meshir.passes.sharding.foreign.entry import with_sdy_shardings
+from meshir.passes.sharding.preparation import PrepareAsXla
 from meshir.runtime.interpreter import find_entry
 
 
@@ -41,6 +46,7 @@ def report(
     mesh: Mapping[str, int] | None = None,
     hardware: str | Hardware = DEFAULT_HARDWARE,
     entry: str = "main",
+    partitioner: Literal["xla", "meshir"] = "xla",
     passes: str = "",
     timeline: bool = False,
     shardy_version: str | None = None,
@@ -51,10 +57,12 @@ def report(
     `mesh` gives axes other sizes, and `passes` run on that program before it is measured.
     """
     machine = load_hardware(hardware) if isinstance(hardware, str) else hardware
-    pipeline = [Partition(), *(parse_pipeline(passes) if passes else ())]
+    pipeline = [PrepareAsXla(), *partitioning()] if partitioner == "xla" else [Partition()]
+    pipeline += [*compiling(), *(parse_pipeline(passes) if passes else ())]
     with bulk_work(), using_shardy(shardy_version):
         verify(module)
         module = with_sdy_shardings(module)
+        check_device_limit(module)
         subjects = Subjects(with_mesh_sizes(module, mesh) if mesh else module)
         name = make_entry(subjects.copy, entry)
         PassManager(observers).run(subjects.copy, pipeline)
@@ -101,7 +109,8 @@ def _all_devices(function: Func, symbols: SymbolTable) -> Mesh:
     """The mesh, behind an axis for the replicas. Without one, the partitions become a mesh."""
     replicas, partitions = declared_grid(symbols.root)
     manual = (op for op in function.body.block if isinstance(op, ManualComputation))
-    mesh = next(filter(None, (op.mesh(symbols) for op in manual)), Mesh(()))
+    meshes = (op.mesh(symbols) for op in manual)
+    mesh = next(filter(None, meshes), None) or MeshedModule(symbols.root, symbols).scope.mesh
     if partitions > 1 and device_count(symbols.root) == 1:
         mesh = Mesh((("partition", partitions),))
         map_shardings(function, lambda sharding: sharding.replace(mesh=mesh))  # it sizes groups
