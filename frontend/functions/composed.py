@@ -62,8 +62,8 @@ def gradient(
 
     def slope(dim: int, step: Tracer | float) -> Tracer:
         y = moveaxis(inexact(f), dim, 0)
-        if y.shape[0] < 2:
-            raise fault(f"numpy.gradient needs two elements along axis {dim} of a {f.describe()}")
+        if y.shape[0] < 2 or f.dtype.kind == "b":
+            raise fault(f"numpy.gradient needs two numbers along axis {dim} of a {f.describe()}")
         rises = concatenate([y[1:2] - y[:1], (y[2:] - y[:-2]) / 2, y[-1:] - y[-2:-1]])
         return moveaxis(lift(rises / step, y.dtype), 0, dim)
 

@@ -112,9 +112,12 @@ def angle(z: Tracer, deg: bool = False) -> Tracer:
 def round_to(a: Tracer, decimals: int = 0) -> Tracer:
     if a.dtype.kind == "c":
         return make_complex(round_to(a.real, decimals), round_to(a.imag, decimals))
+    if a.dtype.kind == "b" and decimals:
+        raise fault("NumPy does not round truth values to decimals")
     scale = 10.0 ** abs(operator.index(decimals))
     if decimals < 0:
-        return lift(rint(a / scale) * scale, a.dtype)
+        rounded = rint(a / scale) * scale
+        return lift(lift(rounded, int) if is_integral(a) and a.itemsize < 8 else rounded, a.dtype)
     if a.dtype.kind in "iu":
         return a
     return rint(a * scale) / scale if decimals else rint(a)

@@ -247,7 +247,9 @@ def split(ary: Tracer, indices_or_sections: int | Sequence[Size], axis: int = 0)
     return array_split(ary, indices_or_sections, axis)
 
 
-FUNCTIONS[np.vsplit] = lambda ary, indices_or_sections: split(ary, indices_or_sections, 0)
+FUNCTIONS[np.vsplit] = lambda ary, indices_or_sections: split(
+    ary, indices_or_sections, min(-ary.ndim, -2)
+)
 FUNCTIONS[np.hsplit] = lambda ary, indices_or_sections: split(
     ary, indices_or_sections, min(ary.ndim - 1, 1)
 )

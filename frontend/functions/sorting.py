@@ -135,6 +135,9 @@ def searchsorted(a: Operand, v: Operand, side: str = "left") -> Tracer:
 
 @implements(np.digitize)
 def digitize(x: Operand, bins: Operand, right: bool = False) -> Tracer:
+    x = lift(x)
+    if x.dtype.kind == "c":
+        raise fault("complex numbers cannot be put in bins")
     bins, side = lift(bins), "left" if right else "right"
     rises, falls = (bins[1:] > bins[:-1]).any(), (bins[1:] < bins[:-1]).any()
     bins = checked(~rises | ~falls, bins, 0, "bins must only rise or only fall")

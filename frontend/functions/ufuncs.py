@@ -420,7 +420,7 @@ KERNELS: dict[str, Callable[..., Tracer | tuple[Tracer, Tracer]]] = {
     "erfc": _op(chlo.Erfc),
     "erfinv": _op(chlo.ErfInv),
     "ndtr": lambda x: pointwise(chlo.Erfc, x / -_SQRT_2) / 2,
-    "gammaln": _op(chlo.Lgamma),
+    "gammaln": lambda x: where(x == -math.inf, x, pointwise(chlo.Lgamma, x)),
     "psi": lambda x: where(x == 0, -1 / where(x == 0, x, 1), pointwise(chlo.Digamma, x)),
     "i1e": _op(chlo.BesselI1e),
     "expit": _op(hlo.Logistic),
