@@ -107,9 +107,18 @@ def view(x: Tracer, base: Tracer, part: Slice | None = None) -> Tracer:
 def is_current_slice(x: object, base: Tracer, key: object) -> bool:
     """Whether `x` is `base[key]` already, as at the end of `base[key] += y`."""
     alias = getattr(x, "alias", None)
-    if alias is None or alias.base is not base or alias.part is None or alias.part.key is not key:
+    if alias is None or alias.base is not base or alias.part is None:
+        return False
+    if alias.part.key is not key and not _is_same_slice(alias.part.key, key):
         return False
     return alias.missed_write() is None and _alias_of(base).missed_write() is None
+
+
+def _is_same_slice(a: object, b: object) -> bool:
+    """Since Python 3.12, `x[i:j] += y` makes its slice twice."""
+    if not isinstance(a, slice) or not isinstance(b, slice):
+        return False
+    return a.start is b.start and a.stop is b.stop and a.step is b.step
 
 
 def may_view(

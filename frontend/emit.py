@@ -7,13 +7,12 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from meshir.dialects import stablehlo as hlo
 from meshir.frontend.places import fault, here
 from meshir.frontend.scope import Scope, current_scope
 from meshir.frontend.symbolic import Dim, Shape, Size, is_static, same
-from meshir.frontend.tracer import Axes, Operand, Tracer, is_weak, tensor_type
+from meshir.frontend.tracer import Axes, DTypeOption, Operand, Tracer, is_weak, tensor_type
 from meshir.frontend.trees import leaves_of
 from meshir.ir import DenseElements, Operation, Region, StringAttr, Value
 from meshir.ir.arrays import Array, DType, from_array
@@ -100,7 +99,7 @@ def operand(x: object) -> Tracer | Array | complex:
     return array
 
 
-def lift(x: object, dtype: DTypeLike | None = None, shape: Shape | None = None) -> Tracer:
+def lift(x: object, dtype: DTypeOption = None, shape: Shape | None = None) -> Tracer:
     """`x` as a tracer, converted and broadcast if a dtype and a shape are given."""
     x = operand(x)
     if isinstance(x, Tracer):

@@ -150,7 +150,8 @@ class Dim:
     def __pow__(self, exponent: Any) -> Size:
         if isinstance(exponent, int) and exponent >= 0:
             return product([self] * exponent)
-        return self._traced_power(exponent * 1.0 if type(exponent) is int else exponent)
+        exponent = float(exponent) if isinstance(exponent, int) else exponent
+        return self._traced_power(exponent)
 
     def __neg__(self) -> Size:
         return _multiply(self, -1)

@@ -11,6 +11,7 @@ from types import EllipsisType, FrameType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from meshir.frontend.aliasing import Alias, view
 from meshir.frontend.dispatch import FUNCTIONS, call_function, call_ufunc, fitted, stored
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 Operand: TypeAlias = "Tracer | Dim | complex | np.generic | Array | Sequence[Operand]"
 Index: TypeAlias = "Operand | slice | EllipsisType | tuple[Index, ...] | None"
+DTypeOption: TypeAlias = DTypeLike | None
 Axes: TypeAlias = int | Sequence[int] | None
 Operator: TypeAlias = "Callable[[Tracer, Operand], Tracer]"
 

@@ -94,11 +94,7 @@ def finish_function(function: Function, returned: object, name: str = "") -> Tra
 
 
 def trace_function(
-    function: Function,
-    examples: Sequence[object],
-    *,
-    what: str = "",
-    is_sealed: bool = False,
+    function: Function, examples: Sequence[object], *, what: str = "", is_sealed: bool = False
 ) -> Traced:
     """Add `function` to the module that is being traced, as a private function."""
     with Scope(what or name_of(function), is_isolated=True, is_sealed=is_sealed):

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -11,14 +15,14 @@ from meshir.frontend.functions.shapes import at_least, pad, valid_shape
 from meshir.frontend.functions.ufuncs import floor, inexact, promoted, result_type, where
 from meshir.frontend.places import fault
 from meshir.frontend.symbolic import ShapeLike, Size, as_shape, as_size, greatest, is_size, same
-from meshir.frontend.tracer import Operand, Tracer
+from meshir.frontend.tracer import DTypeOption, Operand, Tracer
 
 Order = str | None
 
 
 @implements(np.asarray, np.asanyarray, np.array)
 def asarray(
-    a: Operand, dtype: DTypeLike | None = None, order: Order = None, *, copy: bool | None = None
+    a: Operand, dtype: DTypeOption = None, order: Order = None, *, copy: bool | None = None
 ) -> Tracer:
     _check_order(order)
     if copy is False and dtype is not None and lift(a).dtype != dtype:
@@ -37,45 +41,32 @@ FUNCTIONS[np.ascontiguousarray] = lambda a, dtype=None: at_least(1, lift(a, dtyp
 
 @implements(np.full)
 def full(
-    shape: ShapeLike, fill_value: Operand, dtype: DTypeLike | None = None, order: Order = None
+    shape: ShapeLike, fill_value: Operand, dtype: DTypeOption = None, order: Order = None
 ) -> Tracer:
     _check_order(order)
     return lift(fill_value, dtype or result_type(operand(fill_value)), valid_shape(shape))
 
 
-@implements(np.zeros, np.empty)
-def zeros(shape: ShapeLike, dtype: DTypeLike | None = None, order: Order = None) -> Tracer:
-    return full(shape, 0.0, dtype, order)
-
-
-@implements(np.ones)
-def ones(shape: ShapeLike, dtype: DTypeLike | None = None, order: Order = None) -> Tracer:
-    return full(shape, 1.0, dtype, order)
-
-
 @implements(np.full_like)
 def full_like(
-    a: Tracer,
-    fill_value: Operand,
-    dtype: DTypeLike | None = None,
-    *,
-    shape: ShapeLike | None = None,
+    a: Tracer, fill_value: Operand, dtype: DTypeOption = None, *, shape: ShapeLike | None = None
 ) -> Tracer:
     return full(a.shape if shape is None else shape, fill_value, dtype or a.dtype)
 
 
-@implements(np.zeros_like, np.empty_like)
-def zeros_like(
-    a: Tracer, dtype: DTypeLike | None = None, *, shape: ShapeLike | None = None
+def _full_of(
+    value: float, shape: ShapeLike, dtype: DTypeOption = None, order: Order = None
 ) -> Tracer:
-    return full_like(a, 0, dtype, shape=shape)
+    return full(shape, value, dtype, order)
 
 
-@implements(np.ones_like)
-def ones_like(
-    a: Tracer, dtype: DTypeLike | None = None, *, shape: ShapeLike | None = None
-) -> Tracer:
-    return full_like(a, 1, dtype, shape=shape)
+def _like(value: int, a: Tracer, dtype: DTypeOption = None, **size: ShapeLike | None) -> Tracer:
+    return full_like(a, value, dtype, **size)
+
+
+FUNCTIONS[np.zeros] = FUNCTIONS[np.empty] = partial(_full_of, 0.0)
+FUNCTIONS[np.zeros_like] = FUNCTIONS[np.empty_like] = partial(_like, 0)
+FUNCTIONS[np.ones], FUNCTIONS[np.ones_like] = partial(_full_of, 1.0), partial(_like, 1)
 
 
 @implements(np.arange)
@@ -83,7 +74,7 @@ def arange(
     start: Size | float,
     stop: Size | float | None = None,
     step: Size | float = 1,
-    dtype: DTypeLike | None = None,
+    dtype: DTypeOption = None,
 ) -> Tracer:
     start, stop = (0, start) if stop is None else (start, stop)
     if not (is_size(start) and is_size(stop) and is_size(step)):
@@ -96,11 +87,7 @@ def arange(
 
 @implements(np.linspace)
 def linspace(
-    start: Operand,
-    stop: Operand,
-    num: Size = 50,
-    endpoint: bool = True,
-    dtype: DTypeLike | None = None,
+    start: Operand, stop: Operand, num: Size = 50, endpoint: bool = True, dtype: DTypeOption = None
 ) -> Tracer:
     """Step for step as NumPy rounds, since an integer dtype takes the floor of the result."""
     first, last = map(inexact, promoted(start, stop, broadcast=True))
@@ -127,30 +114,21 @@ def eye(
     return lift(diagonal_offsets(N, M) == k, dtype)
 
 
-@implements(np.identity)
-def identity(n: Size, dtype: DTypeLike | None = None) -> Tracer:
-    return eye(n, dtype=dtype or float)
-
-
 @implements(np.tri)
 def tri(N: Size, M: Size | None = None, k: int = 0, dtype: DTypeLike = float) -> Tracer:
     return lift(diagonal_offsets(N, M) <= k, dtype)
 
 
-def _matrix_offsets(m: Tracer) -> Tracer:
+def _triangle(keeps: Callable[[Tracer, int], Tracer], m: Tracer, k: int = 0) -> Tracer:
     if not m.shape:
         raise fault(f"a {m.describe()} has no triangles")
-    return diagonal_offsets(m.shape[-min(m.ndim, 2)], m.shape[-1])
+    offsets = diagonal_offsets(m.shape[-min(m.ndim, 2)], m.shape[-1])
+    return where(keeps(offsets, k), m, m.dtype.type(0))
 
 
-@implements(np.tril)
-def tril(m: Tracer, k: int = 0) -> Tracer:
-    return where(_matrix_offsets(m) <= k, m, m.dtype.type(0))
-
-
-@implements(np.triu)
-def triu(m: Tracer, k: int = 0) -> Tracer:
-    return where(_matrix_offsets(m) >= k, m, m.dtype.type(0))
+FUNCTIONS[np.tril] = tril = partial(_triangle, operator.le)
+FUNCTIONS[np.triu] = partial(_triangle, operator.ge)
+FUNCTIONS[np.identity] = lambda n, dtype=None: eye(n, dtype=dtype or float)
 
 
 @implements(np.diag)

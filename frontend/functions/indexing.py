@@ -8,7 +8,6 @@ from types import EllipsisType
 from typing import Any, NamedTuple, TypeGuard, TypeVar
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from meshir.dialects import stablehlo as hlo
 from meshir.frontend import emit
@@ -36,7 +35,7 @@ from meshir.frontend.symbolic import (
     least,
     same,
 )
-from meshir.frontend.tracer import Index, Operand, Tracer
+from meshir.frontend.tracer import DTypeOption, Index, Operand, Tracer
 from meshir.ir.arrays import Array
 
 _DATA_DEPENDENT = "the shape of its result depends on the values; mask with np.where instead"
@@ -416,7 +415,7 @@ def diagonal(a: Tracer, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Trac
 
 @implements(np.trace)
 def trace(
-    a: Tracer, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike | None = None
+    a: Tracer, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeOption = None
 ) -> Tracer:
     return diagonal(a, offset, axis1, axis2).sum(-1, dtype)
 

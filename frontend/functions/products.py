@@ -10,7 +10,6 @@ from types import EllipsisType
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from meshir.dialects import stablehlo as hlo
 from meshir.frontend import emit
@@ -21,7 +20,7 @@ from meshir.frontend.functions.shapes import moveaxis, roll
 from meshir.frontend.functions.ufuncs import cast, loop_dtypes, optional_dtype, promoted
 from meshir.frontend.places import fault
 from meshir.frontend.symbolic import Size, bounds, product, same
-from meshir.frontend.tracer import Axes, Operand, Tracer
+from meshir.frontend.tracer import Axes, DTypeOption, Operand, Tracer
 
 Dims = Sequence[int]
 _SUBSCRIPTS = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
@@ -47,7 +46,7 @@ def contract(
 
 
 @implements(np.matmul, np.linalg.matmul)
-def matmul(x1: Operand, x2: Operand, *, dtype: DTypeLike | None = None) -> Tracer:
+def matmul(x1: Operand, x2: Operand, *, dtype: DTypeOption = None) -> Tracer:
     a, b = lift(x1), lift(x2)
     if not a.shape or not b.shape:
         raise fault(f"matmul needs arrays with axes, but got {a.describe()} and {b.describe()}")
@@ -204,7 +203,7 @@ def _product(a: _Term, b: _Term, needed: set[Hashable]) -> _Term:
 
 
 @implements(np.einsum)
-def einsum(*operands: Any, optimize: object = False, dtype: DTypeLike | None = None) -> Tracer:
+def einsum(*operands: Any, optimize: object = False, dtype: DTypeOption = None) -> Tracer:
     is_spelled = isinstance(operands[0], str)
     subscripts, given = (operands[0], operands[1:]) if is_spelled else _spelled(operands)
     terms, wanted = _parse(subscripts, [cast(x, dtype, "safe") for x in _strong(*given)])

@@ -6,7 +6,6 @@ from functools import lru_cache
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from meshir.dialects import stablehlo as hlo
 from meshir.dialects.stablehlo import identities
@@ -30,7 +29,7 @@ from meshir.frontend.functions.ufuncs import (
 )
 from meshir.frontend.places import fault
 from meshir.frontend.symbolic import Shape, Size, greatest, product, same
-from meshir.frontend.tracer import Axes, Operand, Tracer
+from meshir.frontend.tracer import Axes, DTypeOption, Operand, Tracer
 from meshir.ir import Operation
 from meshir.ir.arrays import Array, DType
 
@@ -83,7 +82,7 @@ def reduce(
     ufunc: np.ufunc,
     array: Operand,
     axis: Axes = 0,
-    dtype: DTypeLike | None = None,
+    dtype: DTypeOption = None,
     *,
     keepdims: bool = False,
     initial: Operand | None = None,
@@ -115,9 +114,7 @@ def _reduce(ufunc: np.ufunc, x: Tracer, dims: tuple[int, ...]) -> Tracer:
 
 
 @ufunc_method("accumulate")
-def accumulate(
-    ufunc: np.ufunc, array: Operand, axis: int = 0, dtype: DTypeLike | None = None
-) -> Tracer:
+def accumulate(ufunc: np.ufunc, array: Operand, axis: int = 0, dtype: DTypeOption = None) -> Tracer:
     x = _accumulated(ufunc, array, dtype)
     dim = axis_in(axis, x.ndim)
     size = static(x.shape[dim], "a running total")
@@ -221,7 +218,7 @@ def _divided(total: Tracer, count: Operand, dtype: DType) -> Tracer:
 def mean(
     a: Operand,
     axis: Axes = None,
-    dtype: DTypeLike | None = None,
+    dtype: DTypeOption = None,
     *,
     keepdims: bool = False,
     where: Operand = True,
@@ -235,7 +232,7 @@ def mean(
 
 @implements(np.nanmean)
 def nanmean(
-    a: Tracer, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+    a: Tracer, axis: Axes = None, dtype: DTypeOption = None, *, keepdims: bool = False
 ) -> Tracer:
     return mean(a, axis, dtype, keepdims=keepdims, where=~isnan(a))
 
@@ -248,7 +245,7 @@ def squared_size(x: Tracer) -> Tracer:
 def var(
     a: Operand,
     axis: Axes = None,
-    dtype: DTypeLike | None = None,
+    dtype: DTypeOption = None,
     *,
     ddof: int = 0,
     keepdims: bool = False,
@@ -275,14 +272,14 @@ class _Spread(TypedDict, total=False):
 
 @implements(np.std)
 def std(
-    a: Operand, axis: Axes = None, dtype: DTypeLike | None = None, **options: Unpack[_Spread]
+    a: Operand, axis: Axes = None, dtype: DTypeOption = None, **options: Unpack[_Spread]
 ) -> Tracer:
     return sqrt(var(a, axis, dtype, **options))
 
 
 @implements(np.nanvar)
 def nanvar(
-    a: Tracer, axis: Axes = None, dtype: DTypeLike | None = None, **options: Unpack[_Spread]
+    a: Tracer, axis: Axes = None, dtype: DTypeOption = None, **options: Unpack[_Spread]
 ) -> Tracer:
     options["where"] = counted = ~isnan(a) & options.get("where", True)
     spread = var(a, axis, dtype, **options)
@@ -293,7 +290,7 @@ def nanvar(
 
 @implements(np.nanstd)
 def nanstd(
-    a: Tracer, axis: Axes = None, dtype: DTypeLike | None = None, **options: Unpack[_Spread]
+    a: Tracer, axis: Axes = None, dtype: DTypeOption = None, **options: Unpack[_Spread]
 ) -> Tracer:
     return sqrt(nanvar(a, axis, dtype, **options))
 

@@ -7,7 +7,6 @@ from functools import partial
 from itertools import accumulate, pairwise
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from meshir.frontend import emit
 from meshir.frontend.aliasing import SELF_ALIASING
@@ -25,7 +24,7 @@ from meshir.frontend.symbolic import (
     product,
     same,
 )
-from meshir.frontend.tracer import Axes, Operand, Tracer
+from meshir.frontend.tracer import Axes, DTypeOption, Operand, Tracer
 from meshir.ir.arrays import Array
 from meshir.ir.diagnostics import did_you_mean
 
@@ -159,7 +158,7 @@ def rot90(m: Tracer, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Tracer:
 
 @implements(np.concatenate)
 def concatenate(
-    arrays: Sequence[Operand], axis: int | None = 0, *, dtype: DTypeLike | None = None
+    arrays: Sequence[Operand], axis: int | None = 0, *, dtype: DTypeOption = None
 ) -> Tracer:
     parts = promoted(*arrays) if dtype is None else [cast(a, dtype) for a in arrays]
     parts = [ravel(part) for part in parts] if axis is None else parts
@@ -172,7 +171,7 @@ def concatenate(
 
 
 @implements(np.stack)
-def stack(arrays: Sequence[Operand], axis: int = 0, *, dtype: DTypeLike | None = None) -> Tracer:
+def stack(arrays: Sequence[Operand], axis: int = 0, *, dtype: DTypeOption = None) -> Tracer:
     parts = [strong(a) for a in arrays]
     if other := [part for part in parts if not same(part.shape, parts[0].shape)]:
         raise fault(f"cannot stack arrays of the shapes {parts[0].shape} and {other[0].shape}")
@@ -180,7 +179,7 @@ def stack(arrays: Sequence[Operand], axis: int = 0, *, dtype: DTypeLike | None =
 
 
 @implements(np.hstack)
-def hstack(tup: Sequence[Operand], *, dtype: DTypeLike | None = None) -> Tracer:
+def hstack(tup: Sequence[Operand], *, dtype: DTypeOption = None) -> Tracer:
     parts = [at_least(1, a) for a in tup]
     return concatenate(parts, min(parts[0].ndim - 1, 1), dtype=dtype)
 

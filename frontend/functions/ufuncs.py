@@ -9,7 +9,6 @@ from functools import lru_cache, partial
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from meshir.dialects import chlo
 from meshir.dialects import stablehlo as hlo
@@ -27,7 +26,7 @@ from meshir.frontend.emit import (
 from meshir.frontend.places import fault
 from meshir.frontend.scope import current_scope
 from meshir.frontend.symbolic import Shape, same
-from meshir.frontend.tracer import Operand, Tracer, tensor_type
+from meshir.frontend.tracer import DTypeOption, Operand, Tracer, tensor_type
 from meshir.ir import Operation
 from meshir.ir.arrays import Array, DType
 
@@ -102,7 +101,7 @@ def loop_dtypes(ufunc: np.ufunc, dtype: DType | None, *keys: DType | type) -> tu
 
 
 @ufunc_method("__call__")
-def apply(ufunc: np.ufunc, *inputs: Operand, dtype: DTypeLike | None = None) -> Any:
+def apply(ufunc: np.ufunc, *inputs: Operand, dtype: DTypeOption = None) -> Any:
     name = ufunc.__name__
     if name not in KERNELS:
         raise fault(f"the ufunc {name} cannot be traced; write it as a meshir.primitive")
@@ -139,7 +138,7 @@ def where(condition: Operand, *choices: Operand) -> Tracer:
     return pointwise(hlo.Select, lift(condition, bool, shape), *chosen)
 
 
-def optional_dtype(dtype: DTypeLike | None) -> DType | None:
+def optional_dtype(dtype: DTypeOption) -> DType | None:
     return None if dtype is None else np.dtype(dtype)
 
 
@@ -158,7 +157,7 @@ def narrowed(x: object, dtype: DType, shape: Shape | None = None) -> Tracer:
     return lift(x, dtype, shape)
 
 
-def cast(x: object, dtype: DTypeLike | None, casting: Casting = "same_kind") -> Tracer:
+def cast(x: object, dtype: DTypeOption, casting: Casting = "same_kind") -> Tracer:
     """Like `lift`, if NumPy's rule allows the conversion."""
     source = lift(x)
     if dtype is not None and not np.can_cast(source.dtype, dtype, casting):
@@ -167,7 +166,7 @@ def cast(x: object, dtype: DTypeLike | None, casting: Casting = "same_kind") -> 
 
 
 @ufunc_method("outer")
-def outer(ufunc: np.ufunc, a: Operand, b: Operand, dtype: DTypeLike | None = None) -> Tracer:
+def outer(ufunc: np.ufunc, a: Operand, b: Operand, dtype: DTypeOption = None) -> Tracer:
     a, b = lift(a), lift(b)
     return elementwise(ufunc)(a.reshape((*a.shape, *[1] * b.ndim)), b, dtype=dtype)
 

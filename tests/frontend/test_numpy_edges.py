@@ -173,6 +173,7 @@ MATRICES = [
     *each("np.fft.$(x)", "fft ifft rfft irfft fft2 ifft2 fftn ifftn"),
     *rows("np.linalg.solve(x, y); np.fft.fft(x, 0); np.fft.irfft(x, 5, norm='ortho'); changed(lambda a: a.__imatmul__(a), x[None, :, :])"),
 ]  # fmt: skip
+MENDED = ("clip(", "quantile(x, 1)", "sinc", "np.inf, 0)", "roll(x, y")
 NAMES = {"np": np, "changed": changed, "at": meshir.at}
 
 
@@ -232,6 +233,8 @@ def assert_right_or_refused(function, inputs, tolerance=0, cancels=False, signed
 
 
 def function_of(row):
+    if np.lib.NumpyVersion(np.__version__) < "2.4.0" and any(name in row for name in MENDED):
+        pytest.skip("older NumPy differs from today's on these edges")
     return eval(f"lambda x, y: {row}", NAMES)
 
 
@@ -363,18 +366,18 @@ def test_arguments_must_nest_as_they_were_traced():
 
 
 def test_an_index_out_of_range_raises_through_transformations():
-    x, pick = np.arange(3.0), lambda x, i: x[i]
-    module = meshir.trace(pick, x, 0)
-    assert_standard(module)
-    for call in (
-        module,
-        meshir.grad(pick),
-        lambda x, i: meshir.vmap(pick, (None, 0))(x, np.array([0, i])),
+    x, indices = np.arange(3.0), np.array([0, -4])
+    for function in (
+        operator.getitem,
+        meshir.grad(lambda x, i: x[i].sum()),
+        meshir.vmap(lambda x, i: x[i], (None, 0)),
     ):
+        module = meshir.trace(function, x, indices)
+        assert_standard(module)
         with pytest.raises(meshir.Error, match="index -4 is out of range for an axis of size 3"):
-            call(x, -4)
-    with pytest.raises(meshir.Error, match=f"index {2**32} is out of range"):
-        module(x, 2**32)
+            module(x, indices)
+        with pytest.raises(meshir.Error, match=f"index {2**32} is out of range"):
+            module(x, np.array([2**32, 0]))
 
 
 def test_an_entry_that_skips_a_branch_or_a_round_does_not_raise():
