@@ -8,6 +8,7 @@ from meshir.dialects import stablehlo as hlo
 from meshir.dialects.stablehlo.pointwise import Pointwise
 from meshir.ir import Operation
 from meshir.ir.dialect import loaded_dialect
+from meshir.ir.versions import shardy_version
 from support import jaxlib_error_line
 
 HOOKS = ("jvp", "vjp", "batch", "decompose")
@@ -20,6 +21,12 @@ def subsets(indices):
     return [indices, *([index] for index in indices if len(indices) > 1)]
 
 
+def assert_jaxlib_reads(module, name):
+    """Unless the case has an op that is newer than this jaxlib."""
+    if shardy_version() != "0.10" or jaxlib_error_line(str(program(*CASES[name])[0])) is None:
+        assert jaxlib_error_line(str(module)) is None
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_derivatives_of_first_and_second_order(name):
     module, main = program(*CASES[name])
@@ -27,14 +34,14 @@ def test_derivatives_of_first_and_second_order(name):
         check_derivatives(module, main, s) for s in subsets(floats_among(main.arguments))
     )
     check_derivatives(module, reverse)
-    assert jaxlib_error_line(str(module)) is None
+    assert_jaxlib_reads(module, name)
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_batching(name):
     module, main = program(*CASES[name])
     batched, *_ = (check_batching(module, main, s) for s in subsets(range(len(main.arguments))))
-    assert jaxlib_error_line(str(module)) is None
+    assert_jaxlib_reads(module, name)
     if not name.startswith(LOOPING):
         assert not any(isinstance(op, hlo.While) for op in batched.walk()), "it fell back on a loop"
 
