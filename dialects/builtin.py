@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol, Self
 
 from meshir.ir.arrays import Array
-from meshir.ir.blocks import Block, Region
+from meshir.ir.blocks import Block, Region, ValueMap
 from meshir.ir.dialect import Dialect
 from meshir.ir.effects import PURE
 from meshir.ir.fields import attribute, operands, region, result_types
@@ -17,6 +17,10 @@ from meshir.ir.types import Type
 from meshir.ir.values import Value
 
 BUILTIN = Dialect("builtin")
+
+
+class Follower(Protocol):
+    def follow_copy(self, module: Module, copy: Module) -> None: ...
 
 
 class Module(Operation, dialect=BUILTIN):
@@ -44,12 +48,18 @@ class Module(Operation, dialect=BUILTIN):
         return interface.hoisted if interface else ()
 
     @property
-    def observer(self) -> object:
+    def observer(self) -> Follower | None:
         return getattr(self, "_observer", None)
 
     @observer.setter
-    def observer(self, observer: object) -> None:
+    def observer(self, observer: Follower | None) -> None:
         self._observer = observer
+
+    def clone(self, mapping: ValueMap | None = None) -> Self:
+        copy = super().clone(mapping)
+        if self.observer:
+            self.observer.follow_copy(self, copy)
+        return copy
 
     def __call__(self, *arguments: object) -> Any:
         return Module.caller(self, arguments)

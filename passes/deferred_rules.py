@@ -34,6 +34,11 @@ class DeferredRules(Observer):
         self._twin: Module | None = None  # kept while no pass runs
         module.observer = self
 
+    def follow_copy(self, module: Module, copy: Module) -> None:
+        other = DeferredRules(copy, self._build)
+        other._history = list(self._history)
+        other._state = other._state if self._state == _state_of(module) else None
+
     def before(self, current: Pass[Any], module: Operation) -> None:
         if self._running is None:
             self._running = current

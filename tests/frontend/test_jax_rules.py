@@ -148,3 +148,12 @@ def test_the_rules_follow_symbolic_sizes_once_they_are_fixed():
     module = meshir.from_jax(function, meshir.Spec(("size",)))
     meshir.run_passes(module, "specialize{dynamic-size=4},grad")
     agree(meshir.evaluate(module, X)[0], jax.grad(function)(X))
+
+
+def test_a_clone_has_the_rules_too():
+    module = meshir.from_jax(lambda x: (x * lax.stop_gradient(x)).sum(), X)
+    meshir.run_passes(module, "optimize")
+    copy = module.clone()
+    meshir.run_passes(copy, "grad")
+    np.testing.assert_array_equal(meshir.evaluate(copy, X)[0], X)
+    np.testing.assert_array_equal(meshir.grad(module)(X), X)
