@@ -8,17 +8,28 @@ from functools import cached_property
 
 from meshir.dialects.builtin import Module
 from meshir.dialects.func import Func, entry_functions, functions
+from meshir.dialects.sdy import IdentityOp
+from meshir.dialects.stablehlo import (
+    BroadcastInDim,
+    Convert,
+    DynamicSlice,
+    Reshape,
+    Slice,
+    Transpose,
+)
 from meshir.ir.attributes import StringAttr
 from meshir.ir.diagnostics import Error, did_you_mean
 from meshir.ir.locations import Location, NameLocation, TextLocation
 from meshir.ir.operation import Operation
 from meshir.ir.spelling import comma_separated
 from meshir.ir.values import Value
+from meshir.passes.origins import CallStacks
 from meshir.passes.sharding.data_flow import definer
 from meshir.passes.sharding.listener import FunctionResult
 from meshir.printer.names import Names
 
 _MOST_LISTED = 8
+_REARRANGING = (IdentityOp, Convert, Reshape, Transpose, BroadcastInDim, Slice, DynamicSlice)
 
 
 def values_in(root: Operation) -> Iterator[Value]:
@@ -58,6 +69,37 @@ def jax_name(value: Value) -> str | None:
     return None
 
 
+def python_name(value: Value) -> str | None:
+    """The name of the argument that `value` is, or is a slice, a cast or a moved copy of.
+
+    It looks through loops but not through calls, so it is for a program that has been inlined.
+    """
+    while (name := jax_name(value)) is None:
+        if (source := _same_data(value)) is None:
+            return None
+        value = source
+    return name
+
+
+def _same_data(value: Value) -> Value | None:
+    if isinstance(value, FunctionResult):
+        return None
+    op = definer(value)
+    if value.op and isinstance(op, _REARRANGING):
+        return op.operands[0]
+    for sources, targets in op.data_flow_edges():
+        if value in targets:
+            first, *fed_back = (user.operands[index] for user, index in sources)
+            return first if all(_unconstrained(v) in targets for v in fed_back) else None
+    return None
+
+
+def _unconstrained(value: Value) -> Value:
+    while isinstance(value.op, IdentityOp):
+        value = value.op.operands[0]
+    return value
+
+
 class _WrittenResult(FunctionResult):
     """It is where its type stands in the signature, which may be lines below the `func`."""
 
@@ -89,6 +131,7 @@ class ValueNames:
 
     def __init__(self, module: Module) -> None:
         self.module = module
+        self.stacks = CallStacks(module)
         self.results = {found: list(_results_of(found)) for found in functions(module)}
 
     @cached_property
