@@ -62,7 +62,12 @@ class Location:
 
     def position(self) -> FileLocation | None:
         """The file, line and column to report."""
-        return next((found for found in self.walk() if isinstance(found, FileLocation)), None)
+        for found in self.walk():
+            if isinstance(found, TextLocation):
+                return found.position()
+            if isinstance(found, FileLocation):
+                return found
+        return None
 
     def find(self, snippet: str) -> Location:
         """Where `snippet` next stands in the text of the op; this location if that is unknown."""

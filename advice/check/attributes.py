@@ -40,9 +40,9 @@ def _in_signature(function: Func, names: ValueNames) -> Iterator[Finding]:
             yield from _strays(function, attributes, f"argument {index}", function.location)
         elif attributes:
             value = function.arguments[index]
-            yield from _strays(function, attributes, names.label(value), location_of(value))
+            yield from _strays(function, attributes, names.title(value), location_of(value))
     for result, attributes in zip(names.results[function], function.result_attributes()):
-        yield from _strays(function, attributes, names.label(result), result.location)
+        yield from _strays(function, attributes, names.title(result), result.location)
 
 
 def _strays(op: Operation, attributes: Dictionary, owner: str, at: Location) -> Iterator[Finding]:

@@ -17,7 +17,7 @@ from meshir.dialects.stablehlo.collectives import (
 )
 from meshir.dialects.stablehlo.process_groups import groups_along
 from meshir.ir.operation import Operation
-from meshir.ir.sharding import Axes, AxisRef, sharded_rank
+from meshir.ir.sharding import Axes, AxisRef, Mesh, sharded_rank
 from meshir.ir.spelling import bracketed
 from meshir.ir.values import Value
 from meshir.passes.inspect.agreement import Agreements
@@ -118,10 +118,7 @@ class Blame:
 
     def _mend(self) -> str:
         axes, dim = self._breach.axes, self._fate.dim
-        over = f"over {axes_label(axes)}"
-        groups = groups_along(self._agreements.mesh, axes)
-        if self._agreements.mesh.device_count <= _MOST_IDS_SHOWN:
-            over += f" (replica_groups {bracketed(map(bracketed, groups))})"
+        over = groups_label(self._agreements.mesh, axes)
         if self._fate.reducer:
             return f"a stablehlo.all_reduce {over} would mend it"
         if dim is None:
@@ -172,6 +169,13 @@ class Blame:
             for axis in map(AxisRef, mesh.sizes)
             if any(len({mesh.index_along((axis,), d.partition) for d in g}) > 1 for g in groups)
         )
+
+
+def groups_label(mesh: Mesh, axes: Axes) -> str:
+    over = f"over {axes_label(axes)}"
+    if mesh.device_count > _MOST_IDS_SHOWN:
+        return over
+    return f"{over} (replica_groups {bracketed(map(bracketed, groups_along(mesh, axes)))})"
 
 
 def _is_manual_argument(value: Value) -> bool:

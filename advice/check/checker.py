@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from meshir.advice.check.attributes import attribute_findings
-from meshir.advice.check.findings import KINDS, Finding
-from meshir.advice.check.manual import manual_findings
+from meshir.advice.check.donation import donation_findings
+from meshir.advice.check.findings import KINDS, Finding, Findings
+from meshir.advice.check.manual import manual_findings, stray_device_ids
 from meshir.advice.check.shardings import dropped_annotations, group_conflicts, missing_rules
 from meshir.advice.check.sizes import SizeChecks
+from meshir.advice.programs import as_module
 from meshir.dialects.builtin import Module
 from meshir.dialects.sdy import MeshOp
 from meshir.ir.attributes import ArrayAttr, StringAttr
@@ -20,28 +22,42 @@ from meshir.ir.versions import using_shardy
 from meshir.passes.inspect.explainer import Explainer
 from meshir.passes.inspect.names import ValueNames
 from meshir.passes.manager import Observer
+from meshir.passes.origins import CallStacks
 from meshir.passes.sharding.editing import shardings_in
 from meshir.passes.sharding.foreign.entry import with_sdy_shardings
 
 IGNORE = "meshir.ignore"  # on an op, a function or the module: the findings to leave out there
 LARGE = 16 << 20
+_ON_SHARDINGS = (
+    dropped_annotations,
+    missing_rules,
+    group_conflicts,
+    donation_findings,
+    stray_device_ids,
+)
 
 
 def check(
-    module: Module,
-    *,
+    module: object,
+    *examples: object,
     ignore: str | Iterable[str] = (),
     large: int = LARGE,
     shardy_version: str | None = None,
     observers: Sequence[Observer] = (),
-) -> list[Finding]:
+) -> Findings:
     """The errors and warnings about a module, in the order of their lines. It is left unchanged.
 
+    `module` may also be a JAX function with `examples`, or a traced, lowered or exported one.
     `ignore` names the kinds to leave out, and `large` is the size in bytes of a large tensor.
     """
     ignored = ignorable([ignore] if isinstance(ignore, str) else ignore)
+    program = as_module(module, examples)
     with using_shardy(shardy_version):
-        return _findings(module, ignored, large, observers)
+        findings = Findings(_findings(program, ignored, large, observers))
+    stacks = CallStacks(program)
+    for finding in findings:
+        finding.stacks = finding.stacks or stacks
+    return findings
 
 
 def _findings(
@@ -62,6 +78,8 @@ def _findings(
             *manual_findings(names),
             *_after_propagation(names, large, observers),
         ]
+    for finding in findings:
+        finding.stacks = names.stacks
     kept = [f for f in findings if f.name not in ignored and not _is_ignored_in_place(f)]
     return sorted(kept, key=lambda finding: (finding.line, finding.column))
 
@@ -85,7 +103,7 @@ def _after_propagation(
         return
     try:
         explainer = Explainer(names.module, observers)
-        for find in (dropped_annotations, missing_rules, group_conflicts):
+        for find in _ON_SHARDINGS:
             yield from find(explainer)
         yield from SizeChecks(explainer, large).findings()
     except Error as error:

@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, NamedTuple, Self
 
-from meshir.ir.diagnostics import Diagnostic, Painter, Severity
+from meshir.advice.printing import PrintedList
+from meshir.ir.diagnostics import Diagnostic, Painter, Severity, printable
 from meshir.ir.locations import FileLocation, Location
 from meshir.ir.operation import Operation
 from meshir.ir.spelling import counted
-from meshir.passes.origins import python_position
+from meshir.passes.origins import CallStacks, Stack
+
+_WIDEST_LINE = 160
 
 
 class Kind(NamedTuple):
@@ -24,6 +27,11 @@ KINDS = {
         Kind("invalid", "error", "the module does not parse, verify or propagate"),
         Kind("not-replicated", "error", "a result declared replicated varies between devices"),
         Kind("replica-groups", "error", "a collective's groups do not fit the mesh or its types"),
+        Kind("deadlock", "error", "only some devices of a group reach a collective"),
+        Kind("idle-collective", "error", "an sdy collective on a manual axis does nothing"),
+        Kind("stray-device-id", "error", "partition_id is used outside a manual computation"),
+        Kind("donation-mismatch", "error", "a result's shard does not fit its donated argument"),
+        Kind("unused-donation", "warning", "a donation is lost, as the result is sharded unlike"),
         Kind("misspelt-attribute", "warning", "an attribute that propagation will not read"),
         Kind("dropped-annotation", "warning", "export drops or shortens a written sharding"),
         Kind("missing-rule", "warning", "an op without a sharding rule stops propagation"),
@@ -36,7 +44,10 @@ KINDS = {
 
 
 class Finding(Diagnostic):
-    """A diagnostic with the `name` of its kind. `op` is the op that it is about, if any."""
+    """A diagnostic with the `name` of its kind. `op` is the op that it is about, if any.
+
+    `stacks` knows the Python behind its locations, and is set by `check`.
+    """
 
     def __init__(
         self, name: str, op: Operation | None, message: str, location: Location | None = None
@@ -44,6 +55,7 @@ class Finding(Diagnostic):
         super().__init__(KINDS[name].severity, location or (op.location if op else None), message)
         self.name = name
         self.op = op
+        self.stacks: CallStacks | None = None
 
     @classmethod
     def of(cls, name: str, diagnostic: Diagnostic, op: Operation | None = None) -> Self:
@@ -51,17 +63,64 @@ class Finding(Diagnostic):
         finding.excerpt, finding.notes = diagnostic.excerpt, list(diagnostic.notes)
         return finding
 
+    @property
+    def stack(self) -> Stack:
+        return self._stack_at(self.location)
+
     def render(self, paint: Painter = lambda role, text: text) -> str:
-        heading, newline, rest = super().render(paint).partition("\n")
-        return f"{heading} [{self.name}]{newline}{rest}"
+        """At the user's line of Python if there is one, and else in the text."""
+        heading, newline, rest = self._rendered(self, paint).partition("\n")
+        notes = [self._rendered(note, paint) for note in self.notes]
+        position = self.location.position()
+        if self._python_at(self) and position and not position.filename.startswith("<"):
+            notes.append(f"{position}: {paint('note', 'note:')} the op is here")
+        return "\n".join([f"{heading} [{self.name}]{newline}{rest}", *notes])
 
     def to_json(self) -> dict[str, Any]:
-        notes = list(map(_message_as_json, self.notes))
-        named = {"name": self.name, "severity": self.severity}
-        return {**named, **_message_as_json(self), "notes": notes}
+        return {
+            "name": self.name,
+            "severity": self.severity,
+            **self._as_json(self),
+            "stack": [
+                {**_place(frame.position), "function": frame.function}
+                for frame in self.stack.frames
+            ],
+            "scope": self.stack.scope,
+            "notes": list(map(self._as_json, self.notes)),
+        }
+
+    def _stack_at(self, location: Location) -> Stack:
+        return self.stacks.of(location) if self.stacks else Stack()
+
+    def _python_at(self, part: Diagnostic) -> FileLocation | None:
+        """A fault that makes the text invalid is shown in the text."""
+        return None if self.name == "invalid" else self._stack_at(part.location).position
+
+    def _rendered(self, part: Diagnostic, paint: Painter) -> str:
+        if not (self.stacks and (python := self._python_at(part))):
+            return Diagnostic(part.severity, part.location, part.message, part.excerpt).render(
+                paint
+            )
+        text = self.stacks.text(python)[:_WIDEST_LINE]
+        said = Diagnostic(part.severity, None, part.message, text and printable(f"    {text}"))
+        return printable(f"{python.filename}:{python.line}: ") + said.render(paint)
+
+    def _as_json(self, part: Diagnostic) -> dict[str, Any]:
+        position = part.location.position()
+        origin = self._stack_at(part.location).position
+        return {
+            "message": part.message,
+            "location": position and _place(position),
+            "origin": origin and _place(origin),
+        }
 
     def __repr__(self) -> str:
         return f"<{self.severity} {self.name} on line {self.line}>"
+
+
+class Findings(PrintedList[Finding]):
+    def __str__(self) -> str:
+        return "\n".join(map(str, self)) or "no findings"
 
 
 def first_of_each(findings: Iterable[tuple[Hashable, Finding]]) -> Iterator[Finding]:
@@ -75,16 +134,5 @@ def first_of_each(findings: Iterable[tuple[Hashable, Finding]]) -> Iterator[Find
         yield first
 
 
-def _message_as_json(diagnostic: Diagnostic) -> dict[str, Any]:
-    location = diagnostic.location
-    return {
-        "message": diagnostic.message,
-        "location": _position_as_json(location.position()),
-        "origin": _position_as_json(python_position(location)),
-    }
-
-
-def _position_as_json(position: FileLocation | None) -> dict[str, Any] | None:
-    if position is None:
-        return None
+def _place(position: FileLocation) -> dict[str, str | int]:
     return {"file": position.filename, "line": position.line, "column": position.column}

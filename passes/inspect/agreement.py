@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import product
 
 from meshir.dialects.stablehlo.collectives import (
@@ -54,6 +54,7 @@ class Agreements:
         self._symbols = symbols
         self._interned: dict[Hashable, Agreement] = {}
         self._after: dict[Hashable, Agreement] = {}
+        self._parted: dict[Hashable, tuple[Device, Device] | None] = {}
         self.uniform = self.by(lambda device: 0)
         self._joined = cache(self._join)
         self.varies = cache(self._varies)
@@ -88,6 +89,18 @@ class Agreements:
     def groups_of(self, op: Collective) -> list[Group]:
         members = groups_by_device(op.groups(self._symbols), op.mode, self.grid)
         return list(dict.fromkeys(members.values()))
+
+    def parted(self, op: Collective, agreement: Agreement) -> tuple[Device, Device] | None:
+        """Two devices that meet in `op`, and may hold different tensors."""
+        if (key := (op.signature(), agreement)) not in self._parted:
+            pairs: Iterable[tuple[Device, Device]]
+            if isinstance(op, CollectivePermute):
+                pairs = sources_by_target(op.pairs, op.mode, self.grid).items()
+            else:
+                pairs = ((group[0], other) for group in self.groups_of(op) for other in group)
+            class_of = partial(self.class_on, agreement)
+            self._parted[key] = next(((a, b) for a, b in pairs if class_of(a) != class_of(b)), None)
+        return self._parted[key]
 
     def _unknown(self, keys: Iterable[Hashable]) -> Agreement:
         classes = _numbered(keys)

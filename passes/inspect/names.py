@@ -151,6 +151,10 @@ class ValueNames:
             return f"result {value.index} of @{value.function.sym_name}"
         return self._printed.get(value) or f"%{value.name}"
 
+    def title(self, value: Value) -> str:
+        """What a sentence calls it: its name in Python, if it has one."""
+        return jax_name(value) or self.label(value)
+
     def find(self, query: str | int) -> list[Value]:
         """By line number, or by name: `x`, `%x`, `@f:%x`, `%x:LINE`, `result0` or JAX's name."""
         query = str(query).strip()

@@ -97,6 +97,9 @@ class Replay:
             instance = definer(instance).operands[0]
         return original
 
+    def label(self, instance: Value) -> str:
+        return self.names.title(self.shown(instance))
+
     def original_op(self, op: Operation) -> Operation:
         """The op in the module that `op` is, or was made for."""
         origin = origin_of(self._calls.get(op, op))

@@ -5,11 +5,12 @@ The analysis errs on one side only: devices that it puts together do hold equal 
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from meshir.dialects.func import Func
-from meshir.dialects.sdy import IdentityOp, ManualComputation
+from meshir.dialects.sdy import AllReduce, IdentityOp, ManualComputation
 from meshir.dialects.stablehlo.collectives import Collective, PartitionId, ReplicaId
 from meshir.dialects.stablehlo.control_flow import Conditional
 from meshir.dialects.stablehlo.tuples import GetTupleElement, Tuple
@@ -20,6 +21,7 @@ from meshir.ir.diagnostics import Error
 from meshir.ir.effects import RANDOM_EFFECT
 from meshir.ir.flow import Run, loop_body
 from meshir.ir.limits import MAX_CALL_DEPTH
+from meshir.ir.machine import Device
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import Axes, AxisRef, TensorSharding
 from meshir.ir.symbols import SymbolTable
@@ -62,6 +64,17 @@ class Breach(NamedTuple):
     fact: Fact
 
 
+class Deadlock(NamedTuple):
+    """`control` makes `op` run `collective` on `device`, but not, or less often, on `absent`."""
+
+    collective: Collective
+    op: Operation
+    control: Fact
+    device: Device
+    absent: Device
+    is_certain: bool  # else the two may differ in either way, depending on the data
+
+
 Facts = dict[Value, Fact]
 
 
@@ -72,12 +85,15 @@ class Variance:
         self.agreements = agreements
         self.breaches: dict[Value, Breach] = {}
         self.bad_groups: dict[Operation, Error] = {}
+        self.deadlocks: dict[Operation, Deadlock] = {}
+        self.idle: dict[AllReduce, Axes] = {}  # with the manual axes that each names
         self.visited: set[Operation] = set()  # the manual computations, nested ones too
         self._symbols = symbols
         self._facts: Facts = {}  # of the function being analysed
         self._manual_axes: Axes = ()
         self._callers: set[Func] = set()
-        self._calls: dict[Hashable, Sequence[Fact]] = {}
+        self._calls: dict[Hashable, tuple[Sequence[Fact], dict[Collective, None]]] = {}
+        self._reached: dict[Collective, None] = {}  # in the region or callee being analysed
         self._evaluated: dict[Hashable, Sequence[Agreement] | None] = {}
 
     def analyse(self, op: ManualComputation) -> Facts:
@@ -103,6 +119,10 @@ class Variance:
                 return [self._collective(op, *pair) for pair in zip(op.results, operands)]
             case PartitionId() | ReplicaId():
                 return [Fact(op.result, self._device_ids(op))]
+            case AllReduce() if axes := self._manual_among(op.reduction_axes):
+                self.idle[op] = axes
+                meant = self.agreements.assembled(operands[0].agreement, axes)
+                return [Fact(op.result, meant, operands)]  # one mistake gets one finding
             case GetTupleElement():
                 return _passed_on(op.results, [_member(operands[0], op.index)])
         if runs := op.runs():
@@ -111,6 +131,9 @@ class Variance:
             return _passed_on(op.results, operands)
         return self._computed(op, operands)
 
+    def _manual_among(self, axes: Axes) -> Axes:
+        return tuple(axis for axis in axes if any(map(axis.overlaps, self._manual_axes)))
+
     def _container(
         self, op: Operation, runs: Sequence[Run], operands: Sequence[Fact]
     ) -> Sequence[Fact]:
@@ -118,7 +141,7 @@ class Variance:
         if isinstance(first.body, str):
             return self._call(op, self._symbols.get(first.body, Func), operands)
         if loop := loop_body(runs):
-            return self._loop(loop, [run for run in runs if run is not loop])
+            return self._loop(op, loop, [run for run in runs if run is not loop])
         if first.is_branch:
             return self._branches(op, runs)
         if len(runs) == 1 and first.arguments and len(first.region.returned) == len(op.results):
@@ -195,10 +218,33 @@ class Variance:
 
     def _collective(self, op: Collective, result: Value, operand: Fact) -> Fact:
         try:
-            return Fact(result, self.agreements.exchanged(op, operand.agreement), [operand])
+            agreement = self.agreements.exchanged(op, operand.agreement)
         except Error as error:
             self.bad_groups[op] = error.locate(op.location)
             return Fact(result, self.agreements.uniform)  # one mistake gets one finding
+        self._reached[op] = None
+        return Fact(result, agreement, [operand])
+
+    @contextmanager
+    def _reaching(self) -> Iterator[dict[Collective, None]]:
+        """Gives the collectives that are met in the `with` block."""
+        outer, self._reached = self._reached, {}
+        yield self._reached
+        outer.update(self._reached)
+        self._reached = outer
+
+    def _require_together(
+        self, reached: Iterable[Collective], op: Operation, control: Fact, entering: Agreement
+    ) -> None:
+        """Devices that agree in `entering` go one way. Its arrays, if any, say who enters."""
+        for collective in reached if entering.count > 1 else ():
+            if pair := self.agreements.parted(collective, entering):
+                class_of, arrays = self.agreements.class_on, entering.arrays
+                device, absent = (
+                    pair[::-1] if arrays and arrays[class_of(entering, pair[1])] else pair
+                )
+                found = Deadlock(collective, op, control, device, absent, arrays is not None)
+                self.deadlocks.setdefault(collective, found)
 
     def _call(self, op: Operation, callee: Func, operands: Sequence[Fact]) -> Sequence[Fact]:
         key = callee, self._manual_axes, *(fact.agreement for fact in operands)
@@ -211,19 +257,23 @@ class Variance:
             ]
             outer, self._facts = self._facts, {}
             self._callers.add(callee)
-            self._calls[key] = self._region(callee.body, arguments)
+            with self._reaching() as reached:
+                self._calls[key] = self._region(callee.body, arguments), reached
             self._callers.remove(callee)
             self._facts = outer
-        returned = zip(op.results, self._calls[key])
+        facts, reached = self._calls[key]
+        self._reached.update(reached)
+        returned = zip(op.results, facts)
         return [Fact(value, fact.agreement, [fact], operands) for value, fact in returned]
 
-    def _loop(self, loop: Run, tests: Sequence[Run]) -> Sequence[Fact]:
+    def _loop(self, op: Operation, loop: Run, tests: Sequence[Run]) -> Sequence[Fact]:
         body, initial = loop.region, self._of(loop.arguments)
         # Starting from an earlier visit's outcome keeps nested loops from taking exponential time.
         earlier = [self._facts.get(v, fact) for v, fact in zip(body.arguments, initial)]
         carried = list(map(self._either, body.arguments, earlier, initial))
         while True:
-            returned = self._region(body, carried)
+            with self._reaching() as reached:
+                returned = self._region(body, carried)
             widened = list(map(self._either, body.arguments, carried, returned))
             if all(new is old for new, old in zip(widened, carried)):
                 break
@@ -236,7 +286,10 @@ class Variance:
 
         known = [fact.agreement.arrays for fact in controls(initial)]
         is_entered = loop.times or (tests and known and known[0] is not None and all(known[0]))
-        last, goes_on = returned if is_entered else carried, controls(carried)
+        with self._reaching() as tested:
+            last, goes_on = returned if is_entered else carried, controls(carried)
+        for control in goes_on:
+            self._require_together({**reached, **tested}, op, control, control.agreement)
         return [
             Fact(result, last[i].agreement, [last[i]])
             if body.returned[i] is body.arguments[i]
@@ -261,13 +314,24 @@ class Variance:
         if isinstance(op, Conditional) and (arrays := selectors[0].agreement.arrays) is not None:
             taken = {op.branch_for(int(array)) for array in arrays}
             runs = [run for run in runs if run.body in taken]
-        returned = zip(*(self._region(run.region, self._of(run.arguments)) for run in runs))
+        returned = zip(*[self._branch(op, run, selectors) for run in runs])
         return [
             Fact(result, facts[0].agreement, facts[:1])
             if len({fact.value for fact in facts}) == 1
             else self._derived(result, [*facts, *selectors])
             for result, facts in zip(op.results, returned)
         ]
+
+    def _branch(self, op: Operation, run: Run, selectors: Sequence[Fact]) -> list[Fact]:
+        with self._reaching() as reached:
+            returned = self._region(run.region, self._of(run.arguments))
+        for selector in selectors if reached else ():
+            entering = self.agreements.joined([selector.agreement])
+            if isinstance(op, Conditional) and (arrays := selector.agreement.arrays) is not None:
+                enters = [np.array(op.branch_for(int(array)) is run.body) for array in arrays]
+                entering = self.agreements.known(enters, selector.agreement)
+            self._require_together(reached, op, selector, entering)
+        return returned
 
     def _manual(self, op: ManualComputation, operands: Sequence[Fact]) -> Sequence[Fact]:
         self.visited.add(op)

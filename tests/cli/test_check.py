@@ -54,7 +54,7 @@ def test_the_samples_have_no_errors(path):
     [
         (WARNED, [], 0, "in.mlir:2:17: warning: export drops"),
         (WARNED, ["--werror"], 1, "[dropped-annotation]"),
-        (WRONG, [], 1, "net.py:9:2: note"),
+        (WRONG, [], 1, "net.py:9: error: %r varies"),
         (WRONG, ["--ignore", "not-replicatd"], 2, "did you mean 'not-replicated'?"),
         (WRONG, ["--ignore", "invalid"], 2, "cannot be ignored"),
         (WRONG, ["--large", "big"], 2, "'big' is no size"),

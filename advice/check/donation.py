@@ -1,0 +1,85 @@
+"""Donated arguments whose memory cannot hold the result that was meant to take it over."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
+
+from meshir.advice.check.findings import Finding, first_of_each
+from meshir.dialects.func import entry_function
+from meshir.ir.layout import Layout
+from meshir.ir.sharding import spell_axes
+from meshir.ir.spelling import bracketed, spell_bytes
+from meshir.ir.types import TensorType, Type
+from meshir.ir.values import Value
+from meshir.passes.inspect.explainer import Explainer
+from meshir.passes.inspect.names import holder_of, location_of
+from meshir.passes.inspect.replay import Replay
+from meshir.passes.planning.memory.reuse import aliased_arguments, donated_arguments
+from meshir.passes.sharding.listener import FunctionResult
+
+
+def donation_findings(explainer: Explainer) -> Iterator[Finding]:
+    return first_of_each(_misfits(explainer.replay))
+
+
+def _misfits(replay: Replay) -> Iterator[tuple[Hashable, Finding]]:
+    main = entry_function(replay.copy)
+    if main is None or main.is_declaration or not (donated := donated_arguments(main)):
+        return
+    results = {
+        value.index: value
+        for value in replay.trace.shardings
+        if isinstance(value, FunctionResult) and value.function is main and _is_sized(value.type)
+    }
+    for index, source in aliased_arguments(main).items():
+        argument, result = main.arguments[source], results.pop(index, None)
+        donated.remove(source)
+        if result and _is_sized(argument.type) and _size(replay, argument) != _size(replay, result):
+            yield _misfit(replay, "donation-mismatch", argument, result, "XLA refuses the program")
+    donors = [main.arguments[i] for i in sorted(donated) if _is_sized(main.arguments[i].type)]
+    # XLA gives any donor to any result of its size, so only those left over on both sides count.
+    _, donors, left = _paired(donors, [*results.values()], lambda v: (v.type, _size(replay, v)))
+    _, donors, left = _paired(donors, left, lambda value: _size(replay, value))
+    for argument, meant in _paired(donors, left, lambda value: value.type)[0]:
+        yield _misfit(replay, "unused-donation", argument, meant, "both are kept in memory")
+
+
+def _paired(
+    donors: list[Value], results: list[Value], key: Callable[[Value], Hashable]
+) -> tuple[list[tuple[Value, Value]], list[Value], list[Value]]:
+    """The pairs with equal keys, in order; and the donors and the results that are left."""
+    waiting = defaultdict(list)
+    for result in reversed(results):
+        waiting[key(result)].append(result)
+    pairs = [(donor, free.pop()) for donor in donors if (free := waiting[key(donor)])]
+    taken = {value for pair in pairs for value in pair}
+    return pairs, [v for v in donors if v not in taken], [v for v in results if v not in taken]
+
+
+def _misfit(
+    replay: Replay, name: str, argument: Value, result: Value, outcome: str
+) -> tuple[Hashable, Finding]:
+    def state(value: Value) -> str:
+        sharding = replay.exported(value)
+        axes = sharding.dim_axes if sharding else ((),) * value.rank
+        size = spell_bytes(_size(replay, value))
+        return f"sharded {bracketed(map(spell_axes, axes))} with {size} on a device"
+
+    written, titles = replay.shown(argument), [replay.label(v) for v in (argument, result)]
+    message = (
+        f"{titles[0]} is donated, {state(argument)}, but {titles[1]} is {state(result)}, "
+        f"so {outcome}; give the result the sharding of the argument"
+    )
+    return name, Finding(name, holder_of(written), message, location_of(written))
+
+
+def _is_sized(type: Type) -> bool:
+    return isinstance(type, TensorType) and type.is_static
+
+
+def _size(replay: Replay, value: Value) -> int:
+    type = value.tensor_type
+    if (sharding := replay.exported(value)) and sharding.splitting_axes:
+        type = type.with_shape(Layout.of(sharding, replay.mesh(sharding)).local_shape(type.shape))
+    return type.byte_size
