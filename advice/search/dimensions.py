@@ -1,0 +1,86 @@
+"""Which values of a prepared program touch, and which of their dimensions run alike."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Generic, TypeVar
+
+from meshir.ir.flow import passed_through
+from meshir.ir.operation import Operation
+from meshir.ir.sharding import sharded_rank
+from meshir.ir.sharding_rule import ShardingRule
+from meshir.ir.values import Value
+from meshir.passes.sharding.rules import ShardingRules
+
+T = TypeVar("T", bound=Hashable)
+
+
+class Classes(Generic[T]):
+    """Disjoint sets, each known by one of its members."""
+
+    def __init__(self) -> None:
+        self._parents: dict[T, T] = {}
+
+    def of(self, member: T) -> T:
+        parents = self._parents
+        while (parent := parents.get(member)) is not None:
+            if (grandparent := parents.get(parent)) is None:
+                return parent
+            parents[member], member = grandparent, grandparent
+        return member
+
+    def join(self, first: T, other: T) -> None:
+        if (first := self.of(first)) != (other := self.of(other)):
+            self._parents[other] = first
+
+
+Dimension = tuple[Value, int]
+
+
+class Dimensions:
+    """Dimensions that sharding rules tie form a class, such as the batch or the hidden units.
+
+    `sources` are the tensors that a tensor is made from, and `takers` the reverse.
+    """
+
+    def __init__(self, ops: Iterable[Operation]) -> None:
+        self.sources: defaultdict[Value, list[Value]] = defaultdict(list)
+        self.takers: defaultdict[Value, list[Value]] = defaultdict(list)
+        self._classes = Classes[Dimension]()
+        rules = ShardingRules()
+        for op in ops:
+            if edges := passed_through(op):
+                for uses, targets in edges:
+                    sources = [user.operands[index] for user, index in uses]
+                    self._connect(sources, targets)
+                    self.tie([*sources, *targets])
+            elif op.operands and op.results:
+                self._connect(op.operands, op.results)
+                if rule := rules.of(op):
+                    self._tie_factors(op, rule)
+
+    def classes(self, value: Value) -> tuple[Dimension, ...]:
+        return tuple(self._classes.of((value, dim)) for dim in range(sharded_rank(value.type)))
+
+    def tie(self, values: Sequence[Value]) -> None:
+        """Say that these tensors of one rank mean the same by each dimension."""
+        for dim in range(sharded_rank(values[0].type)):
+            for value in values[1:]:
+                self._classes.join((values[0], dim), (value, dim))
+
+    def _connect(self, sources: Sequence[Value], targets: Sequence[Value]) -> None:
+        sources = [value for value in sources if sharded_rank(value.type)]
+        for target in targets:
+            if sharded_rank(target.type):
+                self.sources[target] += sources
+                for source in sources:
+                    self.takers[source].append(target)
+
+    def _tie_factors(self, op: Operation, rule: ShardingRule) -> None:
+        """A dimension of several factors goes with its major one, which is the first to split."""
+        firsts: dict[int, Dimension] = {}
+        for value, mapping in zip((*op.operands, *op.results), (*rule.operands, *rule.results)):
+            for dim, (factor, *_) in enumerate(mapping):
+                if rule.sizes[factor] > 1 and factor not in rule.blocked:
+                    self._classes.join(firsts.setdefault(factor, (value, dim)), (value, dim))

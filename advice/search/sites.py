@@ -1,0 +1,152 @@
+"""A program's annotations, in groups that the user wrote at one stroke."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from meshir.advice.search.dimensions import Classes, Dimensions
+from meshir.advice.search.edits import After, Argument, Constraint, Result, Slot
+from meshir.advice.search.trials import Workbench
+from meshir.dialects.sdy import ManualComputation, Reshard, ShardingConstraint, resolve_mesh
+from meshir.ir.layout import Scope
+from meshir.ir.operation import Operation
+from meshir.ir.sharding import TensorSharding
+from meshir.ir.types import TensorType
+from meshir.ir.values import Value
+from meshir.passes.inspect.names import jax_name
+from meshir.passes.origins import CallStacks, origin_of
+from meshir.passes.planning.memory.reuse import aliased_arguments
+from meshir.passes.sharding.listener import FunctionResult
+
+
+class Member(NamedTuple):
+    """A slot, the prepared value that it shards, and the name that it has in Python, or ""."""
+
+    slot: Slot
+    value: Value
+    name: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """Slots that have one `sharding` for one cause. It is None where they have none.
+
+    They are the constraints of one line of Python, in all layers and in the backward pass; or a
+    parameter with its like in other layers, its optimizer state, and the results that follow them.
+    """
+
+    members: tuple[Member, ...]
+    sharding: TensorSharding | None
+    scope: Scope
+
+    @property
+    def is_signature(self) -> bool:
+        return isinstance(self.members[0].slot, Argument | Result)
+
+    @cached_property
+    def largest(self) -> Value:
+        return max((member.value for member in self.members), key=size_of)
+
+
+def size_of(value: Value) -> int:
+    """In bytes, on all devices together; 0 for what has no dimensions to split."""
+    type = value.type
+    return type.byte_size if isinstance(type, TensorType) and type.rank and type.is_static else 0
+
+
+class Sites:
+    """`all` are those of the signature, and then the constraints in the order of the program."""
+
+    def __init__(self, bench: Workbench, stacks: CallStacks, scope: Scope) -> None:
+        self.dimensions = Dimensions(bench.entry.walk())
+        self._bench = bench
+        self._stacks = stacks
+        self._scope = scope
+        self.all = [*self._of_signature(), *self._of_constraints()]
+        for site in self.all:
+            self.dimensions.tie([member.value for member in site.members])
+
+    def new_after(self, value: Value) -> Site | None:
+        """Where a constraint on a prepared value would go, if the user can write one."""
+        made = value.op
+        if made is None or isinstance(made, ShardingConstraint | Reshard) or made.is_terminator:
+            return None
+        position = self._stacks.of(made.location).position
+        if self._stacks.of(made.location).phase == "backward":
+            return None
+        alike = [made] if position is None else self._by_signature[made.signature()]
+        members = tuple(
+            Member(After(op, value.index), twin.results[value.index])
+            for twin in alike
+            if (stack := self._stacks.of(twin.location)).position == position
+            if stack.phase != "backward" and (op := self._original(twin))
+        )
+        return Site(members, None, self.scope_at(made, self._scope)) if members else None
+
+    def scope_at(self, op: Operation, scope: Scope) -> Scope:
+        outer = (found for found in op.ancestors() if isinstance(found, ManualComputation))
+        return scope.replace(manual_axes=frozenset(a for found in outer for a in found.manual_axes))
+
+    @cached_property
+    def _by_signature(self) -> dict[Hashable, list[Operation]]:
+        found = defaultdict(list)
+        for op in self._bench.ops:
+            found[op.signature()].append(op)
+        return found
+
+    def _original(self, made: Operation) -> Operation | None:
+        op = origin_of(made)
+        return op if isinstance(op, Operation) and made in self._bench.copies(op) else None
+
+    def _scope_of(self, sharding: TensorSharding | None) -> Scope:
+        if sharding is None:
+            return self._scope
+        return Scope(resolve_mesh(sharding, self._bench.symbols), sharding.mesh)
+
+    def _of_constraints(self) -> Iterator[Site]:
+        groups: dict[Hashable, list[Member]] = defaultdict(list)
+        keys: dict[Operation, Hashable] = {}  # an op in a function has one slot for all calls
+        for made in self._bench.entry.walk():
+            is_constraint = isinstance(made, ShardingConstraint | Reshard)
+            if is_constraint and size_of(made.result) and (op := self._original(made)):
+                place = self._stacks.of(made.location).position or op
+                key = keys.setdefault(op, (place, made.result.sharding))
+                groups[key].append(Member(Constraint(op), made.result))
+        for members in groups.values():
+            value = members[0].value
+            if value.op and value.sharding and not value.sharding.unreduced:
+                scope = self.scope_at(value.op, self._scope_of(value.sharding))
+                yield Site(tuple(members), value.sharding, scope)
+
+    def _of_signature(self) -> Iterator[Site]:
+        entry = self._bench.entry
+        arguments = [Member(Argument(v.index), v, jax_name(v) or "") for v in entry.arguments]
+        results = [
+            Member(Result(index), value, jax_name(FunctionResult(entry, index)) or "")
+            for index, value in enumerate(entry.body.returned)
+        ]
+        written = zip((*arguments, *results), (*entry.input_shardings(), *entry.output_shardings()))
+        shardings = {member: sharding for member, sharding in written if size_of(member.value)}
+        causes = Classes[Hashable]()
+        for result, argument in aliased_arguments(entry).items():
+            causes.join(arguments[argument], results[result])
+        for member, sharding in shardings.items():
+            for likeness in self._likenesses(member):
+                causes.join(member, (likeness, member.value.shape, sharding))
+        groups = defaultdict(list)
+        for member in shardings:
+            groups[causes.of(member)].append(member)
+        for members in groups.values():
+            sharding = shardings[members[0]]
+            if not (sharding and sharding.unreduced):
+                yield Site(tuple(members), sharding, self._scope_of(sharding))
+
+    def _likenesses(self, member: Member) -> Iterable[Hashable]:
+        yield self.dimensions.classes(member.value)
+        if re.search(r"[.\[]", member.name):
+            yield re.sub(r"\d+", "", member.name)

@@ -1,0 +1,119 @@
+"""Trying edits with the predictor."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from meshir.advice.predict.pipeline import partitioning
+from meshir.advice.search.edits import Edit
+from meshir.dialects.builtin import Module
+from meshir.dialects.func import Func
+from meshir.ir.diagnostics import collect_diagnostics
+from meshir.ir.locations import Location
+from meshir.ir.operation import Operation
+from meshir.ir.symbols import SymbolTable
+from meshir.passes.call_graph import CallGraph
+from meshir.passes.manager import PassManager
+from meshir.passes.origins import origin_of, tracked_copy
+from meshir.passes.planning.cost import CostModel, Expense
+from meshir.passes.planning.hardware import Hardware
+from meshir.passes.planning.memory.profile import memory_profile
+from meshir.passes.planning.work import Cost
+from meshir.passes.sharding.preparation import PrepareAsXla
+
+# A trial does not fuse, so of the time of ops other than products it counts this share.
+_LEFT_BY_FUSION = 0.25
+
+
+class Figures(NamedTuple):
+    """One device's step. `least_seconds` is what its products and collectives alone take."""
+
+    seconds: float
+    least_seconds: float
+    flops: int
+    traffic: int
+    peak: int
+
+
+class Trial:
+    """`entry` is the edited program as XLA partitions it, with global types and explicit moves."""
+
+    def __init__(self, edit: Edit, module: Module, name: str, hardware: Hardware) -> None:
+        with collect_diagnostics():
+            PassManager().run(module, partitioning(), verify=False)
+        symbols = SymbolTable(module)
+        self.edit = edit
+        self.entry = symbols.get(name, Func)
+        self._costs = CostModel(module, symbols, CallGraph(module, symbols))
+        self.cost = self._costs.of(self.entry)
+        self.memory = memory_profile(self.entry)
+        seconds = seconds_of(self.cost, hardware)
+        self.figures = Figures(*seconds, self.cost.flops, self.cost.bytes_sent, self.memory.peak)
+
+    @cached_property
+    def expenses(self) -> list[Expense]:
+        return list(self._costs.runs(self.entry))
+
+
+def seconds_of(cost: Cost, hardware: Hardware) -> tuple[float, float]:
+    """With nothing overlapped: for all of it, and for its products and collectives alone."""
+    products = Cost({kernel: count for kernel, count in cost.kernels.items() if kernel.product})
+    in_products = hardware.compute_seconds(products)
+    least = in_products + hardware.transfer_seconds(cost)
+    return least + _LEFT_BY_FUSION * (hardware.compute_seconds(cost) - in_products), least
+
+
+class Workbench:
+    """The user's `module`, which is left as it is, and the `prepared` copy that trials start from.
+
+    `work` counts the ops of all trials so far, which bounds a search alike on every machine.
+    """
+
+    def __init__(self, module: Module, entry: str, hardware: Hardware) -> None:
+        self.module = module
+        self.hardware = hardware
+        self.prepared = tracked_copy(module)
+        with collect_diagnostics():
+            PassManager().run(self.prepared, [PrepareAsXla()], verify=False)
+        self.symbols = SymbolTable(self.prepared)
+        self.entry = self.symbols.get(entry, Func)
+        self.ops = self.prepared.walk()
+        self.work = 0
+
+    def trial(self, edit: Edit) -> Trial:
+        """Raises `Error` if Shardy or XLA would reject the edited program."""
+        self.work += len(self.ops)
+        copy = edit.applied(self.prepared, self.entry.sym_name, self.copies)
+        return Trial(edit, copy, self.entry.sym_name, self.hardware)
+
+    def copies(self, op: Operation) -> Sequence[Operation]:
+        """The prepared ops that compute what the user's `op` does: one for each inlined call."""
+        return self._copies.get(op, ())
+
+    def prepared_at(self, location: Location) -> Sequence[Operation]:
+        """The prepared ops that an op of a trial with this location is, or was made for."""
+        return self._by_location.get(location, ())
+
+    @cached_property
+    def _copies(self) -> dict[Operation, list[Operation]]:
+        found = defaultdict(list)
+        for made in self.ops:
+            op = origin_of(made)
+            if isinstance(op, Operation) and _is_unchanged(made, op):
+                found[op].append(made)
+        return found
+
+    @cached_property
+    def _by_location(self) -> dict[Location, list[Operation]]:
+        found = defaultdict(list)
+        for op in self.ops:
+            found[op.location].append(op)
+        return found
+
+
+def _is_unchanged(made: Operation, op: Operation) -> bool:
+    same_types = made.operand_types == op.operand_types and made.result_types == op.result_types
+    return type(made) is type(op) and same_types
