@@ -236,6 +236,10 @@ class Operation(Node):
         """The element type that its arithmetic is done in, and in how many passes."""
         return next((value.element_type for value in (*self.operands, *self.results)), None), 1
 
+    def product_precision(self) -> str:
+        """How exact a product of f32 must be: "default", "high" or "highest"."""
+        return "default"
+
     @property
     def is_elementwise(self) -> bool:
         """Whether each result element depends only on the operand elements at its position.

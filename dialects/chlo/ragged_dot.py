@@ -9,6 +9,7 @@ from meshir.dialects import stablehlo as hlo
 from meshir.dialects.chlo.base import CHLO, ChloOp
 from meshir.dialects.stablehlo import building as build
 from meshir.dialects.stablehlo.base import INTEGERS, TENSOR
+from meshir.dialects.stablehlo.contraction import strictest
 from meshir.dialects.stablehlo.numerics import convert, wide_dtype, widen
 from meshir.dialects.stablehlo.terms import Term
 from meshir.ir.arrays import Array, dtype_of, np
@@ -18,6 +19,7 @@ from meshir.ir.constraints import tensor_of
 from meshir.ir.derivatives import Derived, shifted
 from meshir.ir.fields import attribute, operand, result_type
 from meshir.ir.kinds import array_of, instance_of
+from meshir.ir.operation import ProductShape
 from meshir.ir.spelling import counted
 from meshir.ir.types import I32, Shape, TensorType, shapes_compatible, sizes_compatible
 from meshir.ir.values import Value
@@ -202,6 +204,21 @@ class RaggedDot(ChloOp):
         place = Term(build.iota(shape, dims[-1]))
         copies = build.broadcast(self.lhs, shape, range(1, len(shape)))
         return build.masked(((place >= end - size) & (place < end)).value, copies)
+
+    def product_shape(self, shapes: Sequence[Shape]) -> ProductShape:
+        """With groups of equal size."""
+        numbers, (lhs, rhs, sizes, _) = self.ragged_dot_dimension_numbers, shapes
+        runs, groups = numbers.lhs_runs(len(lhs)), max(sizes[-1], 1)
+        batch, rows, depth = (math.prod(_sizes(lhs, run)) for run in runs)
+        columns = math.prod(_sizes(rhs, numbers.rhs_runs(len(rhs))[-1]))
+        if numbers.lhs_ragged_dimensions[0] in runs[1]:
+            return ProductShape(batch * groups, -(-rows // groups), columns, depth)
+        if numbers.lhs_ragged_dimensions[0] in runs[2]:
+            return ProductShape(batch * groups, rows, columns, -(-depth // groups))
+        return ProductShape(batch, rows, columns, depth)
+
+    def product_precision(self) -> str:
+        return strictest(self.precision_config)
 
     def flops(self) -> int | None:
         if not (self.lhs.tensor_type.is_static and self.rhs.tensor_type.is_static):

@@ -16,7 +16,7 @@ from meshir.dialects.stablehlo.base import (
     STABLEHLO,
     StableHloOp,
 )
-from meshir.dialects.stablehlo.targets import TARGETS, UNKNOWN_TARGET, Target, rules
+from meshir.dialects.stablehlo.targets import TARGETS, UNKNOWN_TARGET, Target, rules, stated
 from meshir.ir.attributes import NO_ATTRIBUTES, Attribute, Dictionary, StringAttr, StructAttr
 from meshir.ir.blocks import Region
 from meshir.ir.builder import Builder
@@ -259,9 +259,14 @@ class CustomCall(StableHloOp):
         fits = len(self.operands) == 1 and self.operand_types == self.result_types
         return cls.create(self.operands, self.result_types) if cls and fits else None
 
+    def stated_work(self) -> stated.Work | None:
+        return self.target.work(self) if self.target.work else None
+
     def flops(self) -> int | None:
         if op := self.as_op():
             return op.flops()
+        if work := self.stated_work():
+            return work.flops
         count, types = self.target.flops, self.operand_types
         shapes = [type.shape for type in types if isinstance(type, TensorType) and type.is_static]
         return count(shapes) if count and len(shapes) == len(types) else None

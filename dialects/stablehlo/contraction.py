@@ -106,6 +106,10 @@ class DotDimensionNumbers(StructAttr):
 DOT_DIMENSIONS = instance_of(DotDimensionNumbers, "a #stablehlo.dot<...>")
 
 
+def strictest(precisions: Sequence[str] | None) -> str:
+    return next((p.lower() for p in ("HIGHEST", "HIGH") if p in (precisions or ())), "default")
+
+
 class Product(Arithmetic, abstract=True):
     """The shape of its result follows from the operands, but the element type is free."""
 
@@ -216,6 +220,9 @@ class Dot(Contraction):
     precision_config: tuple[str, ...] | None = attribute(PRECISIONS, default=None)
     syntax = "$lhs `,` $rhs custom<DotPrecision>" + FUNCTION_TYPE_SYNTAX
 
+    def product_precision(self) -> str:
+        return strictest(self.precision_config)
+
     @property
     def numbers(self) -> DotDimensionNumbers:
         return DotDimensionNumbers.of(([self.lhs.rank - 1], [0]))
@@ -278,6 +285,9 @@ class DotGeneral(Contraction):
         if algorithm := self.algorithm:
             return algorithm.lhs_precision_type, algorithm.num_primitive_operations
         return super().precision()
+
+    def product_precision(self) -> str:
+        return "highest" if self.algorithm else strictest(self.precision_config)
 
     def evaluate(self, lhs: Array, rhs: Array) -> Array:
         algorithm = self.algorithm

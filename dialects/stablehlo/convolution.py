@@ -15,7 +15,7 @@ from meshir.dialects.stablehlo.base import (
     TENSOR,
     is_quantized,
 )
-from meshir.dialects.stablehlo.contraction import Product
+from meshir.dialects.stablehlo.contraction import Product, strictest
 from meshir.dialects.stablehlo.conv_dimensions import CONV_DIMENSIONS, ConvDimensionNumbers
 from meshir.dialects.stablehlo.precision import PRECISIONS, check_precisions
 from meshir.dialects.stablehlo.products import contract_patches, promoted
@@ -177,6 +177,9 @@ class ConvolutionLike(Product, abstract=True):
         rows, depth = (math.prod(shape) // max(features, 1) for shape in (shapes[-1], kernel))
         return ProductShape(groups, rows, features // groups, depth)
 
+    def product_precision(self) -> str:
+        return strictest(self.precision_config)
+
     def static_flops(self) -> int:
         depth = math.prod(self.rhs.shape[dim] for dim in self.dimension_numbers.kernel_order[:-1])
         return 2 * depth * math.prod(self.result.shape)
@@ -216,6 +219,14 @@ class Convolution(ConvolutionLike):
     def window(self) -> list[WindowDim]:
         """One entry for each spatial dimension, with the defaults filled in."""
         return self.window_over(self.rhs.shape, self.padding)
+
+    def static_flops(self) -> int:
+        """Products with padding, and with the holes of a dilated input, are not done."""
+        lengths = [self.lhs.shape[dim] for dim in self.dimension_numbers.input_order[1:-1]]
+        pairs = list(zip(self.window, lengths))
+        places = math.prod(dim.size * dim.positions(length) for dim, length in pairs)
+        seen = math.prod(dim.elements_seen(length) for dim, length in pairs)
+        return super().static_flops() * seen // max(places, 1)
 
     def infer(self) -> TensorType:
         return self.type.with_shape(self.result_shape(self.lhs.shape, self.rhs.shape, self.window))

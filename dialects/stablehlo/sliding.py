@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -43,6 +44,9 @@ PADDING: Kind[Padding] = Kind(
 )
 
 
+_MOST_SAMPLES = 1 << 14  # a count over more positions than this is estimated
+
+
 class WindowDim(NamedTuple):
     """A window along one dimension. The input is first dilated by `base_dilation`, then padded."""
 
@@ -71,6 +75,26 @@ class WindowDim(NamedTuple):
 
     def positions_in_padded(self, length: int) -> int:
         return max((length - self.span) // self.stride + 1, 0)
+
+    def elements_seen(self, length: int) -> int:
+        """Over all positions, how often the window meets the input and not padding or a hole."""
+        end, gap = (length - 1) * self.base_dilation, self.base_dilation
+        (few, far), (many, step) = sorted(
+            [(self.size, self.dilation), (self.positions(length), self.stride)]
+        )
+        common = math.gcd(step, gap)
+        period = gap // common
+
+        def hits(start: int) -> int:
+            """How many of `start`, `start + step` and so on are multiples of `gap` up to `end`."""
+            if start % common:
+                return 0
+            first, last = max(-(start // step), 0), min((end - start) // step, many - 1)
+            first += (-start // common * pow(step // common, -1, period) - first) % period
+            return max((last - first) // period + 1, 0)
+
+        sample = range(0, few, few // _MOST_SAMPLES | 1)
+        return sum(hits(at * far - self.low) for at in sample) * few // max(len(sample), 1)
 
 
 def checked_window(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from meshir.dialects import stablehlo as hlo
 from meshir.dialects.stablehlo import building as build
@@ -91,6 +91,17 @@ class Pooling(Arithmetic, abstract=True):
         return {name: ((0, 0) if name == "padding" else 1, *given[name]) for name in given}
 
 
+_RUNNING_BLOCK = 16  # XLA takes running totals within blocks this long, and carries between them
+
+
+class RunningTotal(NamedTuple):
+    """`combiner` is None unless it is one monoid that starts from its identity."""
+
+    dim: int
+    is_reversed: bool
+    combiner: type[Monoid] | None
+
+
 class ReduceWindow(Reduction, Pooling):
     """Combines the elements of each window. Padding and dilation fill in the initial values."""
 
@@ -154,8 +165,27 @@ class ReduceWindow(Reduction, Pooling):
         is_trivial = all(dim == WindowDim() for dim in self.window)
         return self.unchanged(self.inputs[0]) if is_trivial and self.starts_from_identity else None
 
+    def running_total(self) -> RunningTotal | None:
+        """What `cumsum` and its like lower to: each window reaches to one end of one dimension."""
+        x, windows = self.inputs[0], self.window
+        dims = [dim for dim, window in enumerate(windows) if window != WindowDim()]
+        if len(dims) != 1:
+            return None
+        size, window = x.shape[dims[0]], windows[dims[0]]
+        if window not in (WindowDim(size, low=size - 1), WindowDim(size, high=size - 1)):
+            return None
+        combiner, start = combined_by(self.body), build.forwarded(self.init_values[0]).constant
+        monoid = combiner if combiner and issubclass(combiner, Monoid) else None
+        identity = monoid.identity(x.element_type) if monoid else None
+        is_plain = identity is not None and start is not None and start.splat_value == identity
+        is_plain &= x.element_type is self.results[0].element_type
+        return RunningTotal(dims[0], bool(window.high), monoid if is_plain else None)
+
     def static_flops(self) -> int:
-        combined = math.prod((*self.results[0].shape, *self.window_dimensions))
+        shape = self.inputs[0].shape
+        combined = math.prod(map(WindowDim.elements_seen, self.window, shape))
+        if self.running_total():
+            combined = min(combined, (_RUNNING_BLOCK + 1) * math.prod(shape))
         return combined * region_flops(self.body)
 
     def rule(self, blocked: bool) -> ShardingRule:

@@ -6,8 +6,9 @@ from functools import lru_cache
 
 from meshir.ir.layout import Layout
 from meshir.ir.types import Type
-from meshir.passes.planning.hardware import Hardware, Link
+from meshir.passes.planning.hardware import Hardware
 from meshir.passes.planning.routes import reshard_cost
+from meshir.passes.planning.topology import Link
 from meshir.passes.planning.work import Cost, Kernel, Transfer
 
 # The program may run anywhere, so all links are alike, and only bytes count on them. Arithmetic is

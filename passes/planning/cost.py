@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from meshir.dialects import sdy
 from meshir.dialects.func import Func
+from meshir.dialects.stablehlo.calls import CustomCall
 from meshir.dialects.stablehlo.collectives import Collective
 from meshir.ir.blocks import Region
 from meshir.ir.flow import Run
@@ -23,7 +24,8 @@ from meshir.passes.planning.op_cost import (
     is_free,
     local_bytes,
 )
-from meshir.passes.planning.work import FREE, Cost
+from meshir.passes.planning.unknowns import NOTHING_GIVEN, TIME, TIME_AND_TRAFFIC, Given, Unknown
+from meshir.passes.planning.work import FREE, Cost, Kernel
 
 
 class Expense(NamedTuple):
@@ -50,7 +52,16 @@ class CostModel(Analysis):
 
     depends_on = (SymbolTable, CallGraph)
 
-    def __init__(self, module: Operation, symbols: SymbolTable, graph: CallGraph) -> None:
+    def __init__(
+        self,
+        module: Operation,
+        symbols: SymbolTable,
+        graph: CallGraph,
+        given: Given = NOTHING_GIVEN,
+    ) -> None:
+        self._given = given
+        self._used_counts: set[int | None] = set()
+        self._used_flops: set[int | str] = set()
         self._symbols, self._graph = symbols, graph
         declared = symbols.symbols.values()
         self._meshes = [op.mesh for op in declared if isinstance(op, sdy.MeshOp) and op.mesh.axes]
@@ -96,6 +107,14 @@ class CostModel(Analysis):
         """What `value` takes on one device; None if that is not known."""
         return local_bytes(value.type, value.sharding, self._symbols)
 
+    def unused_given(self) -> Given:
+        """The figures that nothing costed so far has lacked."""
+        counts, flops = self._given
+        return Given(
+            {key: count for key, count in counts.items() if key not in self._used_counts},
+            {key: count for key, count in flops.items() if key not in self._used_flops},
+        )
+
     def _learn_functions(self) -> None:
         """Callees first, so that a long chain of calls needs no deep recursion."""
         if not self._knows_functions:
@@ -106,7 +125,7 @@ class CostModel(Analysis):
 
     def _of_function(self, function: Func) -> Cost:
         if function.is_declaration:
-            return Cost({}, [f"the body of @{function.sym_name}"])
+            return Cost({}, [Unknown(f"the body of @{function.sym_name}", function)])
         return self.of_region(function.body)
 
     def _callee(self, op: Operation) -> Func:
@@ -117,21 +136,45 @@ class CostModel(Analysis):
         if not (op.regions or op.callees()) or is_kernel(op) or not (runs := op.runs()):
             return None
         regions, own = [], []
+        trips = self._given_trips(op) if any(run.times is None for run in runs) else 1
         for run in runs:
             callee = self._symbols.get(run.body, Func) if isinstance(run.body, str) else None
             if callee in self._graph.recursive:
-                own.append(Cost({}, [f"the recursion of @{run.body}"]))
+                own.append(Cost({}, [Unknown(f"the recursion of @{run.body}", op)]))
             elif callee and callee.is_declaration:
                 own.append(self._of_function(callee))
             else:
                 region = callee.body if callee else run.region
-                regions.append((region, 1 if run.times is None else run.times))
-                own.append(_unknown("the trip count", op) if run.times is None else FREE)
+                assumed = 1 if trips is None else trips
+                regions.append((region, assumed if run.times is None else run.times))
                 own.append(self._of_entering(op, run, region))
+        if trips is None:
+            own.append(self._without_trips(op, [region for region, _ in regions]))
         if not runs[0].is_branch:
             return Contents(regions, Cost.total(own))
         taken = max(regions, key=lambda branch: self._weight(branch[0]))
         return Contents([taken], Cost.total(own), [r for r, _ in regions if r is not taken[0]])
+
+    def _given_trips(self, op: Operation) -> int | None:
+        for key in (_line_of(op), None):
+            if key in self._given.trip_counts:
+                self._used_counts.add(key)
+                return self._given.trip_counts[key]
+        return None
+
+    def _given_flops(self, op: Operation) -> int | None:
+        for key in (_line_of(op), op.call_target_name if isinstance(op, CustomCall) else None):
+            if key is not None and key in self._given.flops:
+                self._used_flops.add(key)
+                return self._given.flops[key]
+        return None
+
+    def _without_trips(self, loop: Operation, regions: Sequence[Region]) -> Cost:
+        inside = Cost.total(map(self.of_region, regions))
+        sends = inside.bytes_sent or any("traffic" in part.figures for part in inside.unknown)
+        size = sum(self.bytes_of(value) or 0 for value in (*loop.operands, *loop.results))
+        figures = TIME_AND_TRAFFIC if sends else TIME
+        return Cost({}, [Unknown.about(loop, "the trip count", figures, size, "trip count")])
 
     def _of_entering(self, op: Operation, run: Run, region: Region) -> Cost:
         if isinstance(op, sdy.ManualComputation):  # its body sees only the free axes
@@ -161,13 +204,17 @@ class CostModel(Analysis):
             owner = op.parent
             targets = owner.output_shardings() if isinstance(owner, Func) else ()
             return self._of_passing(op.operands, targets)
-        meshes = self._meshes_of(op) if isinstance(op, Collective) else ()
+        sends = isinstance(op, Collective) or (isinstance(op, CustomCall) and op.target.collective)
+        meshes = self._meshes_of(op) if sends else ()
         shardings = tuple([value.sharding for value in (*op.operands, *op.results)])
         # The signature leaves out the ops in a region, which flops depend on.
         key = op.signature(), shardings, meshes, op.flops() if op.regions else op.is_unused
         if key not in self._like_ops:
             self._like_ops[key] = OpCost(op, shardings, meshes, self._symbols).total()
-        return self._like_ops[key]
+        if (cost := self._like_ops[key]).is_known or not any(part.op for part in cost.unknown):
+            return cost
+        flops = self._given_flops(op) if any(part.missing for part in cost.unknown) else None
+        return OpCost(op, shardings, meshes, self._symbols, flops).total()  # it names this very op
 
     def _meshes_of(self, op: Operation) -> tuple[Mesh, ...]:
         """The mesh of the manual computation that `op` runs in, or else all that it might be."""
@@ -188,7 +235,7 @@ class CostModel(Analysis):
         """One launch that does all the arithmetic, but touches memory only at its boundary."""
         if function not in self._kernels:
             if function.is_declaration or function in self._graph.recursive:
-                return Cost({}, [f"the body of @{function.sym_name}"])
+                return Cost({}, [Unknown(f"the body of @{function.sym_name}")])
             inside = self._of_function(function)
             if not inside.kernels:
                 return inside
@@ -196,9 +243,8 @@ class CostModel(Analysis):
             read = sum(map(self._read_in_kernel, function.arguments))
             written = sum(map(self._written_in_kernel, function.body.returned))
             kernel = busiest._replace(flops=inside.flops, bytes_read=read, bytes_written=written)
-            self._kernels[function] = Cost(
-                dict([(kernel, 1), *inside.transfers.items()]), inside.unknown
-            )
+            others = {part: n for part, n in inside.counts.items() if not isinstance(part, Kernel)}
+            self._kernels[function] = Cost({kernel: 1, **others}, inside.unknown)
         return self._kernels[function]
 
     def _read_in_kernel(self, value: Value) -> int:
@@ -219,6 +265,6 @@ class CostModel(Analysis):
         return self.bytes_of(value) or 0
 
 
-def _unknown(what: str, op: Operation) -> Cost:
+def _line_of(op: Operation) -> int | None:
     position = op.location.position()
-    return Cost({}, [f"{what} of {op.name}{f' at {position}' if position else ''}"])
+    return position.line if position else None

@@ -6,12 +6,16 @@ from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
 
+from meshir.dialects.stablehlo.calls import CustomCall
 from meshir.dialects.stablehlo.collectives import Collective, CollectivePermute, CrossReplicaSum
-from meshir.dialects.stablehlo.process_groups import GroupMode, Groups, groups_along
+from meshir.dialects.stablehlo.process_groups import GroupMode, Groups, groups_along, rows_of
+from meshir.ir.attributes import Dictionary
+from meshir.ir.dense import DenseElements
 from meshir.ir.diagnostics import Error
 from meshir.ir.layout import Scope
 from meshir.ir.sharding import Axes, AxisRef, Mesh
 from meshir.ir.symbols import SymbolTable
+from meshir.ir.types import I64
 from meshir.passes.planning.work import Transfer
 
 
@@ -36,7 +40,24 @@ def collective_transfer(
         mesh = meshes[0]
         everything = Scope(mesh, mesh).free_axes
         return Transfer(kind, everything, max(size, 1) * mesh.device_count, payload, mesh)
-    for mesh in meshes if names_devices else ():
+    return _in_groups(kind, groups, payload, meshes if names_devices else ())
+
+
+def custom_transfer(op: CustomCall, payload: int, meshes: Sequence[Mesh]) -> Transfer | None:
+    """Of a target that is a collective. With a channel, its groups name devices."""
+    config = op.backend_config.entries if isinstance(op.backend_config, Dictionary) else {}
+    table = config.get("replica_groups")
+    if not (
+        isinstance(table, DenseElements) and table.type.rank == 2 and table.type.element_type is I64
+    ):
+        return None
+    candidates = meshes if "channel_id" in config else ()
+    return _in_groups(op.target.collective, rows_of(table), payload, candidates)
+
+
+def _in_groups(kind: str, groups: Groups, payload: int, meshes: Sequence[Mesh]) -> Transfer | None:
+    size = max(map(len, groups), default=0)
+    for mesh in meshes:
         if found := axes_of_groups(groups, mesh):
             return Transfer(kind, found, size, payload, mesh)
     return Transfer(kind, (), size, payload) if size else None

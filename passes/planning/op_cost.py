@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from meshir.dialects import sdy
 from meshir.dialects.stablehlo.asynchronous import FutureType
 from meshir.dialects.stablehlo.base import TOKEN_TYPE
+from meshir.dialects.stablehlo.calls import CustomCall
 from meshir.dialects.stablehlo.collectives import Collective
+from meshir.dialects.stablehlo.targets import FLASH_ATTENTION
 from meshir.dialects.stablehlo.transfer import Send
 from meshir.ir.layout import Layout, Scope
 from meshir.ir.operation import Access, Operation
@@ -15,9 +17,17 @@ from meshir.ir.sharding import Mesh, TensorSharding, sharded_rank
 from meshir.ir.sharding_rule import pointwise_rule
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import Shape, TensorType, TupleType, Type
-from meshir.passes.planning.groups import collective_transfer
+from meshir.passes.planning.groups import collective_transfer, custom_transfer
 from meshir.passes.planning.routes import reshard_cost, shard_bytes
-from meshir.passes.planning.work import FREE, Cost, Kernel, Transfer
+from meshir.passes.planning.unknowns import (
+    ALL_FIGURES,
+    TIME,
+    TIME_AND_TRAFFIC,
+    Figure,
+    Missing,
+    Unknown,
+)
+from meshir.passes.planning.work import ATTENTION, FREE, Cost, Kernel, Part, Transfer
 from meshir.passes.sharding.exporting.factor_choice import choose_as_shardy
 from meshir.passes.sharding.exporting.op_reshards import OpPlan, ShardedOp, working_mesh
 from meshir.passes.sharding.rules import sharding_rule_of
@@ -57,21 +67,31 @@ def reshard_plan(op: Operation, shardings: Shardings, symbols: SymbolTable) -> O
 class OpCost:
     """Works out the cost of `op`, whose operands and then results have `shardings`.
 
-    `meshes` are those that a collective may run on, the likeliest first.
+    `meshes` are those that a collective may run on, the likeliest first. `flops` are those of one
+    device, should the op not know them.
     """
 
     def __init__(
-        self, op: Operation, shardings: Shardings, meshes: Sequence[Mesh], symbols: SymbolTable
+        self,
+        op: Operation,
+        shardings: Shardings,
+        meshes: Sequence[Mesh],
+        symbols: SymbolTable,
+        flops: int | None = None,
     ) -> None:
         self.op, self.shardings, self.meshes, self.symbols = op, shardings, meshes, symbols
         self.types = op.operand_types + op.result_types
-        self.parts: list[Kernel | Transfer] = []
-        self.unknown: list[str] = []
+        self.given_flops = flops
+        self.parts: list[Part] = []
+        self.unknown: list[Unknown] = []
 
     def total(self) -> Cost:
         op = self.op
         if isinstance(op, Collective):
-            self._add_collective(op)
+            payload = self._operand_bytes(len(op.results))
+            self._add_collective(collective_transfer(op, payload, self.meshes, self.symbols))
+        elif isinstance(op, CustomCall) and op.target.collective and op.operands:
+            self._add_collective(custom_transfer(op, self._operand_bytes(1), self.meshes))
         elif isinstance(op, sdy.Collective | sdy.Reshard | sdy.ShardingConstraint):
             self._add_sdy_transfers()
         else:
@@ -82,22 +102,24 @@ class OpCost:
                 self.parts.append(Transfer("send", (), 2, self._operand_bytes(len(op.operands))))
         return Cost.of(*self.parts, unknown=self.unknown) if self.parts or self.unknown else FREE
 
+    def _lacks(self, what: str, figures: frozenset[Figure], missing: Missing = "") -> None:
+        sizes = (local_bytes(*pair, self.symbols) or 0 for pair in zip(self.types, self.shardings))
+        self.unknown.append(Unknown.about(self.op, what, figures, sum(sizes), missing))
+
     def _bytes(self, index: int, sharding: TensorSharding | None) -> int:
         size = local_bytes(self.types[index], sharding, self.symbols)
         if size is None:
-            self.unknown.append(f"the size of {self.types[index]}")
+            self.unknown.append(Unknown(f"the size of {self.types[index]}", self.op))
         return size or 0
 
     def _operand_bytes(self, count: int) -> int:
         return sum(self._bytes(at, self.shardings[at]) for at in range(count))
 
-    def _add_collective(self, op: Collective) -> None:
-        if transfer := collective_transfer(
-            op, self._operand_bytes(len(op.results)), self.meshes, self.symbols
-        ):
+    def _add_collective(self, transfer: Transfer | None) -> None:
+        if transfer:
             self.parts.append(transfer)
         else:
-            self.unknown.append(f"the number of devices in {op.name}")
+            self._lacks("the number of devices", TIME_AND_TRAFFIC)
 
     def _add_sdy_transfers(self) -> None:
         op, (source, target) = self.op, self.shardings
@@ -117,7 +139,7 @@ class OpCost:
         if source.is_fully_replicated and not before.is_maximal:
             return
         if before.axes != after.axes and not (target.is_fully_replicated and before.axes):
-            self.unknown.append("a move between meshes")
+            self._lacks("the move between meshes", TIME_AND_TRAFFIC)
         elif self._bytes(index, source):
             old = Scope(before, source.mesh).nearest(source, before)
             new = Scope(after, target.mesh).nearest(target, after) if target.dims else None
@@ -129,9 +151,11 @@ class OpCost:
         op, shardings = self.op, self.shardings
         if all(sharding is None or sharding.is_fully_replicated for sharding in shardings):
             return shardings
+        if isinstance(op, CustomCall) and op.call_target_name == FLASH_ATTENTION:
+            return shardings  # it stands for ops that ran on these shards
         if (plan := reshard_plan(op, shardings, self.symbols)) is None:
             if op.operands and not is_free(op):
-                self.unknown.append(f"the communication of a sharded {op.name}")
+                self._lacks("the communication", ALL_FIGURES)
             return shardings
         running = [wanted or stated for wanted, stated in zip(plan.wanted, plan.stated)]
         for index, stated in enumerate(plan.stated):
@@ -151,15 +175,22 @@ class OpCost:
             read[0] = min(read[0], written)
         elif op.access is Access.UPDATE:
             read[0], written = 0, read[1]
-        flops = op.flops()
-        if flops is None:
-            self.unknown.append(f"the flops of {op.name}")
+        flops, kind = op.flops(), op.name
+        if isinstance(op, CustomCall) and (work := op.stated_work()):
+            kind = ATTENTION if work.is_attention else kind
+            read = [max(work.bytes_accessed - written, 0)] if work.bytes_accessed else read
+            self.parts += [Transfer("send", (), 2, work.bytes_sent)] if work.bytes_sent else []
+        elif flops is None:
+            if (flops := self.given_flops) is None:
+                self._lacks("the flops", TIME, "flops")
         elif op.results and (sharding := running[count]):
             flops = self._share(flops, sizes[count], sharding)
         element, passes = op.precision()
         product = op.product_shape(list(map(self._local_shape, self.types, running)))
-        kernel = Kernel(flops or 0, sum(read), written, str(element), passes, op.name, product)
-        self.parts.append(kernel)
+        precision = op.product_precision() if product or kind == ATTENTION else ""
+        self.parts.append(
+            Kernel(flops or 0, sum(read), written, str(element), passes, kind, product, precision)
+        )
 
     def _local_shape(self, type: Type, sharding: TensorSharding | None) -> Shape:
         if not isinstance(type, TensorType) or sharding is None or not sharding.splitting_axes:

@@ -9,12 +9,16 @@ from typing import NamedTuple
 from meshir.ir.operation import ProductShape
 from meshir.ir.sharding import Axes, Mesh
 from meshir.ir.types import TensorType
+from meshir.passes.planning.unknowns import Unknown
+
+ATTENTION = "attention"  # the kind of a fused attention kernel
 
 
 class Kernel(NamedTuple):
     """One launch, for the op called `kind`.
 
-    Its arithmetic is done in the type called `element`, such as `bf16`, in so many `passes`.
+    Its arithmetic is done in the type called `element`, such as `bf16`, in so many `passes`. A
+    product also has a `precision`: "default", "high" or "highest".
     """
 
     flops: int
@@ -24,6 +28,13 @@ class Kernel(NamedTuple):
     passes: int = 1
     kind: str = ""
     product: ProductShape | None = None
+    precision: str = ""
+
+
+class HostCopy(NamedTuple):
+    """So many bytes move between a device and the memory of its host."""
+
+    size: int
 
 
 def ring_share(kind: str, size: int) -> float:
@@ -56,12 +67,26 @@ class Transfer(NamedTuple):
         return round(self.payload * ring_share(self.kind, self.group_size))
 
     @property
+    def is_pairwise(self) -> bool:
+        return self.kind in ("collective_permute", "send")
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether each byte is meant for one device, so that none on the way can use it."""
+        return self.is_pairwise or self.kind == "all_to_all"
+
+    @property
+    def phases(self) -> int:
+        return 2 if self.kind == "all_reduce" else 1
+
+    @property
     def hops(self) -> int:
-        """How many messages wait for one another."""
+        """How many messages wait for one another in a ring."""
         others = self.group_size - 1
-        if self.kind in ("collective_permute", "send"):
-            return min(others, 1)
-        return 2 * others if self.kind == "all_reduce" else others
+        return min(others, 1) if self.is_pairwise else self.phases * others
+
+
+Part = Kernel | Transfer | HostCopy
 
 
 class Cost:
@@ -73,20 +98,18 @@ class Cost:
 
     __slots__ = ("counts", "unknown")
 
-    def __init__(
-        self, counts: Mapping[Kernel | Transfer, int], unknown: Iterable[str] = ()
-    ) -> None:
+    def __init__(self, counts: Mapping[Part, int], unknown: Iterable[Unknown] = ()) -> None:
         self.counts = counts
         self.unknown = frozenset(unknown)
 
     @staticmethod
-    def of(*parts: Kernel | Transfer, unknown: Iterable[str] = ()) -> Cost:
+    def of(*parts: Part, unknown: Iterable[Unknown] = ()) -> Cost:
         return Cost(Counter(parts), unknown)
 
     @staticmethod
     def total(costs: Iterable[Cost]) -> Cost:
-        counts: Counter[Kernel | Transfer] = Counter()
-        unknown: set[str] = set()
+        counts: Counter[Part] = Counter()
+        unknown: set[Unknown] = set()
         for cost, times in Counter(costs).items():  # like ops share one object
             unknown |= cost.unknown
             for part, count in cost.counts.items():
@@ -114,6 +137,10 @@ class Cost:
         return {part: count for part, count in self.counts.items() if isinstance(part, Transfer)}
 
     @property
+    def host_copies(self) -> dict[HostCopy, int]:
+        return {part: count for part, count in self.counts.items() if isinstance(part, HostCopy)}
+
+    @property
     def launches(self) -> int:
         return sum(self.kernels.values())
 
@@ -132,6 +159,10 @@ class Cost:
     @property
     def bytes_sent(self) -> int:
         return sum(transfer.bytes_sent * count for transfer, count in self.transfers.items())
+
+    @property
+    def bytes_copied(self) -> int:
+        return sum(copy.size * count for copy, count in self.host_copies.items())
 
     def __repr__(self) -> str:
         names = ("flops", "bytes_read", "bytes_written", "bytes_sent", "launches")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import NamedTuple
 
-from meshir.dialects.stablehlo.targets import rules
+from meshir.dialects.stablehlo.targets import rules, stated
 from meshir.ir.effects import PURE, Effect, Effects
 from meshir.ir.sharding_rule import PropagationClass
 from meshir.ir.types import Shape
@@ -21,6 +21,8 @@ class Target(NamedTuple):
     run: str = ""  # `module.function` in this package, called as a registered function is
     stands_for: str = ""  # the CHLO op that it is, whose cost and derivatives it shares
     flops: Flops | None = None  # from the static shapes of the operands
+    work: stated.StatedWork | None = None  # in place of `flops`, if the call itself tells it
+    collective: str = ""  # the kind that it is, of its first operand, in its config's groups
     effects: Effects = PURE  # beside those that `has_side_effect` declares
     # It only tells XLA where or how a value lies, so passes must keep it where it stands.
     is_directive: bool = False
@@ -62,6 +64,17 @@ def _each(names: str, target: Target) -> dict[str, Target]:
     return dict.fromkeys(names.split(), target)
 
 
+def _cudnn_attention(variants: str) -> dict[str, Target]:
+    """The backward pass computes the scores again, and then four gradients."""
+    return {
+        f"__cudnn$fmha{variant}{direction}{f8}": Target(work=stated.cudnn_attention(products))
+        for variant in variants.split()
+        for direction, products in (("", 2), ("Backward", 5))
+        for f8 in ("", "F8")
+    }
+
+
+FLASH_ATTENTION = "meshir.flash_attention"  # only in predicted programs, which never run
 UNKNOWN_TARGET = Target()
 _DIRECTIVE = Target("kernels.identity", flops=lambda shapes: 0, is_directive=True)
 _PLACEMENT = _DIRECTIVE._replace(rule=rules.pointwise)
@@ -91,6 +104,11 @@ TARGETS: dict[str, Target] = {
     "ApproxTopK": Target(
         "kernels.approximate_top_k", flops=_per_element(1), rule=rules.approximate_top_k
     ),
+    # Kernels of accelerators.
+    "tpu_custom_call": Target(work=stated.pallas),
+    FLASH_ATTENTION: Target(work=stated.flash_attention),
+    **_cudnn_attention("Softmax ScaleBiasSoftmax SoftmaxDropout ScaleBiasSoftmaxDropout"),
+    "ragged_all_to_all": Target(flops=lambda shapes: 0, collective="all_to_all"),
     # Symbolic sizes.
     "shape_assertion": Target("kernels.shape_assertion", flops=lambda shapes: 0),
     "stablehlo.dynamic_approx_top_k": Target("kernels.approximate_top_k"),

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from meshir.dialects import stablehlo as hlo
 from meshir.dialects.stablehlo.base import is_quantized
-from meshir.dialects.stablehlo.building import forwarded
-from meshir.dialects.stablehlo.pointwise import Monoid
 from meshir.dialects.stablehlo.sliding import WindowDim
+from meshir.dialects.stablehlo.window import RunningTotal
 from meshir.ir.dense import Scalar
 from meshir.ir.layout import block_size
 from meshir.ir.sharding import Axes
@@ -111,11 +110,16 @@ class ReduceWindowForm(Exchanging[hlo.ReduceWindow]):
 
     @staticmethod
     def variant(op: hlo.ReduceWindow) -> object:
-        return running_total(op)
+        return op.running_total()
 
     def _running(self, strategy: Strategy) -> tuple[RunningTotal, Axes] | None:
-        total, layout = running_total(self.op), strategy.operands[0]
-        if total and layout.dims[total.dim] and layout.divides(self.operand_types[0]):
+        total, layout = self.op.running_total(), strategy.operands[0]
+        if (
+            total
+            and total.combiner
+            and layout.dims[total.dim]
+            and layout.divides(self.operand_types[0])
+        ):
             return total, layout.dims[total.dim]
         return None
 
@@ -154,6 +158,7 @@ class ReduceWindowForm(Exchanging[hlo.ReduceWindow]):
 
     def _carry_totals(self, site: Site, total: RunningTotal, axes: Axes) -> Value:
         device, (x, initial), dim = site.device, site.operands, total.dim
+        assert total.combiner
         body, reach = site.regions[0].clone(), x.shape[dim] - 1
         windows = [WindowDim()] * x.rank
         low, high = (0, reach) if total.is_reversed else (reach, 0)
@@ -171,30 +176,6 @@ class ReduceWindowForm(Exchanging[hlo.ReduceWindow]):
         return device(
             total.combiner(device(hlo.BroadcastInDim(carry, others, own.tensor_type)), own)
         )
-
-
-class RunningTotal(NamedTuple):
-    dim: int
-    combiner: type[Monoid]
-    is_reversed: bool
-
-
-def running_total(op: hlo.ReduceWindow) -> RunningTotal | None:
-    """What `cumsum` and its like lower to: one monoid, from its identity, along one dimension."""
-    dims = [dim for dim, window in enumerate(op.window) if window != WindowDim()]
-    monoids, (x, initial, *_) = monoids_of(op.body), op.operands
-    if len(dims) != 1 or len(monoids) != 1 or x.element_type is not op.results[0].element_type:
-        return None
-    (dim,), (combiner,), start = dims, monoids, forwarded(initial).constant
-    size = x.shape[dim]
-    forms = (WindowDim(size=size, low=size - 1), WindowDim(size=size, high=size - 1))
-    if (
-        op.window[dim] in forms
-        and start
-        and start.splat_value == neutral_of(combiner, x.element_type)
-    ):
-        return RunningTotal(dim, combiner, bool(op.window[dim].high))
-    return None
 
 
 class SelectAndScatterForm(Exchanging[hlo.SelectAndScatter]):

@@ -19,6 +19,7 @@ from meshir.passes.call_graph import CallGraph
 from meshir.passes.planning.cost import CostModel
 from meshir.passes.planning.hardware import Hardware
 from meshir.passes.planning.memory.liveness import Orders
+from meshir.passes.planning.unknowns import Unknown
 from meshir.passes.planning.work import Cost
 
 
@@ -54,7 +55,7 @@ class Timeline(NamedTuple):
 
     duration: Duration
     events: list[Event]
-    unknown: frozenset[str]
+    unknown: frozenset[Unknown]
 
 
 class Resources:

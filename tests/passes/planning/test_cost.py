@@ -143,7 +143,11 @@ def test_a_loop_of_unknown_length_counts_once_and_says_so():
     ("type", "statement", "reason"),
     [
         ("tensor<?xf32>", "stablehlo.abs %x : {0}", "the size of tensor<?xf32>"),
-        (T, "stablehlo.custom_call @f(%x) : ({0}) -> {0}", "the flops of stablehlo.custom_call"),
+        (
+            T,
+            "stablehlo.custom_call @f(%x) : ({0}) -> {0}",
+            "the flops of stablehlo.custom_call @f at <input>:3:12",
+        ),
         (T, "func.call @main(%x) : ({0}) -> {0}", "the recursion of @main"),
         (T, "func.call @extern(%x) : ({0}) -> {0}", "the body of @extern"),
     ],

@@ -38,9 +38,8 @@ def test_a_transfer_goes_at_the_pace_of_its_worst_axis(axes, bandwidth):
 def test_a_file_changes_a_preset(tmp_path):
     (tmp_path / "pod.toml").write_text('base = "h100"\n[links.data]\nbandwidth = 5e10')
     links = {"data": Link(5e10, PRESETS["h100"].link.latency)}
-    assert load_hardware(str(tmp_path / "pod.toml")) == PRESETS["h100"]._replace(
-        name="pod", links=links
-    )
+    found = load_hardware(str(tmp_path / "pod.toml"))._replace(link_locations={})
+    assert found == PRESETS["h100"]._replace(name="pod", links=links)
 
 
 @pytest.mark.parametrize(
