@@ -95,11 +95,12 @@ class _Flow:
 
     def __init__(self, ops: Iterable[Operation]) -> None:
         self.onward: defaultdict[Use, list[Value]] = defaultdict(list)
-        self.back: dict[Value, list[Value]] = {}
+        self.back: dict[Value, Sequence[Value]] = {}
         for edge in (edge for op in ops for edge in passed_through(op)):
             for use in edge.sources:
                 self.onward[use] += edge.targets
-            self.back |= dict.fromkeys(edge.targets, [op.operands[i] for op, i in edge.sources])
+            sources = tuple(user.operands[index] for user, index in edge.sources)
+            self.back |= dict.fromkeys(edge.targets, sources)
 
     def sources(self, value: Value) -> Sequence[Value]:
         """What `value` is made from, unless by a product."""
