@@ -1,13 +1,13 @@
-"""What XLA does with the program of a device: it fuses, and orders the kernels."""
+"""What XLA does with the program of a device."""
 
 from __future__ import annotations
 
 from typing import Any
 
+from meshir.advice.predict.fusing import FuseAsXla
 from meshir.passes.base import Pass
-from meshir.passes.planning.fusion.fuse import Fuse
 
 
 def compiling() -> list[Pass[Any]]:
     """For a program that either partitioner has made."""
-    return [Fuse()]
+    return [FuseAsXla()]

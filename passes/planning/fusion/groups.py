@@ -43,7 +43,7 @@ class Group:
     def __init__(self, root: Operation, position: float, stretch: int, is_kernel: bool) -> None:
         self.root, self.position, self.stretch = root, position, stretch
         self.tiling = Tiling(root) if is_kernel else None
-        self.ops: dict[Operation, Traits] = {}
+        self.ops: dict[Operation, Traits | None] = {}
         self.anchors: dict[Operation, Role] = {}  # the ops that are more than a loop
         self.pattern = ""
         self.is_grouped = False  # whether independent kernels were merged into it

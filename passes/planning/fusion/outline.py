@@ -51,8 +51,13 @@ class Outliner:
         self._symbols = symbols
         self._functions: dict[Hashable, str] = {}
 
-    def rewrite(self, block: Block, groups: Sequence[Group]) -> list[Composite]:
-        """Make `block` the groups in their order, and give the new kernels."""
+    def rewrite(
+        self, block: Block, groups: Sequence[Group], renamed: ValueMap | None = None
+    ) -> list[Composite]:
+        """Make `block` the groups in their order, and give the new kernels.
+
+        `renamed` gains the results of those kernels, by the values that they replace.
+        """
         original = list(block)
         order = {op: position for position, op in enumerate(original)}
         mapping: ValueMap = {}
@@ -69,8 +74,10 @@ class Outliner:
                 op.erase()
         for old, new in mapping.items():
             old.replace_uses(new)
+        if renamed is not None:
+            renamed.update(mapping)
         for constant in constants:
-            if constant.is_unused:
+            if constant.is_unused and constant.block is block:
                 constant.erase()
         return kernels
 

@@ -89,13 +89,13 @@ class TraitTable:
             return None
         key = op.signature(), self._placement.around(op), op.flops() if op.regions else 0
         if key not in self._like_ops:
-            role = _role_of(op)
-            self._like_ops[key] = self._traits(op, role) if role and _is_plain(op) else None
+            role = role_of(op)
+            self._like_ops[key] = self._traits(op, role) if role and is_plain(op) else None
         return self._like_ops[key]
 
     def _is_self_contained(self, op: Operation) -> bool:
         return (
-            _role_of(op) is not None
+            role_of(op) is not None
             and self._effects.only_annotates(op)
             and all(map(is_splat, (value for region in op.regions for value in region.captures())))
         )
@@ -122,7 +122,7 @@ def is_splat(value: Value) -> bool:
     return elements is not None and elements.is_splat
 
 
-def _role_of(op: Operation) -> Role | None:
+def role_of(op: Operation) -> Role | None:
     if isinstance(op, SHARDED_COPIES):
         return Role.LOOP
     if op.own_effects() or isinstance(op, sdy.SdyOp):
@@ -138,7 +138,7 @@ def _role_of(op: Operation) -> Role | None:
     return Role.LOOP if is_loop else None
 
 
-def _is_plain(op: Operation) -> bool:
+def is_plain(op: Operation) -> bool:
     """Whether the sizes are known, and nothing ties the op to its place."""
     types = op.operand_types + op.result_types
     return (

@@ -21,11 +21,7 @@ from meshir.ir.limits import MAX_CALL_DEPTH, MAX_NESTING
 from meshir.ir.operation import Operation
 from meshir.ir.values import Value
 from meshir.passes.kernels import is_kernel
-from meshir.passes.planning.memory.reuse import (
-    Sharing,
-    aliased_arguments,
-    donated_arguments,
-)
+from meshir.passes.planning.memory.reuse import Sharing
 from meshir.passes.planning.memory.storage import Buffer, Footprint, Tensor
 from meshir.runtime.placement import ARGUMENT_OFFSETS, OFFSETS, RESULT_OFFSETS
 
@@ -66,24 +62,27 @@ class Liveness:
 
     def _run_entry(self) -> list[Tensor]:
         entry = self.entry
-        donated = donated_arguments(entry)
+        self._only_block(entry.body)
+        values, of = entry.body.returned, self.footprints.of
+        wanted = [
+            self.footprints.under(value.type, sharding or value.sharding)._replace(
+                is_on_host=of(value).is_on_host
+            )
+            for value, sharding in zip(values, entry.output_shardings())
+        ]
+        donated, aliases = self.sharing.donations(entry, wanted)
         arguments = [
             self._new(value) if value.index in donated else self._resident(value)
             for value in entry.arguments
         ]
         self.tables[entry, ARGUMENT_OFFSETS] += arguments
         returned = self._run_region(entry.body, arguments)
-        values, aliases = entry.body.returned, aliased_arguments(entry)
-        wanted = [
-            self.footprints.under(value.type, sharding or value.sharding)
-            for value, sharding in zip(values, entry.output_shardings())
-        ]
         slots: list[Buffer | None] = []
         for index, (value, footprint) in enumerate(zip(values, wanted)):
-            if index in aliases and arguments[aliases[index]].size == footprint.size:
+            if index in aliases:
                 slots.append(arguments[aliases[index]].buffer)
             else:
-                slots.append(None if footprint == self.footprints.of(value) else Buffer())
+                slots.append(None if footprint == of(value) else Buffer())
         results = self._hand_over(entry.body, returned, slots, wanted, entered=0)
         self.tables[entry, RESULT_OFFSETS] += results
         self._release(results)
@@ -164,6 +163,8 @@ class Liveness:
         if isinstance(op, ConstantLike) and not _is_splat(op):
             return [self._resident(op.result)]
         sources = [self.tensor_of[value] for value in op.operands]
+        for value in self.sharing.copied_operands(op):
+            self._new(value)
         self._let_go(dying)
         results = []
         for result, viewed, overwritable in self.sharing.of(op):

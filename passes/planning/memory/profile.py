@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from itertools import accumulate
+from collections.abc import Iterable, Sequence
+from itertools import accumulate, compress
 from typing import Literal, NamedTuple
 
 from meshir.dialects.func import Func
@@ -12,6 +13,7 @@ from meshir.ir.operation import Operation
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.values import Value
 from meshir.passes.call_graph import CallGraph
+from meshir.passes.planning.memory.lending import borrowers, steps_of
 from meshir.passes.planning.memory.liveness import Liveness
 from meshir.passes.planning.memory.reuse import Sharing
 from meshir.passes.planning.memory.storage import Tensor
@@ -25,26 +27,66 @@ class LiveValue(NamedTuple):
     role: Role
 
 
+class _Stay(NamedTuple):
+    """Memory that is taken during the steps `[start, end)`, and what it holds in turn."""
+
+    start: int
+    end: int
+    size: int
+    tensors: Sequence[Tensor]
+
+    def tensor_at(self, step: int) -> Tensor:
+        """Before the first is made, the last: that is what the memory is kept for."""
+        return self.tensors[bisect_right(self.tensors, step, key=lambda t: t.start) - 1]
+
+
+def load_curve(spans: Iterable[tuple[int, int, int]], count: int) -> list[int]:
+    """The bytes in use at each of `count` steps, given `(start, end, size)` for each buffer."""
+    change = [0] * (count + 1)
+    for start, end, size in spans:
+        change[start] += size
+        change[end] -= size
+    return list(accumulate(change[:-1]))
+
+
 class MemoryProfile:
     """`curve[i]` bytes are in use on a device while `steps[i]` runs, without any padding.
 
     That includes `resident_bytes` outside the arena: the constants and the arguments that are not
     donated. The values in `unknown` have no static size; with any, the figures are lower bounds.
+    What lies in the memory of the host is left out, and comes to `host_peak` at most.
+
+    With `reserves_results`, the buffers of the results are there from the start, and are lent to
+    other values while they stand empty.
     """
 
-    def __init__(self, liveness: Liveness) -> None:
+    def __init__(self, liveness: Liveness, reserves_results: bool = False) -> None:
         self.liveness = liveness
         self.steps = liveness.steps
         self.unknown = list(dict.fromkeys(liveness.unknown))
-        self.resident_bytes = sum(tensor.size for tensor in liveness.resident.values())
-        change = [self.resident_bytes] + [0] * len(self.steps)
-        for buffer in liveness.buffers:
-            size = buffer.size
-            change[buffer.start] += size
-            change[buffer.end] -= size
-        self.curve = list(accumulate(change[:-1]))
+        count, of = len(self.steps), liveness.footprints.of
+        stays = [_Stay(0, count, t.size, [t]) for t in liveness.resident.values()]
+        stays += (_Stay(b.start, b.end, b.size, b.tensors) for b in liveness.buffers)
+        on_host = [of(stay.tensors[0].value).is_on_host for stay in stays]
+        self.host_peak = max(load_curve((s[:3] for s in compress(stays, on_host)), count))
+        self._stays = [stay for stay, is_on_host in zip(stays, on_host) if not is_on_host]
+        self.resident_bytes = sum(s.size for s in self._stays if not s.tensors[0].buffer)
+        if reserves_results:
+            self._reserve_results()
+        self.curve = load_curve((stay[:3] for stay in self._stays), count)
         self.peak = max(self.curve)
         self.peak_step = self.curve.index(self.peak)
+
+    def _reserve_results(self) -> None:
+        buffers = {tensor.buffer for tensor in self.liveness.results if tensor.buffer}
+        results = [stay for stay in self._stays if stay.tensors[0].buffer in buffers]
+        others = [stay for stay in self._stays if stay.tensors[0].buffer not in buffers]
+        lenders = [
+            (stay.size, steps_of((t.start, t.end) for t in stay.tensors)) for stay in results
+        ]
+        lent = borrowers([stay[:3] for stay in others], lenders)
+        self._stays = [stay._replace(start=0, end=len(self.steps)) for stay in results]
+        self._stays += (stay for index, stay in enumerate(others) if index not in lent)
 
     @property
     def peak_op(self) -> Operation:
@@ -60,13 +102,8 @@ class MemoryProfile:
 
     def live_at(self, step: int) -> list[LiveValue]:
         """Largest first. The sizes add up to `curve[step]`."""
-        liveness = self.liveness
-        tensors = list(liveness.resident.values()) + [
-            buffer.tensors[bisect_right(buffer.tensors, step, key=lambda t: t.start) - 1]
-            for buffer in liveness.buffers
-            if buffer.start <= step < buffer.end
-        ]
-        results = set(liveness.results)
+        tensors = [stay.tensor_at(step) for stay in self._stays if stay.start <= step < stay.end]
+        results = set(self.liveness.results)
         live = [LiveValue(t.value, t.size, _role(t, t in results)) for t in tensors if t.size]
         return sorted(live, key=lambda found: -found.size)
 

@@ -16,7 +16,7 @@ from meshir.ir.types import TensorType
 from meshir.ir.values import Value
 from meshir.passes.kernels import is_kernel
 from meshir.passes.optimize.signatures import ALIASED_RESULT
-from meshir.passes.planning.memory.storage import Footprints
+from meshir.passes.planning.memory.storage import Footprint, Footprints
 
 DONOR = "jax.buffer_donor"
 
@@ -27,6 +27,13 @@ class Reuse(NamedTuple):
     result: Value
     viewed: int | None
     overwritable: Sequence[int]
+
+
+class Donations(NamedTuple):
+    """The `arguments` that may be written over, and by result, the one it must end up in."""
+
+    arguments: set[int]
+    aliases: dict[int, int]
 
 
 class Sharing:
@@ -44,6 +51,16 @@ class Sharing:
         if found is None:
             found = self._ops[op] = [self._reuse(op, result) for result in op.results]
         return found
+
+    def donations(self, entry: Func, results: Sequence[Footprint]) -> Donations:
+        sizes = [self.footprints.of(value).size for value in entry.arguments]
+        aliases = aliased_arguments(entry).items()
+        fitting = {result: at for result, at in aliases if sizes[at] == results[result].size}
+        return Donations(donated_arguments(entry), fitting)
+
+    def copied_operands(self, op: Operation) -> Sequence[Value]:
+        """The operands of which `op` needs a copy while it runs."""
+        return ()
 
     def across(self, op: ManualComputation) -> tuple[list[bool], list[bool]]:
         """Which operands, and which results, are the same bytes on both sides of the boundary."""

@@ -69,6 +69,7 @@ class Footprint(NamedTuple):
 
     size: int | None
     cuts: Hashable
+    is_on_host: bool = False
 
 
 class Footprints:
@@ -89,9 +90,11 @@ class Footprints:
     def under(self, type: Type, sharding: TensorSharding | None) -> Footprint:
         found = self._by_type.get((type, sharding))
         if found is None:
-            size = local_bytes(type, sharding, self._symbols)
-            found = self._by_type[type, sharding] = Footprint(size, self._cuts(type, sharding))
+            found = self._by_type[type, sharding] = self._measure(type, sharding)
         return found
+
+    def _measure(self, type: Type, sharding: TensorSharding | None) -> Footprint:
+        return Footprint(local_bytes(type, sharding, self._symbols), self._cuts(type, sharding))
 
     def _cuts(self, type: Type, sharding: TensorSharding | None) -> Hashable:
         """For each axis, into how many pieces the flat tensor is cut before that axis cuts it."""

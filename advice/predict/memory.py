@@ -1,0 +1,103 @@
+"""The memory that XLA gives a device for the kernels that `compiling` has made."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Sequence
+from itertools import groupby
+
+from meshir.dialects.func import Func
+from meshir.dialects.stablehlo.contraction import Contraction
+from meshir.ir.limits import bulk_work
+from meshir.ir.operation import Operation
+from meshir.ir.sharding import TensorSharding
+from meshir.ir.symbols import SymbolTable
+from meshir.ir.types import TensorType, Type
+from meshir.ir.values import Value
+from meshir.passes.call_graph import CallGraph
+from meshir.passes.planning.host import destination, host_values
+from meshir.passes.planning.memory.liveness import Liveness
+from meshir.passes.planning.memory.profile import MemoryProfile
+from meshir.passes.planning.memory.reuse import Donations, Reuse, Sharing
+from meshir.passes.planning.memory.storage import Footprint, Footprints
+
+
+def predicted_memory(entry: Func) -> MemoryProfile:
+    """The memory for one call of `entry`, after either partitioner and `compiling`."""
+    symbols = SymbolTable.around(entry)
+    with bulk_work():
+        CallGraph(symbols.root, symbols).check_expansion()
+        return MemoryProfile(Liveness(entry, XlaSharing(entry, symbols)), reserves_results=True)
+
+
+def packed(type: Type, size: int) -> int:
+    """What `size` bytes with one element in each take on a device. Booleans are not packed."""
+    width = type.element_type.bit_width if isinstance(type, TensorType) else 0
+    return math.ceil(size * width / 8) if width in (2, 4) else size
+
+
+class _XlaFootprints(Footprints):
+    def __init__(self, entry: Func, symbols: SymbolTable) -> None:
+        super().__init__(symbols)
+        for value in host_values(entry):
+            self._by_value[value] = self.of(value)._replace(is_on_host=True)
+
+    def _measure(self, type: Type, sharding: TensorSharding | None) -> Footprint:
+        size, cuts, _ = super()._measure(type, sharding)
+        return Footprint(size and packed(type, size), cuts)
+
+
+class XlaSharing(Sharing):
+    """Where XLA differs from a plan of our own."""
+
+    def __init__(self, entry: Func, symbols: SymbolTable) -> None:
+        super().__init__(symbols)
+        self.footprints = _XlaFootprints(entry, symbols)
+
+    def donations(self, entry: Func, results: Sequence[Footprint]) -> Donations:
+        """An argument is given away only to a result of its size, best to one of its type."""
+        asked, of = super().donations(entry, results), self.footprints.of
+        arguments, returned = entry.arguments, entry.body.returned
+        aliases = dict(asked.aliases)
+        keys: Sequence[Callable[[Value, Footprint], Hashable]] = (
+            lambda value, footprint: (value.type, footprint),
+            lambda value, footprint: (footprint.size, footprint.is_on_host),
+        )
+        for key in keys:
+            donors: defaultdict[Hashable, deque[int]] = defaultdict(deque)
+            for index in sorted(asked.arguments.difference(aliases.values())):
+                donors[key(arguments[index], of(arguments[index]))].append(index)
+            for index, (value, footprint) in enumerate(zip(returned, results)):
+                if index not in aliases and (waiting := donors[key(value, footprint)]):
+                    aliases[index] = waiting.popleft()
+        return Donations(set(aliases.values()), aliases)
+
+    def copied_operands(self, op: Operation) -> Sequence[Value]:
+        """A product needs a batch of matrices. Only a value of its own can be made in that form."""
+        if not isinstance(op, Contraction):
+            return ()
+        return [
+            value
+            for side, value in enumerate(op.operands)
+            if (len(value.uses) > 1 or value.op is None) and not _is_matrices(op, side)
+        ]
+
+    def _reuse(self, op: Operation, result: Value) -> Reuse:
+        if destination(op) and self.footprints.are_alike(op.operands[0], result):
+            return Reuse(result, 0, ())
+        return super()._reuse(op, result)
+
+
+def _is_matrices(product: Contraction, side: int) -> bool:
+    """Whether the batch dimensions come first, and the summed ones lie together at either end."""
+    operand, numbers = product.operands[side], product.numbers
+    if not isinstance(operand.type, TensorType):
+        return True
+    kinds = (
+        "b" if dim in numbers.batching[side] else "c" if dim in numbers.contracting[side] else "f"
+        for dim, size in enumerate(operand.shape)
+        if size != 1
+    )
+    order = "".join(kind for kind, _ in groupby(kinds))
+    return order.removeprefix("b") in ("", "c", "f", "cf", "fc")
