@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +23,7 @@ from meshir.ir.operation import Operation
 from meshir.ir.spelling import counted
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import TensorType
+from meshir.runtime.hlo import HloCollective, HloProgram
 from meshir.runtime.interpreter import find_entry, program_grid
 from meshir.runtime.values import checked_arguments, for_each_device
 
@@ -31,6 +35,29 @@ _BUFFER_ATTRIBUTES = frozenset(
         for what in ("parameter_layouts", "parameter_tiles", "result_layout", "result_tiles")
     }
 )
+# The passes of XLA after which types are still the program's, and trip counts are known.
+_DUMPED = ("spmd-partitioning", "while-loop-trip-count-annotator")
+
+
+class Compiled(NamedTuple):
+    """What the XLA of jaxlib `version` plans for a CPU device: its bytes, and its collectives."""
+
+    version: str
+    memory: int
+    collectives: Counter[HloCollective]
+
+
+def compile_with_xla(module: Operation, entry: str = "main") -> Compiled:
+    """On virtual devices. Nothing is run or allocated, so a program of any size will do."""
+    with TemporaryDirectory() as folder:
+        program = XlaProgram(module, None, entry, dump_to=folder)
+        dumps = [path for name in _DUMPED for path in Path(folder).glob(f"*.after_{name}.*.txt")]
+        texts = [path.read_text("utf-8") for path in dumps] or [program.compiled_text()]
+    first, last = (HloProgram(texts[at], len(program.devices)) for at in (0, -1))
+    plan = program.memory_statistics()
+    boundary = plan.argument_size_in_bytes + plan.output_size_in_bytes - plan.alias_size_in_bytes
+    version = _import_jax().lib.__version__
+    return Compiled(version, boundary + plan.temp_size_in_bytes, last.collectives(first))
 
 
 def evaluate_with_xla(module: Operation, *arrays: Any, entry: str = "main") -> list[Array]:
@@ -39,9 +66,18 @@ def evaluate_with_xla(module: Operation, *arrays: Any, entry: str = "main") -> l
 
 
 class XlaProgram:
-    """A function compiled for inputs with the shapes of `examples`."""
+    """A function compiled for inputs with the shapes of `examples`, or of its signature.
 
-    def __init__(self, module: Operation, examples: Sequence[Any], entry: str = "main") -> None:
+    With a folder to `dump_to` it is compiled to be read, and always for virtual devices.
+    """
+
+    def __init__(
+        self,
+        module: Operation,
+        examples: Sequence[Any] | None,
+        entry: str = "main",
+        dump_to: str | None = None,
+    ) -> None:
         self._jax = _import_jax()
         self._function = function = find_entry(module, entry)
         for type in (*function.function_type.inputs, *function.function_type.results):
@@ -53,14 +89,19 @@ class XlaProgram:
             raise function.error("is one partition's part, which XLA cannot take; run it on NumPy")
         if self._replicas > 1 and (self._partitions > 1 or self._jax.process_count() > 1):
             raise function.error("has replicas, which run on XLA only on one host, with no mesh")
-        self.devices = _find_devices(self._jax, self._replicas * self._partitions, module)
-        self._types = list(map(type_of, self._inputs(examples)[0]))
+        count = self._replicas * self._partitions
+        self.devices = (
+            _virtual_devices(count, module) if dump_to else _find_devices(self._jax, count, module)
+        )
+        self._types = [argument.tensor_type for argument in function.arguments]
+        if examples is not None:
+            self._types = list(map(type_of, self._inputs(examples)[0]))
         is_fixed = is_static(module) and tuple(self._types) == function.function_type.inputs
         is_ready = is_fixed and function.sym_name == "main"
         program = module.clone() if is_ready else _with_main(module, function, self._types)
         _use_default_buffers(program)
         try:
-            self._executable = self._compile(program.to_text(), is_fixed)
+            self._executable = self._compile(program.to_text(), is_fixed, dump_to)
         except Exception as problem:  # jaxlib's faults have no common base
             raise _missing_op(module) or _xla_error(function, "compile", problem) from problem
 
@@ -70,7 +111,7 @@ class XlaProgram:
             return [checked_arguments(self._function, arrays)]
         return for_each_device(self._function, arrays, self._replicas)
 
-    def _compile(self, text: str, is_fixed: bool) -> Any:
+    def _compile(self, text: str, is_fixed: bool, dump_to: str | None) -> Any:
         from jax.extend.backend import get_compile_options
         from jaxlib import _jax, xla_client
 
@@ -87,6 +128,12 @@ class XlaProgram:
         build = options.executable_build_options
         build.use_spmd_partitioning = self._partitions > 1
         build.use_shardy_partitioner = True
+        if dump_to:
+            build.allow_spmd_sharding_propagation_to_parameters = [True]
+            build.allow_spmd_sharding_propagation_to_output = [True]
+            build.debug_options.xla_dump_to = dump_to
+            build.debug_options.xla_dump_hlo_as_text = True
+            build.debug_options.xla_dump_hlo_pass_re = "|".join(_DUMPED)
         client = self.devices[0].client
         return client.compile_and_load(code, xla_client.DeviceList(self.devices), options)
 
@@ -172,13 +219,18 @@ def _find_devices(jax: Any, count: int, module: Operation) -> tuple[Any, ...]:
         raise Error.at(module.location, f"the program needs {counted(count, 'device')}, but {have}")
     if len(found) >= count:
         return tuple(found[:count])
-    if count > MAX_SIMULATED_DEVICES:
-        problem = f"the mesh needs {count} devices, and at most {MAX_SIMULATED_DEVICES} are virtual"
-        raise Error.at(module.location, problem)
+    virtual = _virtual_devices(count, module)
     if found[0].platform != "cpu":
         have = f"{len(found)} of kind {found[0].platform}"
         message = f"the mesh needs {count} devices, but JAX has {have}; using virtual CPU devices"
         report(Diagnostic("warning", module.location, message))
+    return virtual
+
+
+def _virtual_devices(count: int, module: Operation) -> tuple[Any, ...]:
+    if count > MAX_SIMULATED_DEVICES:
+        problem = f"the mesh needs {count} devices, and at most {MAX_SIMULATED_DEVICES} are virtual"
+        raise Error.at(module.location, problem)
     return tuple(_cpu_client(count).devices())
 
 

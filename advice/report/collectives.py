@@ -6,10 +6,12 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 
 from meshir.advice.report.data import Cause, CollectiveGroup, Doubt, Subject
+from meshir.advice.report.shards import moved_types
 from meshir.advice.report.subjects import Subjects
 from meshir.dialects.func import Func
 from meshir.ir.blocks import Region
 from meshir.ir.operation import Operation
+from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import Type
 from meshir.passes.planning.cost import CostModel
 from meshir.passes.planning.hardware import Hardware
@@ -19,7 +21,7 @@ Doubts = frozenset[Doubt]
 
 
 def collective_groups(
-    entry: Func, costs: CostModel, subjects: Subjects, hardware: Hardware
+    entry: Func, costs: CostModel, subjects: Subjects, hardware: Hardware, symbols: SymbolTable
 ) -> tuple[CollectiveGroup, ...]:
     """Those that send most come first."""
     found: defaultdict[
@@ -27,7 +29,8 @@ def collective_groups(
     ] = defaultdict(Counter)
     for op, times, doubts in _senders(entry.body, costs):
         for transfer, count in costs.of(op).transfers.items():
-            causes = found[transfer, op.operand_types, doubts, subjects.likeness(op)]
+            types = moved_types(op, transfer.payload, symbols)
+            causes = found[transfer, types, doubts, subjects.likeness(op)]
             causes[subjects.of(op), subjects.moved_by(op)] += times * count
     groups = [
         CollectiveGroup(

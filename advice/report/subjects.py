@@ -3,43 +3,62 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from functools import cached_property
 
 from meshir.advice.report.data import Subject
+from meshir.dialects import sdy
 from meshir.dialects.builtin import Module
+from meshir.dialects.func import Func
 from meshir.dialects.stablehlo.collectives import Collective
+from meshir.ir.locations import Location
 from meshir.ir.operation import Operation
+from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import TensorType
 from meshir.ir.values import Value
-from meshir.passes.inspect.names import ValueNames, jax_name, location_of
+from meshir.passes.inspect.names import ValueNames, jax_name, location_of, python_name, values_in
 from meshir.passes.inspect.wording import op_label
-from meshir.passes.origins import Original, origin_of, python_position, tracked_copy
+from meshir.passes.kernels import is_kernel
+from meshir.passes.origins import origin_of, tracked_copy
 
 
 class Subjects:
-    """`copy` may go through any passes. Its ops and values are then described as the module's."""
+    """`copy` may go through any passes. Its ops and values are then described as the module's.
+
+    A fused kernel goes by its last op.
+    """
 
     def __init__(self, module: Module) -> None:
         self.copy = tracked_copy(module)
         self._names = ValueNames(module)
-        self._described: dict[Original | None, Subject] = {None: Subject()}
+        self._aliases: dict[Hashable, str] = {}
+        self._described: dict[tuple[Location, str | None], Subject] = {}
+
+    def learn_names(self) -> None:
+        """Note which values hold the data of an argument, before kernels hide that."""
+        for value in values_in(self.copy):
+            if name := python_name(value):
+                self._aliases[self._identity(value)] = name
 
     def of(self, made: Operation | Value) -> Subject:
-        original = origin_of(made)
-        if original not in self._described:
-            assert original is not None
-            self._described[original] = self._describe(original)
-        return self._described[original]
+        if (key := (made.location, _result_name(made))) not in self._described:
+            self._described[key] = self._describe(made)
+        alias = isinstance(made, Value) and self._aliases.get(self._identity(made))
+        return self._described[key]._replace(alias=alias) if alias else self._described[key]
 
-    def _describe(self, original: Original) -> Subject:
-        op = value = alias = None
-        if isinstance(original, Value):
-            location = location_of(original)
-            value, alias = self._names.label(original), jax_name(original)
-        else:
-            location, op = original.location, op_label(original)
-            if original.results:
-                value = self._names.label(original.results[0]).partition("#")[0]
-        return Subject(op, value, alias, location.position(), python_position(location))
+    def op_name(self, made: Operation | Value) -> str | None:
+        """That of the device's op."""
+        op = made.op if isinstance(made, Value) else made
+        if op and is_kernel(op):
+            op = self._symbols.get(op.callees()[0], Func).body.returned[-1].op or op
+        return op and op.name
+
+    def _identity(self, value: Value) -> Hashable:
+        """The same before and after fusion."""
+        return origin_of(value), self.op_name(value), value.type, _result_name(value)
+
+    @cached_property
+    def _symbols(self) -> SymbolTable:
+        return SymbolTable(self.copy)
 
     def likeness(self, made: Operation | Value) -> Hashable:
         """Equal for what is done again in another layer: the same op, types and Python line."""
@@ -53,13 +72,32 @@ class Subjects:
         cause, op = origin_of(collective), collective
         while op.operands:
             value = max(op.operands, key=_size)  # the others are masks and offsets
-            if value.op is None:
+            original = origin_of(value)
+            is_written = isinstance(original, Operation) and original.name == self.op_name(value)
+            passes_on = original is cause or isinstance(value.op, Collective | sdy.Collective)
+            if value.op is None or is_written or not passes_on:
                 return self.of(value)
-            op, original = value.op, origin_of(value)
-            is_written = isinstance(original, Operation) and original.name == op.name
-            if is_written or (original is not cause and not isinstance(op, Collective)):
-                break
+            op = value.op
         return self.of(op)
+
+    def _describe(self, made: Operation | Value) -> Subject:
+        original, python = origin_of(made), self._names.stacks.of(made.location).position
+        if original is None:
+            return Subject()
+        if isinstance(original, Value):
+            position = location_of(original).position()
+            return Subject(None, self._names.label(original), jax_name(original), position, python)
+        value, result = None, _result_name(made)
+        if original.results:
+            named = [found for found in original.results if result and found.name == result]
+            value = self._names.label((named or original.results)[0])
+            value = value if named else value.partition("#")[0]
+        return Subject(op_label(original), value, None, original.location.position(), python)
+
+
+def _result_name(made: Operation | Value) -> str | None:
+    """If it is one of several. Passes may drop the others, so its index would not tell."""
+    return made.name if isinstance(made, Value) and made.op and len(made.op.results) > 1 else None
 
 
 def _size(value: Value) -> int:

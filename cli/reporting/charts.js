@@ -5,12 +5,12 @@ const AXIS_HEIGHT = 16;
 
 /**
  * A plot of `count` items along an axis from 0 to `length`, with a cursor and zoom. `plot` also has
- * `middle(item)`, `itemAt(position, y)`, `describe(item)`, `subject(item)`, `tick(position)` and
+ * `middle(item)`, `itemAt(position, y)`, `describe(item)`, `place(item)`, `tick(position)` and
  * `shapes(chart)`.
  */
 class Chart {
-  constructor(title, plot, source) {
-    Object.assign(this, { plot, source, from: 0, to: plot.length, item: plot.first, width: 0 });
+  constructor(title, plot, open) {
+    Object.assign(this, { plot, open, from: 0, to: plot.length, item: plot.first, width: 0 });
     this.readout = html("span", { class: "hint" });
     this.cursor = svg("line", { class: "cursor", y2: plot.height });
     this.brush = svg("rect", { class: "brush", height: plot.height });
@@ -62,7 +62,7 @@ class Chart {
     const follow = (event) => {
       const box = this.image.getBoundingClientRect();
       const x = event.clientX - box.left;
-      this.point(this.plot.itemAt(this.position(x), event.clientY - box.top));
+      this.point(this.plot.itemAt(this.position(x), event.clientY - box.top), this.position(x));
       const ends = [x, pressedAt ?? x].sort((a, b) => a - b);
       fill(this.brush, { x: ends[0], width: ends[1] - ends[0] }, []);
       return ends;
@@ -84,13 +84,13 @@ class Chart {
   }
 
   showSource() {
-    const [, row] = this.plot.subject(this.item);
-    if (row !== null) this.source.select(row);
+    const place = this.plot.place(this.item);
+    if (place.row !== null) this.open(place);
   }
 
   zoom(factor) {
     const span = Math.min((this.to - this.from) * factor, this.plot.length);
-    this.show(this.plot.middle(this.item) - span / 2, span);
+    this.show(this.at - span / 2, span);
   }
 
   show(from, span) {
@@ -103,16 +103,17 @@ class Chart {
 
   moveTo(item) {
     this.point(item);
-    const middle = this.plot.middle(this.item);
-    if (middle < this.from || middle > this.to) this.zoom(1);
+    if (this.at < this.from || this.at > this.to) this.zoom(1);
   }
 
-  point(item) {
+  /** An item in a loop comes many times, so the cursor may be `at` another than the first. */
+  point(item, at) {
     this.item = clamp(item, 0, this.plot.count - 1);
-    const x = this.x(this.plot.middle(this.item));
-    const [title, row] = this.plot.subject(this.item);
-    const line = row === null ? "" : `, line ${data.lineNumbers[row]}`;
-    const text = `${this.plot.describe(this.item)} ${title}${line}`;
+    this.at = at ?? this.plot.middle(this.item);
+    const x = this.x(this.at);
+    const place = this.plot.place(this.item);
+    const what = [place.title, placeName(place)].filter(Boolean).join(", ");
+    const text = `${this.plot.describe(this.item)} ${what}`;
     this.readout.textContent = text;
     fill(this.cursor, { x1: x, x2: x }, []);
     fill(this.image, { "aria-valuenow": this.item, "aria-valuetext": text }, []);
@@ -126,7 +127,7 @@ class Chart {
       return svg("text", place, this.plot.tick(this.position(x)));
     });
     this.image.replaceChildren(...this.plot.shapes(this).flat(), ...ticks, this.brush, this.cursor);
-    this.point(this.item);
+    this.point(this.item, this.at);
   }
 
   /** A line across, and a label in the margin. */
@@ -172,7 +173,7 @@ function memoryPlot({ curve, steps, peakStep, resident, capacity }) {
     itemAt: Math.floor,
     tick: (position) => `op ${Math.round(position)}`,
     describe: (step) => `${spellBytes(curve[step])} at`,
-    subject: (step) => data.subjects[steps[step]],
+    place: (step) => places[steps[step]],
     shapes: (chart) => [
       ...[0, peak / 2, peak].map((bytes) => chart.level(y(bytes), spellBytes(bytes))),
       svg("path", { class: "curve", d: outline(chart) }),
@@ -182,31 +183,72 @@ function memoryPlot({ curve, steps, peakStep, resident, capacity }) {
   };
 }
 
+/**
+ * Only the first trip of a loop is listed. This gives each loop the activities `inside` it, and
+ * the `period` at which they repeat. It returns those that are in no loop.
+ */
+function nested(activities) {
+  const around = [{ inside: [], end: Infinity, times: 0 }];
+  for (const activity of activities) {
+    const isInside = ({ end, times }) => activity.start < end && activity.times > times;
+    while (!isInside(around.at(-1))) around.pop();
+    around.at(-1).inside.push(activity);
+    if (activity.lane !== "loop") continue;
+    const period = (activity.end - activity.start) / activity.trips;
+    around.push(Object.assign(activity, { inside: [], period }));
+  }
+  return around[0].inside;
+}
+
 function timePlot({ seconds, activities: listed }) {
   const LANE = 24;
   const names = { compute: "compute", communication: "links", loop: "loops" };
   const activities = listed
-    .map(([name, lane, start, end, times, subject]) => ({ name, lane, start, end, times, subject }))
-    .sort((a, b) => a.start - b.start);
+    .map(([name, lane, start, end, times, place, trips]) => ({ name, lane, start, end, times, place, trips }))
+    .sort((a, b) => a.start - b.start || a.times - b.times);
+  const outermost = nested(activities);
   const byLane = groupedBy(range(activities.length), (index) => [activities[index].lane]);
   const lanes = Object.keys(names).filter((lane) => lane !== "loop" || byLane.has(lane));
   const length = (index) => activities[index].end - activities[index].start;
   const best = (items, score) => items.reduce((a, b) => (score(b) > score(a) ? b : a));
 
+  /** The seconds for which one run of an activity, with all its trips, keeps a lane busy. */
+  const work = (activity, lane) =>
+    activity.lane === lane
+      ? activity.end - activity.start
+      : activity.trips * (activity.inside ?? []).reduce((sum, one) => sum + work(one, lane), 0);
+
+  /** The time in the first trip of each loop at which the same is done. */
+  function inFirstTrip(time, among) {
+    const loop = among.find(({ inside, start, end }) => inside && start <= time && time < end);
+    return loop ? inFirstTrip(loop.start + ((time - loop.start) % loop.period), loop.inside) : time;
+  }
+
   /** A wide activity has a gap after it. Narrow ones fill a pixel as high as they keep it busy. */
   function bars(chart, lane, bottom) {
     const bar = (x, width, share) => `M${x} ${bottom}h${width}v${-share * (LANE - 6)}h${-width}z`;
+    const pixel = (chart.to - chart.from) / chart.width;
     const busy = new Map();
     let path = "";
-    for (const index of byLane.get(lane) ?? []) {
-      const [left, right] = [chart.x(activities[index].start), chart.x(activities[index].end)];
-      if (right - left > 4) path += bar(left, right - left - 1, 1);
-      else {
-        for (let x = Math.floor(left); x < right; x++) {
-          busy.set(x, (busy.get(x) ?? 0) + Math.min(right, x + 1) - Math.max(left, x));
+    function add(activity, shift) {
+      const { inside, period, trips } = activity;
+      const [start, end] = [activity.start + shift, activity.end + shift];
+      const [left, right] = [chart.x(start), chart.x(end)];
+      if (left === right) return;
+      if (activity.lane === lane && right - left > 4) path += bar(left, right - left - 1, 1);
+      else if (inside && lane !== "loop" && period > 3 * pixel) {
+        const last = Math.min(trips, (chart.to - start) / period);
+        for (let trip = Math.max(0, Math.floor((chart.from - start) / period)); trip < last; trip++) {
+          for (const inner of inside) add(inner, shift + trip * period);
+        }
+      } else {
+        const share = work(activity, lane) / (end - start);
+        for (let x = Math.floor(left); share && x < right; x++) {
+          busy.set(x, (busy.get(x) ?? 0) + share * (Math.min(right, x + 1) - Math.max(left, x)));
         }
       }
     }
+    for (const activity of outermost) add(activity, 0);
     for (const [x, share] of busy) path += bar(x, 1, Math.min(share, 1));
     return svg("path", { class: lane, d: path });
   }
@@ -215,11 +257,13 @@ function timePlot({ seconds, activities: listed }) {
     height: lanes.length * LANE,
     count: activities.length,
     length: seconds,
-    narrowest: seconds / activities.length / 4,
+    narrowest: seconds / activities.reduce((sum, { times }) => sum + times, 0) / 4,
     first: best(byLane.get("communication") ?? [0], length),
     middle: (index) => activities[index].start + length(index) / 2,
-    itemAt(time, y) {
-      const inLane = byLane.get(lanes[Math.floor(y / LANE)]) ?? range(activities.length);
+    itemAt(position, y) {
+      const lane = lanes[Math.floor(y / LANE)];
+      const time = lane === "loop" ? position : inFirstTrip(position, outermost);
+      const inLane = byLane.get(lane) ?? range(activities.length);
       return best(inLane, (at) => Math.min(time - activities[at].start, activities[at].end - time));
     },
     tick: spellSeconds,
@@ -227,7 +271,7 @@ function timePlot({ seconds, activities: listed }) {
       const { name, times } = activities[index];
       return `${spellSeconds(length(index))}${times > 1 ? `, ${times} times` : ""}: ${name} for`;
     },
-    subject: (index) => data.subjects[activities[index].subject],
+    place: (index) => places[activities[index].place],
     shapes: (chart) =>
       lanes.map((lane, index) => [
         chart.level((index + 1) * LANE, "")[0],

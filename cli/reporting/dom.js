@@ -52,10 +52,10 @@ const spellBytes = (count) =>
 const spellSeconds = (time) =>
   time ? scaled(time * 1e9, 1000, ["ns", "us", "ms", "s"], (n) => n.toPrecision(3)) : "0 s";
 
-const values = data.values.map(([label, row, origin, instances]) => ({
+const values = data.values.map(([label, row, alias, instances]) => ({
   label,
   row,
-  origin,
+  alias,
   instances: instances.map(([placement, which, reasons]) => ({
     placement: data.placements[placement],
     which,
@@ -73,4 +73,33 @@ function groupedBy(items, keysOf) {
 
 const valuesOnRow = groupedBy(values, (value) => [value.row]);
 const valuesByName = groupedBy(values, ({ label }) => new Set([label, label.replace(/#0$/, "")]));
-const collectivesOnRow = groupedBy(data.collectives, (collective) => [collective.row]);
+
+/** Each has a `row` of MLIR with a `value` there, and a `python` file and line, or null for any. */
+const places = data.places.map(([title, row, label, python]) => ({
+  title,
+  row,
+  value: valuesOnRow.get(row)?.find((value) => value.label === label),
+  python,
+}));
+const collectivesOnRow = groupedBy(data.collectives, ({ place }) => [places[place].row]);
+
+const baseName = (file) => data.python[file].name.replace(/.*[/\\]/, "");
+const pythonName = ([file, line]) => `${baseName(file)}:${line}`;
+const pythonText = ([file, line]) => data.python[file].lines[line - 1]?.trimEnd() ?? "";
+
+function placeName({ row, python }) {
+  if (python) return pythonName(python);
+  return row === null ? "" : `line ${data.lineNumbers[row]}`;
+}
+
+/** The pieces of `text`, each with the name of the group of `pattern` that it matches, if any. */
+function tokenized(text, pattern) {
+  const tokens = [];
+  let end = 0;
+  for (const match of text.matchAll(pattern)) {
+    const kind = Object.keys(match.groups).find((name) => match.groups[name]);
+    tokens.push({ text: text.slice(end, match.index) }, { text: match[0], kind });
+    end = match.index + match[0].length;
+  }
+  return [...tokens, { text: text.slice(end) }];
+}

@@ -42,8 +42,22 @@ function drawCollectives(row) {
   return lines && html("div", { class: "caused" }, heading, lines);
 }
 
+/** All of them, with even runs cut short: `0-7, 16, 20, ..., 60`. */
+function spellDevices(devices) {
+  const runs = [];
+  for (let start = 0, end = 1; start < devices.length; start = end++) {
+    const step = devices[end] - devices[start];
+    while (devices[end] - devices[end - 1] === step) end++;
+    if (end - start < (step === 1 ? 3 : 5)) end = start + 1;
+    const [first, last] = [devices[start], devices[end - 1]];
+    if (first === last) runs.push(first);
+    else runs.push(step === 1 ? `${first}\u2013${last}` : `${first}, ${first + step}, \u2026, ${last}`);
+  }
+  return runs.join(", ");
+}
+
 /** One panel shows two dimensions. If more are split, each of their parts has a panel. */
-function drawBlocks({ shape, blockShape }, { shown, parts, devices, copies }) {
+function drawBlocks({ shape, blockShape }, { axes, shown, parts, firsts, offsets, order }) {
   const split = range(shape.length).filter((dim) => parts[dim] > 1);
   const across = split.at(-1) > 0 || shape.length === 1 ? split.pop() : undefined;
   const down = split.pop();
@@ -52,15 +66,15 @@ function drawBlocks({ shape, blockShape }, { shown, parts, devices, copies }) {
     [part, part + 1].map((at) => Math.min(at * blockShape[dim], shape[dim])).join(":");
   const label = (dim, part) => html("div", { class: "span" }, dim !== undefined && span(dim, part));
   const block = (number) => {
-    const holders = devices[number].slice(0, width > 2 ? 2 : 8);
-    const more = copies > holders.length && ` +${copies - holders.length}`;
-    const title = `devices ${devices[number].join(", ")}`;
+    const devices = offsets.map((offset) => firsts[number] + offset);
+    const ids = devices.map((place) => data.orders[order][place] ?? place);
     const style = `--hue: ${(220 + number * 137.5) % 360}`;
-    return html("div", { class: "block", style, title }, holders.join(", "), more);
+    return html("div", { class: "block", style }, spellDevices(ids));
   };
-  return range(devices.length / (height * width)).map((panel) => {
+  const way = (name, dim) => parts[dim] > 1 && note(`${name}: dimension ${dim}, by ${axes[dim]}.`);
+  const panels = range(firsts.length / (height * width)).map((panel) => {
     let rest = panel;
-    const places = split.toReversed().map((dim) => {
+    const fixed = split.toReversed().map((dim) => {
       const part = rest % shown[dim];
       rest = Math.floor(rest / shown[dim]);
       return `dimension ${dim} at ${span(dim, part)}`;
@@ -71,22 +85,24 @@ function drawBlocks({ shape, blockShape }, { shown, parts, devices, copies }) {
     ]);
     const style = `grid-template-columns: auto repeat(${width}, 1fr)`;
     const top = [label(), range(width).map((x) => label(across, x))];
-    return [note(places.reverse().join(", ")), html("div", { class: "grid", style }, top, rows)];
+    return [note(fixed.reverse().join(", ")), html("div", { class: "grid", style }, top, rows)];
   });
+  return [way("Down", down), way("Across", across), html("div", { class: "scroll" }, panels)];
 }
 
 function drawLayout(placement) {
   const grid = data.grids[placement.grid];
   if (!grid) return null;
   const blocks = grid.parts.reduce((product, parts) => product * parts, 1);
+  const [copies, shown] = [grid.offsets.length, grid.firsts.length];
   return html(
     "div",
     { class: "layout" },
     html("h3", {}, "Devices"),
     note(`Each holds ${placement.shard}.`),
-    grid.copies > 1 && note(`${grid.copies} devices share a block, along ${grid.copyAxes}.`),
-    html("div", { class: "scroll" }, drawBlocks(placement, grid)),
-    blocks > grid.devices.length && note(`These are ${grid.devices.length} of ${blocks} blocks.`),
+    copies > 1 && note(`${copies} devices share a block, along ${grid.copyAxes}.`),
+    drawBlocks(placement, grid),
+    blocks > shown && note(`These are ${shown} of ${blocks} blocks.`),
   );
 }
 
@@ -99,7 +115,7 @@ function drawValue(source, row, value, chosen) {
     html("h2", {}, value.label),
     html("code", {}, placement.type),
     html("code", { class: "string" }, placement.sharding ?? "no sharding"),
-    html("span", { class: "note" }, value.origin),
+    html("span", { class: "note" }, value.alias),
     chooser("Value", neighbours.map(({ label }) => label), neighbours.indexOf(value), (index) =>
       source.select(row, neighbours[index]),
     ),

@@ -1,54 +1,110 @@
-// The totals, the charts and the tables.
+// The verdict, the findings, the totals, the charts and the tables. `open` shows a place.
 
+const FIRST_FINDINGS = 3;
 const FIRST_ROWS = 10;
-const MORE_ROWS = 200;
+const MORE_ITEMS = 200;
 
-function drawTotals({ rows, notes }) {
+function drawVerdict() {
+  const statements = data.verdict.map(([claim, grounds, tone]) =>
+    html("p", {}, html("strong", { class: tone }, claim), unbroken(`: ${grounds}.`)),
+  );
+  return html("section", { id: "verdict", class: "card", "aria-label": "Verdict" }, statements);
+}
+
+/** Fills `parent` with the first items, and gives a button for more. The focus moves on to them. */
+function showSome(parent, items, count, draw) {
+  const more = link("", () => {
+    const [first] = extend(MORE_ITEMS);
+    (first.querySelector("button") ?? fill(first, { tabindex: -1 }, [])).focus();
+  });
+  function extend(count) {
+    const shown = parent.children.length;
+    const added = items.slice(shown, shown + count).map(draw);
+    parent.append(...added);
+    more.textContent = `Show more (${items.length - parent.children.length} left)`;
+    more.hidden = items.length === parent.children.length;
+    return added;
+  }
+  extend(count);
+  return more;
+}
+
+function drawFindings(open) {
+  const linkTo = (place) => placeName(place) && link(placeName(place), () => open(place));
+  const drawNote = ({ message, place }) =>
+    html("p", { class: "note" }, unbroken(message), " ", linkTo(places[place]));
+
+  function draw({ name, severity, message, place, notes }) {
+    const { python } = places[place];
+    const kind = html("span", { class: "note" }, `${severity}, ${name}`);
+    return html(
+      "li",
+      { class: `finding ${severity}` },
+      html("div", { class: "bar" }, linkTo(places[place]), kind),
+      html("p", {}, unbroken(message)),
+      python && pythonText(python) && html("pre", {}, pythonText(python).trim()),
+      notes.map(drawNote),
+    );
+  }
+
+  const list = html("ol");
+  const more = showSome(list, data.findings, FIRST_FINDINGS, draw);
+  const content = data.findings.length ? [list, more] : note("meshir check finds nothing to mend.");
+  return html("section", { id: "findings", class: "card" }, html("h2", {}, "Findings"), content);
+}
+
+function drawTotals({ rows }) {
   const cards = rows.map(({ cells: [name, figure, remark] }) => {
     const parts = [html("h2", {}, name), html("strong", {}, figure), note(remark)];
     return html("section", { class: "card" }, parts);
   });
-  return [html("div", { class: "totals" }, cards), notes.map(note)];
+  return html("div", { class: "totals" }, cards);
 }
 
-function drawTable({ title, columns, alignment, rows, notes }, source) {
-  const cell = (tag) => (content, index) =>
-    html(tag, { class: alignment[index] === ">" ? "number" : "" }, content);
+function drawTable({ title, columns, alignment, rows, notes }, open) {
+  const cell = (tag) => (content, index) => {
+    const attributes = { class: alignment[index] === ">" ? "number" : "", "data-name": columns[index] };
+    return html(tag, attributes, content);
+  };
 
-  function drawRow({ cells, share, places }) {
-    // Each click goes to the next of the ops that the row groups.
-    const visit = () => {
-      source.select(places[(places.indexOf(source.row) + 1) % places.length]);
-      byId("code").scrollIntoView({ block: "nearest" });
-    };
-    const contents = places.length ? cells.with(-1, link(unbroken(cells.at(-1)), visit)) : cells;
-    return html("tr", { style: `--share: ${share * 100}%` }, contents.map(cell("td")));
+  function drawRow(row) {
+    // The first click goes to the op that the row names, and each further one to the next.
+    let clicks = 0;
+    const visit = () => open(places[row.places[clicks++ % row.places.length]]);
+    const contents = row.cells.map(breakable);
+    const linked = row.places.length ? contents.with(row.link, link(contents.at(row.link), visit)) : contents;
+    const attributes = { style: `--share: ${row.share * 100}%` };
+    const node = html("tr", attributes, linked.map(cell("td")));
+    byId("overview").addEventListener("click", ({ target }) => node.contains(target) || (clicks = 0));
+    return node;
   }
 
   const body = html("tbody");
-  const more = link("", () => extend(MORE_ROWS));
-  function extend(count) {
-    body.append(...rows.slice(body.rows.length, body.rows.length + count).map(drawRow));
-    more.textContent = `Show more (${rows.length - body.rows.length} left)`;
-    more.hidden = rows.length === body.rows.length;
-  }
-  extend(FIRST_ROWS);
+  const more = showSome(body, rows, FIRST_ROWS, drawRow);
   const head = html("thead", {}, html("tr", {}, columns.map(cell("th"))));
-  const table = html("div", { class: "scroll" }, html("table", {}, head, body));
-  const content = rows.length ? [table, more] : note("None.");
+  const content = rows.length ? [html("table", {}, head, body), more] : note("None.");
   return html("section", { class: "card" }, html("h2", {}, title), content, notes.map(note));
 }
 
-function drawOverview(source) {
+/** A long name may break before a subscript or a dot, and anywhere if nothing else will do. */
+function breakable(text) {
+  const pieces = unbroken(text).split(/(?=\[')|(?<=[a-z]{2}[.,/])(?!py)/);
+  const whole = (piece) => (/\S{28}/.test(piece) ? html("span", { class: "long" }, piece) : piece);
+  return text && pieces.map((piece, index) => [index > 0 && html("wbr"), whole(piece)]);
+}
+
+function drawOverview(open) {
   const [totals, ...tables] = data.tables;
-  const charts = [new Chart("Memory", memoryPlot(data.memory), source)];
+  const charts = [new Chart("Memory", memoryPlot(data.memory), open)];
   if (data.timeline.activities.length) {
-    charts.push(new Chart("Timeline", timePlot(data.timeline), source));
+    charts.push(new Chart("Timeline", timePlot(data.timeline), open));
   }
   fill(byId("overview"), {}, [
+    drawVerdict(),
+    drawFindings(open),
     drawTotals(totals),
     charts.map((chart) => chart.node),
-    tables.map((table) => drawTable(table, source)),
+    tables.map((table) => drawTable(table, open)),
   ]);
   for (const chart of charts) chart.draw();
 }

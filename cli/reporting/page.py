@@ -10,9 +10,10 @@ from collections.abc import Sequence
 from importlib.resources import files
 from string import Template
 
+from meshir.advice.check.findings import Finding
 from meshir.advice.report.data import Report
-from meshir.cli.reporting.page_data import page_data
-from meshir.cli.reporting.tables import Table
+from meshir.advice.report.tables import Table
+from meshir.cli.reporting.page_data import PageData
 from meshir.dialects.builtin import Module
 from meshir.ir.diagnostics import printable
 from meshir.ir.limits import bulk_work
@@ -20,7 +21,7 @@ from meshir.ir.locations import Source
 from meshir.passes.inspect.explainer import Explainer
 from meshir.passes.manager import Observer
 
-_SCRIPTS = ("dom.js", "source.js", "inspector.js", "charts.js", "overview.js", "main.js")
+_SCRIPTS = ("dom", "source", "python", "inspector", "charts", "overview", "search", "main")
 
 
 def page(
@@ -28,14 +29,15 @@ def page(
     module: Module,
     report: Report,
     tables: Sequence[Table],
+    findings: Sequence[Finding],
     observers: Sequence[Observer] = (),
 ) -> str:
     """Text from the file gets into the page only as JSON, which the script shows only as text."""
     with bulk_work():
-        data = page_data(source, Explainer(module, observers), report, tables)
+        data = PageData(source, Explainer(module, observers), report).json(tables, findings)
         # Without a `<`, nothing can end the script element or open a comment in it.
         encoded = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
-    script = "\n".join(map(_asset, _SCRIPTS))
+    script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     return Template(_asset("page.html")).substitute(
         title=html.escape(printable(source.filename)),

@@ -2,220 +2,144 @@
 
 from __future__ import annotations
 
-import math
-import os
-from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
-from itertools import islice, pairwise, product
-from typing import Any, TypeVar
+from collections.abc import Iterator, Sequence
 
+from meshir.advice.check.findings import Finding
 from meshir.advice.report.data import Report, Subject
-from meshir.cli.reporting.tables import (
+from meshir.advice.report.tables import (
     Table,
-    axis_names,
     collective_title,
-    heading,
     mnemonic,
+    parameter_table,
     subject_title,
 )
-from meshir.dialects.func import Func
-from meshir.ir.layout import Tiling
-from meshir.ir.locations import FileLocation, Location, Source, TextLocation
-from meshir.ir.sharding import Mesh, TensorSharding
-from meshir.ir.spelling import comma_separated, spell_bytes
-from meshir.ir.types import TensorType, Type
-from meshir.ir.values import BlockArgument, Value
+from meshir.advice.report.verdict import heading, verdict
+from meshir.cli.reporting.page_rows import Numbering, Rows
+from meshir.cli.reporting.page_values import Values
+from meshir.cli.reporting.schema import Json
+from meshir.ir.diagnostics import Diagnostic
+from meshir.ir.locations import FileLocation, Source
 from meshir.passes.inspect.explainer import Explainer
-from meshir.passes.inspect.explanation import Explanation
-from meshir.passes.inspect.names import jax_name, location_of
-from meshir.passes.inspect.wording import Line, describe, describe_instance
-from meshir.passes.origins import python_position
-from meshir.passes.sharding.listener import FunctionResult
-
-Json = dict[str, Any]
-Key = TypeVar("Key", bound=Hashable)
-
-_LONG_LINE = 240  # beyond this, each argument gets a row of its own
-_LONGEST_ROW = 1000
-_MOST_BLOCKS = 128
-_MOST_COPIES = 8
 
 
-class _Numbering(dict[Key, int]):
-    def __missing__(self, key: Key) -> int:
-        number = self[key] = len(self)
-        return number
+class PageData:
+    """A place is a row of MLIR with a value there, and a line of Python; each may be missing."""
 
+    def __init__(self, source: Source, explainer: Explainer, report: Report) -> None:
+        self._source, self._explainer, self._report = source, explainer, report
+        self._rows, self._stacks = Rows(source, explainer.names.values), explainer.names.stacks
+        self._places, self._files = Numbering[Subject](), Numbering[str]()
 
-class _Rows:
-    """The text cut into the rows that the page shows."""
+    def json(self, tables: Sequence[Table], findings: Sequence[Finding]) -> Json:
+        report, rows, places = self._report, self._rows, self._places
+        data = {
+            "file": self._source.filename,
+            "heading": heading(report),
+            "verdict": list(verdict(report)),
+            "findings": list(map(self._finding, findings)),
+            "rows": rows.texts,
+            "lineNumbers": [line for line, _ in rows.starts],
+            "origins": list(self._origins()),
+            "tables": list(map(self._table, (*tables, parameter_table(report)))),
+            "parameters": [places[parameter.subject] for parameter in report.parameters],
+            "collectives": [
+                {"place": places[cause.subject], "title": collective_title(group, cause)}
+                for group in report.collectives
+                for cause in group.causes
+            ],
+            "lineCosts": list(self._line_costs()),
+            **self._charts(),
+            **Values(self._explainer, rows).data(),
+        }
+        data["places"] = [
+            (subject_title(at), rows.at(at.position), at.value, self._python(at.python))
+            for at in places
+        ]
+        data["python"] = [{"name": name, "lines": self._stacks.lines(name)} for name in self._files]
+        return data
 
-    def __init__(self, source: Source, values: Sequence[Value]) -> None:
-        arguments = defaultdict(set)
-        for value in values:
-            if isinstance(value, BlockArgument) and (position := location_of(value).position()):
-                arguments[position.line].add(position.column - 1)
-        self.texts: list[str] = []
-        self.starts: list[tuple[int, int]] = []
-        for number, line in enumerate(source.text.removesuffix("\n").split("\n"), 1):
-            cuts = arguments.get(number, ()) if len(line) > _LONG_LINE else ()
-            for start, end in pairwise([*sorted({0, *cuts}), len(line)]):
-                text = "      " * bool(start) + line[start:end].rstrip()
-                self.texts.append(text[:_LONGEST_ROW] + " ..." * (len(text) > _LONGEST_ROW))
-                self.starts.append((number, start + 1))
-        self._located: dict[Location | None, int | None] = {None: None}
+    def _python(self, position: FileLocation | None) -> tuple[int, int] | None:
+        return position and (self._files[position.filename], position.line)
 
-    def at(self, position: FileLocation | None) -> int | None:
-        if position is None:
-            return None
-        return bisect_right(self.starts, (position.line, position.column)) - 1
+    def _origins(self) -> Iterator[tuple[int, tuple[int, int]]]:
+        for op in self._explainer.names.module.walk():
+            row, python = self._rows.of(op.location), self._stacks.of(op.location).position
+            if row is not None and (line := self._python(python)):
+                yield row, line
 
-    def of(self, location: Location | None) -> int | None:
-        if location not in self._located:
-            assert location is not None
-            text = next((at for at in location.walk() if isinstance(at, TextLocation)), None)
-            self._located[location] = self.at(text.position()) if text else None
-        return self._located[location]
+    def _finding(self, finding: Finding) -> Json:
+        return {
+            "name": finding.name,
+            "severity": finding.severity,
+            **self._message(finding, finding.stack.position),
+            "notes": [
+                self._message(note, self._stacks.of(note.location).position)
+                for note in finding.notes
+            ],
+        }
 
+    def _message(self, diagnostic: Diagnostic, python: FileLocation | None) -> Json:
+        subject = Subject(position=diagnostic.location.position(), python=python)
+        return {"message": diagnostic.message, "place": self._places[subject]}
 
-def page_data(
-    source: Source, explainer: Explainer, report: Report, tables: Sequence[Table]
-) -> Json:
-    rows = _Rows(source, explainer.names.values)
-    return {
-        "file": source.filename,
-        "heading": heading(report),
-        "rows": rows.texts,
-        "lineNumbers": [line for line, _ in rows.starts],
-        "tables": [_table(table, rows) for table in tables],
-        "collectives": [
-            {"row": rows.at(cause.subject.position), "title": collective_title(group, cause)}
-            for group in report.collectives
-            for cause in group.causes
-        ],
-        **_charts(report, rows),
-        **_Values(explainer, rows).data(),
-    }
+    def _table(self, table: Table) -> Json:
+        return {
+            "title": table.title,
+            "columns": table.columns,
+            "alignment": table.alignment,
+            "notes": table.notes,
+            "rows": [
+                {
+                    "cells": row.cells,
+                    "share": round(row.share, 4),
+                    "link": row.link,
+                    "places": [self._places[found] for found in row.subjects if found.position],
+                }
+                for row in table.rows
+            ],
+        }
 
-
-def _table(table: Table, rows: _Rows) -> Json:
-    return {
-        "title": table.title,
-        "columns": table.columns,
-        "alignment": table.alignment,
-        "notes": table.notes,
-        "rows": [
-            {
-                "cells": row.cells,
-                "share": round(row.share, 4),
-                "places": [rows.at(found.position) for found in row.subjects if found.position],
+    def _line_costs(self) -> Iterator[Json]:
+        """What the ops of each line of Python take, send, and hold at the peak."""
+        report = self._report
+        costs: defaultdict[Subject, defaultdict[str, float]] = defaultdict(lambda: defaultdict(int))
+        for _, lane, start, end, times, subject, _ in report.timeline:
+            costs[subject]["seconds"] += 0 if lane == "loop" else (end - start) * times
+        for group in report.collectives:
+            for subject, _, times in group.causes:
+                costs[subject]["sent"] += group.bytes_sent * times
+        for live in report.memory.live:
+            for subject in live.subjects:
+                costs[subject]["held"] += live.bytes
+        lines = defaultdict(list)
+        for subject in sorted(costs, key=lambda subject: -costs[subject]["seconds"]):
+            if subject.python:
+                lines[self._python(subject.python)].append(subject)
+        for python, subjects in lines.items():
+            totals = {
+                figure: sum(costs[subject][figure] for subject in subjects)
+                for figure in ("seconds", "sent", "held")
             }
-            for row in table.rows
-        ],
-    }
+            yield {"python": python, "places": [self._places[s] for s in subjects], **totals}
 
-
-def _charts(report: Report, rows: _Rows) -> Json:
-    subjects, memory = _Numbering[Subject](), report.memory
-    steps = [subjects[subject] for subject in memory.steps]
-    activities = [
-        (mnemonic(name), lane, float(f"{start:.7g}"), float(f"{end:.7g}"), times, subjects[subject])
-        for name, lane, start, end, times, subject in report.timeline
-    ]
-    return {
-        "memory": {
-            "curve": memory.curve,
-            "steps": steps,
-            "peakStep": memory.peak_step,
-            "resident": memory.resident,
-            "capacity": report.hardware.memory,
-        },
-        "timeline": {"seconds": report.time.step, "activities": activities},
-        "subjects": [(subject_title(found), rows.at(found.position)) for found in subjects],
-    }
-
-
-class _Values:
-    """Each value with its instances. An instance has a placement and the lines of its reasons."""
-
-    def __init__(self, explainer: Explainer, rows: _Rows) -> None:
-        self._explainer, self._rows = explainer, rows
-        self._numbers = {value: number for number, value in enumerate(explainer.names.values)}
-        self._lines = _Numbering[Line]()
-        self._texts = _Numbering[str]()
-        self._placements = _Numbering[tuple[Type, TensorSharding | None, Mesh | None]]()
-        self._placed: list[Json] = []
-        self._grids: dict[Hashable, Json] = {}
-
-    def data(self) -> Json:
-        values = list(map(self._value, self._numbers))
-        lines = [
-            (depth, self._texts[text], self._rows.of(location), value and self._numbers.get(value))
-            for depth, text, location, value in self._lines
+    def _charts(self) -> Json:
+        report, memory, places = self._report, self._report.memory, self._places
+        activities = [
+            (mnemonic(name), lane, _rounded(start), _rounded(end), times, places[subject], trips)
+            for name, lane, start, end, times, subject, trips in report.timeline
         ]
         return {
-            "values": values,
-            "lines": lines,
-            "texts": list(self._texts),
-            "placements": self._placed,
-            "grids": list(self._grids.values()),
-        }
-
-    def _value(self, value: Value) -> Sequence[Any]:
-        location = location_of(value)
-        if isinstance(value, FunctionResult):
-            location = _end_of(value.function)
-        python = python_position(location)
-        origin = [jax_name(value), python and f"{os.path.basename(python.filename)}:{python.line}"]
-        return (
-            self._explainer.names.label(value),
-            self._rows.of(location),
-            comma_separated(filter(None, origin)),
-            list(map(self._instance, self._explainer.explain(value))),
-        )
-
-    def _instance(self, found: Explanation) -> Sequence[Any]:
-        number = self._placements[found.value.type, found.sharding, found.mesh]
-        if number == len(self._placed):
-            self._placed.append(self._placement(found))
-        which, reasons = describe_instance(found), describe(found)
-        return number, [self._lines[x] for x in which], [self._lines[x] for x in reasons]
-
-    def _placement(self, found: Explanation) -> Json:
-        type, sharding, layout = found.value.type, found.sharding, found.layout
-        placement: Json = {"type": str(type), "sharding": sharding and sharding.spell_body()}
-        if layout is None or not isinstance(type, TensorType):
-            return placement
-        key = layout.dim_axes, layout.mesh
-        if key not in self._grids:
-            self._grids[key] = {"number": len(self._grids), **_grid(layout)}
-        shard = type.with_shape(layout.block_shape)
-        size = f", {spell_bytes(shard.byte_size)}" if shard.element_type.byte_width else ""
-        return placement | {
-            "shape": layout.shape,
-            "blockShape": layout.block_shape,
-            "shard": f"{shard}{size if shard.is_static else ''}",
-            "grid": self._grids[key]["number"],
+            "memory": {
+                "curve": memory.curve,
+                "steps": [places[subject] for subject in memory.steps],
+                "peakStep": memory.peak_step,
+                "resident": memory.resident,
+                "capacity": report.hardware.memory,
+            },
+            "timeline": {"seconds": report.time.step, "activities": activities},
         }
 
 
-def _end_of(function: Func) -> Location:
-    return function.location if function.is_declaration else function.body.block.terminator.location
-
-
-def _grid(layout: Tiling) -> Json:
-    """The devices that hold each block; on a large mesh, only a corner of the blocks."""
-    shown = list(layout.parts)
-    while math.prod(shown) > _MOST_BLOCKS:
-        widest = shown.index(max(shown))
-        shown[widest] = (shown[widest] + 1) // 2
-    blocks = product(*map(range, shown))
-    return {
-        "axes": list(map(axis_names, layout.dim_axes)),
-        "parts": layout.parts,
-        "shown": shown,
-        "copies": layout.copies,
-        "copyAxes": axis_names(layout.copy_axes),
-        "devices": [list(islice(layout.devices(block), _MOST_COPIES)) for block in blocks],
-    }
+def _rounded(seconds: float) -> float:
+    return float(f"{seconds:.9g}")

@@ -7,7 +7,17 @@ from __future__ import annotations
 
 from typing import Any
 
-from meshir.advice.report.data import Change, CollectiveGroup, LiveGroup, Report, Subject, Usage
+from meshir.advice.report.data import (
+    Change,
+    CollectiveGroup,
+    Compiled,
+    Gap,
+    LiveGroup,
+    Parameter,
+    Report,
+    Subject,
+    Usage,
+)
 from meshir.ir.locations import FileLocation
 from meshir.ir.sharding import Axes
 
@@ -28,21 +38,31 @@ def report_json(report: Report, filename: str) -> Json:
             "name": hardware.name,
             "memory_bytes": hardware.memory and int(hardware.memory),
         },
+        "partitioner": report.partitioner,
+        "fits": report.fits,
         "flops": report.flops,
         "traffic_bytes": report.traffic,
+        "partition_traffic_bytes": report.partition_traffic,
         "time": {
             "step_seconds": time.step,
             "compute_seconds": time.compute,
             "communication_seconds": time.communication,
+            "bound": report.pace.bound,
+            "peak_flops_share": report.pace.peak_share,
+            "mean_error": report.pace.error,
         },
         "memory": {
             "peak_bytes": memory.peak,
             "resident_bytes": memory.resident,
+            "host_bytes": memory.host,
             "peak_at": _subject(memory.steps[memory.peak_step]),
             "live": list(map(_live, memory.live)),
         },
         "collectives": list(map(_collectives, report.collectives)),
+        "parameters": list(map(_parameter, report.parameters)),
         "unknown": list(report.unknown),
+        "gaps": list(map(_gap, report.gaps)),
+        "compiled": report.compiled and _compiled(report.compiled),
     }
 
 
@@ -81,17 +101,48 @@ def _live(group: LiveGroup) -> Json:
     }
 
 
-def _change(change: Change) -> Json:
-    def usage(side: Usage) -> Json:
-        return {"count": side.times, "traffic_bytes": side.traffic}
+def _parameter(parameter: Parameter) -> Json:
+    sharding = parameter.sharding
+    return {
+        "source": _subject(parameter.subject),
+        "type": str(parameter.type),
+        "sharding": sharding and list(map(_axes, sharding.dim_axes)),
+        "bytes": parameter.bytes,
+        "donated": parameter.is_donated,
+    }
 
+
+def _gap(gap: Gap) -> Json:
+    return {
+        "what": gap.what,
+        "source": _subject(gap.subject),
+        "bytes": gap.bytes,
+        "adds_to": sorted(gap.figures),
+    }
+
+
+def _compiled(compiled: Compiled) -> Json:
+    kinds = sorted(compiled.collectives.items(), key=lambda item: -item[1].traffic)
+    return {
+        "jaxlib": compiled.version,
+        "memory_bytes": compiled.memory,
+        "traffic_bytes": compiled.traffic,
+        "collectives": [{"kind": kind, **_usage(usage)} for kind, usage in kinds],
+    }
+
+
+def _change(change: Change) -> Json:
     return {
         "kind": change.kind,
         "axes": _axes(change.axes),
         "types": list(map(str, change.types)),
-        "before": usage(change.before),
-        "after": usage(change.after),
+        "before": _usage(change.before),
+        "after": _usage(change.after),
     }
+
+
+def _usage(usage: Usage) -> Json:
+    return {"count": usage.times, "traffic_bytes": usage.traffic}
 
 
 def _axes(axes: Axes) -> list[Json]:

@@ -1,4 +1,4 @@
-// The source. Only the rows in view exist as elements, so its length does not matter.
+// The MLIR. Only the rows in view exist as elements, so its length does not matter.
 
 const ROW_HEIGHT = 20;
 const TALLEST = 8e6; // pixels; browsers cut off much taller elements
@@ -21,16 +21,9 @@ function valueNamed(name, row) {
 
 /** The pieces of a row's text, each with its kind and the value that it names. */
 function tokensOf(row) {
-  const text = data.rows[row];
-  const tokens = [];
-  let end = 0;
-  for (const match of text.matchAll(TOKEN)) {
-    const kind = Object.keys(match.groups).find((name) => match.groups[name]);
-    const value = kind === "value" ? valueNamed(match[0], row) : undefined;
-    tokens.push({ text: text.slice(end, match.index) }, { text: match[0], kind, value });
-    end = match.index + match[0].length;
-  }
-  return [...tokens, { text: text.slice(end) }];
+  return tokenized(data.rows[row], TOKEN).map((token) =>
+    token.kind === "value" ? { ...token, value: valueNamed(token.text, row) } : token,
+  );
 }
 
 /** Those that the row defines, and then those that it uses. */
@@ -76,7 +69,8 @@ class SourceView {
     return this.height < TALLEST ? 1 : (data.rows.length * ROW_HEIGHT - shown) / (TALLEST - shown);
   }
 
-  select(row, value) {
+  /** `python` is the line that led here, which an op in a shared function cannot tell. */
+  select(row, value, python) {
     this.row = clamp(row, 0, data.rows.length - 1);
     this.value = value ?? valuesOnRow.get(this.row)?.[0];
     const shown = this.view.clientHeight;
@@ -87,7 +81,7 @@ class SourceView {
     this.view.scrollTop = (isFar ? top - shown / 2 : nearest) / this.pace;
     this.view.setAttribute("aria-activedescendant", `row-${this.row}`);
     this.draw();
-    this.onSelect(this.row, this.value);
+    this.onSelect(this.row, this.value, python);
   }
 
   stepWithinRow(step) {
@@ -95,23 +89,6 @@ class SourceView {
     this.select(this.row, found[clamp(found.indexOf(this.value) + step, 0, found.length - 1)]);
     const chosen = byId(`row-${this.row}`).querySelector(".chosen");
     chosen?.scrollIntoView({ block: "nearest", inline: "center" });
-  }
-
-  /** Go to a value, a line, or the next row with this text. Tells whether there is one. */
-  find(query, step) {
-    const count = data.rows.length;
-    const named = valuesByName.get(query);
-    let matches = (row) => data.rows[row].includes(query);
-    if (named) matches = (row) => named.some((value) => value.row === row);
-    else if (/^\d+$/.test(query)) matches = (row) => data.lineNumbers[row] === Number(query);
-    for (let distance = 1; distance <= count; distance++) {
-      const row = (this.row + step * distance + count) % count;
-      if (matches(row)) {
-        this.select(row, named?.find((value) => value.row === row));
-        return true;
-      }
-    }
-    return false;
   }
 
   draw() {

@@ -1,42 +1,29 @@
-"""Tables as text: drawn by Rich for a terminal, and plain for anything else."""
+"""A report on standard output: drawn by Rich for a terminal, and plain for anything else."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
+from meshir.advice.report.rendering import plain_text
+from meshir.advice.report.tables import Table
+from meshir.advice.report.verdict import Statement
 from meshir.cli.files import write_text
-from meshir.cli.reporting.tables import Table
 from meshir.cli.terminal import uses_colour
 from meshir.ir.diagnostics import printable
 
 _ROOMY = 100  # columns of a terminal
+_TONES = {"good": "bold green", "bad": "bold red", "plain": "bold"}
 
 
-def show_tables(heading: str, tables: Sequence[Table]) -> None:
+def show_report(heading: str, verdict: Iterable[Statement], tables: Sequence[Table]) -> None:
     if sys.stdout.isatty():
-        _draw(heading, tables)
+        _draw(heading, verdict, tables)
     else:
-        lines = [heading, *(line for table in tables for line in _plain(table))]
-        write_text("-", "".join(f"{printable(line).rstrip()}\n" for line in lines))
+        write_text("-", plain_text(heading, verdict, tables) + "\n")
 
 
-def _cells(table: Table) -> list[Sequence[str]]:
-    return [cells for cells in (table.columns, *(row.cells for row in table.rows)) if cells]
-
-
-def _plain(table: Table) -> Iterator[str]:
-    yield from ("", table.title if table.rows else f"{table.title}: none")
-    if table.rows:
-        rows = _cells(table)
-        widths = [max(map(len, column)) for column in zip(*rows)]
-        for cells in rows:
-            columns = zip(cells, table.alignment, widths)
-            yield "".join(f"  {cell:{side}{width}}" for cell, side, width in columns)
-    yield from (f"  {note}" for note in table.notes)
-
-
-def _draw(heading: str, tables: Sequence[Table]) -> None:
+def _draw(heading: str, verdict: Iterable[Statement], tables: Sequence[Table]) -> None:
     from rich.console import Console
     from rich.table import Table as RichTable
     from rich.text import Text
@@ -47,9 +34,10 @@ def _draw(heading: str, tables: Sequence[Table]) -> None:
     console = Console(color_system="auto" if uses_colour(sys.stdout) else None)
     gap = 2 if console.width >= _ROOMY else 1
     console.print(literal(heading, "bold"))
+    for claim, grounds, tone in verdict:
+        console.print(literal(claim, _TONES[tone]), literal(f": {grounds}."), sep="")
     for table in tables:
-        title = table.title if table.rows else f"{table.title}: none"
-        console.print(literal(""), literal(title, "bold cyan"), sep="\n")
+        console.print(literal(""), literal(table.caption, "bold cyan"), sep="\n")
         drawn = RichTable(
             box=None,
             show_header=bool(table.columns),
@@ -75,7 +63,7 @@ def _draw(heading: str, tables: Sequence[Table]) -> None:
 
 def _fitted(table: Table, room: int) -> list[int]:
     """Widths of columns. Rich alone would break a word in one while another could still wrap."""
-    columns = list(zip(*_cells(table)))
+    columns = list(zip(*table.cells))
     widths = [max(map(len, column)) for column in columns]
     for index, (column, side) in enumerate(zip(columns, table.alignment)):
         if side == "<" and (excess := sum(widths) - room) > 0:

@@ -23,15 +23,15 @@ class Partition(Pipeline, name="partition"):
 
     def passes(self) -> Iterator[Pass[Any]]:
         check_device_limit(self.analyses.module)
-        passes = [*_propagating(), OutlinePieces(), *_lowering(), InlinePieces()]
+        passes = [*propagating(), OutlinePieces(), *_lowering(), InlinePieces()]
         return between_unfuse_and_fuse(self.analyses, passes)
 
 
 def stages() -> list[Pass[Any]]:
-    return [*_propagating(), *_lowering()]
+    return [*propagating(), *_lowering()]
 
 
-def _propagating() -> list[Pass[Any]]:
+def propagating() -> list[Pass[Any]]:
     return [PropagationPipeline(), InlineForPartitioning(), PropagatePastElementwise()]
 
 

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from meshir.cli.reporting.quantities import spell_change, spell_flops, spell_seconds
+from meshir.advice.quantities import spell_change, spell_flops, spell_seconds
 from support import ROOT, command
 
 MLP = ROOT / "samples/mlp.mlir"

@@ -1,17 +1,31 @@
-"""The tables of a report, which the terminal and the page each lay out."""
+"""The tables of a report, which the terminal, a notebook and the page each lay out."""
 
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from meshir.advice.report.data import Cause, Change, CollectiveGroup, LiveGroup, Report, Subject
-from meshir.cli.reporting.quantities import spell_change, spell_flops, spell_seconds
+from meshir.advice.quantities import spell_change, spell_flops, spell_seconds
+from meshir.advice.report.data import (
+    Cause,
+    Change,
+    CollectiveGroup,
+    Compiled,
+    Gap,
+    LiveGroup,
+    Parameter,
+    Report,
+    Subject,
+    usage_of,
+)
+from meshir.advice.report.verdict import heading
 from meshir.ir.sharding import Axes
 from meshir.ir.spelling import comma_separated, counted, spell_bytes
 from meshir.ir.types import TensorType, Type
 
+TOP = 12  # rows of a table that are shown unless more are asked for
 _DOUBTS = {
     "loop": ("+", "in a loop of unknown length, which is counted as one trip"),
     "branch": ("?", "in a conditional, of which only the costliest branch is counted"),
@@ -19,11 +33,12 @@ _DOUBTS = {
 
 
 class Row(NamedTuple):
-    """`share` is its part of the table's total, and `subjects` are what it is about."""
+    """`share` is its part of the table's total. The cell at `link` names its `subjects`."""
 
     cells: Sequence[str]
     share: float = 0
     subjects: Sequence[Subject] = ()
+    link: int = -1
 
 
 class Table(NamedTuple):
@@ -36,23 +51,31 @@ class Table(NamedTuple):
     notes: Sequence[str] = ()
     rest: Callable[[int], str] | None = None
 
-    def shortened(self, most: int) -> Table:
+    @property
+    def caption(self) -> str:
+        return self.title if self.rows else f"{self.title}: none"
+
+    @property
+    def cells(self) -> list[Sequence[str]]:
+        """Row by row, from the names of the columns on."""
+        return [cells for cells in (self.columns, *(row.cells for row in self.rows)) if cells]
+
+    def shortened(self, most: int, hint: str = "; --top 0 shows all") -> Table:
         if self.rest is None or not 0 < most < len(self.rows):
             return self
-        notes = [f"and {self.rest(most)}; --top 0 shows all", *self.notes]
+        notes = [f"and {self.rest(most)}{hint}", *self.notes]
         return self._replace(rows=self.rows[:most], notes=notes)
 
 
-def heading(report: Report) -> str:
-    mesh = report.mesh
-    sizes = comma_separated(f"{name}={size}" for name, size in mesh.axes)
-    devices = counted(mesh.device_count, "device") + (f" ({sizes})" if sizes else "")
-    return f"@{report.entry} on {devices}, hardware {report.hardware.name}"
-
-
-def report_tables(report: Report, baseline: Report | None, baseline_name: str) -> list[Table]:
+def report_tables(
+    report: Report, baseline: Report | None = None, baseline_name: str = ""
+) -> list[Table]:
     """The totals come first."""
     tables = [_totals(report)]
+    if report.gaps:
+        tables.append(_gaps(report.gaps))
+    if report.compiled:
+        tables.append(_compiled(report, report.compiled))
     if baseline:
         tables += _compared(report, baseline, baseline_name), _changes(report, baseline)
     return [*tables, _collectives(report), _live(report)]
@@ -68,21 +91,71 @@ def _figures(report: Report) -> list[tuple[str, float, Callable[[Any], str]]]:
 
 
 def _totals(report: Report) -> Table:
-    memory, time, capacity = report.memory, report.time, report.hardware.memory
-    peak = f"at {_subject(memory.steps[memory.peak_step])}"
-    if capacity and memory.peak > capacity:
-        peak += f"; more than the {spell_bytes(int(capacity))} of a device"
+    memory, time, pace = report.memory, report.time, report.pace
+    compute, communication = spell_seconds(time.compute), spell_seconds(time.communication)
+    if pace.error is None:
+        error = "not checked against measured runs"
+    else:
+        error = f"off by {pace.error:.0%} on average on measured runs"
     remarks = [
-        peak,
-        "",
+        f"at {_subject(memory.steps[memory.peak_step])}",
+        f"{pace.peak_share:.0%} of the peak rate",
         f"sent in {counted(report.collective_count, 'collective')}",
-        f"{spell_seconds(time.compute)} compute, {spell_seconds(time.communication)} communication",
+        f"{compute} compute, {communication} communication; {error}",
     ]
     rows = [
         Row([name, spell(figure), remark])
         for (name, figure, spell), remark in zip(_figures(report), remarks)
     ]
-    return Table("Per device", (), "<><", rows, [f"not known: {what}" for what in report.unknown])
+    if memory.host:
+        rows.insert(1, Row(["host memory", spell_bytes(memory.host), "not part of the peak"]))
+    return Table("Per device", (), "<><", rows)
+
+
+def _gaps(gaps: Sequence[Gap]) -> Table:
+    def row(gap: Gap) -> Row:
+        figures = comma_separated(sorted(gap.figures))
+        what = gap.what.removesuffix(f" at {gap.subject.position}") + how_to_give(gap)
+        where = _subject(gap.subject) if gap.subject != Subject() else ""
+        size = spell_bytes(gap.bytes) if gap.bytes else ""
+        return Row([what, size, figures, where], 0, [gap.subject])
+
+    return Table(
+        "Not known",
+        ("what", "bytes", "adds to", "op"),
+        "<><<",
+        list(map(row, gaps)),
+        rest=lambda shown: f"{len(gaps) - shown} more",
+    )
+
+
+def how_to_give(gap: Gap) -> str:
+    """A clause with the flag that would have it counted, or ""."""
+    position = gap.subject.position
+    flag = f"--{gap.missing.replace(' ', '-')} {f'{position.line}=' if position else ''}N"
+    return f"; give it with {flag}" if gap.missing else ""
+
+
+def _compiled(report: Report, compiled: Compiled) -> Table:
+    def row(label: str, ours: int, theirs: int, *counts: int) -> Row:
+        cells = [label, spell_bytes(ours), spell_bytes(theirs), spell_change(ours, theirs)]
+        return Row([*cells, " and ".join(map(str, counts))])
+
+    rows = [
+        row("peak memory", report.memory.peak, compiled.memory),
+        row("traffic", report.traffic, compiled.traffic),
+    ]
+    for kind in sorted({*compiled.collectives, *(group.kind for group in report.collectives)}):
+        ours = usage_of([group for group in report.collectives if group.kind == kind])
+        times, traffic = compiled.collectives.get(kind, (0, 0))
+        rows.append(row(kind, ours.traffic, traffic, ours.times, times))
+    return Table(
+        f"Compiled by jaxlib {compiled.version}",
+        ("", "predicted", "compiled", "difference", "counts"),
+        "<>>>>",
+        rows,
+        ["its memory is that of a CPU, which fuses less and widens narrow floats"],
+    )
 
 
 def _compared(report: Report, baseline: Report, name: str) -> Table:
@@ -96,21 +169,29 @@ def _compared(report: Report, baseline: Report, name: str) -> Table:
 
 
 def _changes(report: Report, baseline: Report) -> Table:
+    # What is gone is shown at the op of this program that is most like its cause.
+    twins = {(s.op, s.python or s.value): s for s in reversed(report.memory.steps)}
+
     def row(change: Change) -> Row:
         before, after = change.before, change.after
         gain = after.traffic - before.traffic
-        sent = f"{'-' if gain < 0 else '+'}{spell_bytes(abs(gain))}"
-        shape = _types(change.types)
-        return Row(
-            [change.kind, axis_names(change.axes), shape, str(before.times), str(after.times), sent]
-        )
+        cells = [
+            change.kind,
+            axis_names(change.axes),
+            _types(change.types),
+            str(before.times),
+            str(after.times),
+            f"{'-' if gain < 0 else '+'}{spell_bytes(abs(gain))}",
+            _subjects(change.causes) if change.causes else f"was {_subjects(change.former_causes)}",
+        ]
+        alike = (twins.get((s.op, s.python or s.value)) for s in change.former_causes)
+        return Row(cells, 0, change.causes or list(filter(None, alike)))
 
     rows = list(map(row, report.changes_from(baseline)))
-    columns = ("kind", "axes", "shard", "before", "after", "sent")
     return Table(
         "Collectives that differ",
-        columns,
-        "<<<>>>",
+        ("kind", "axes", "shard", "before", "after", "sent", "caused by"),
+        "<<<>>><",
         rows,
         rest=lambda shown: counted(len(rows) - shown, "smaller difference"),
     )
@@ -152,7 +233,8 @@ def _extent(group: CollectiveGroup) -> str:
 
 
 def _shard(group: CollectiveGroup, cause: Cause) -> str:
-    return f"{_name(cause.moved)} {_types(group.types)}".strip()
+    name = re.sub(r"\['(\w+)'\]", r".\1", _name(cause.moved))  # the column is narrow
+    return f"{name} {_types(group.types)}".strip()
 
 
 def _live(report: Report) -> Table:
@@ -160,8 +242,8 @@ def _live(report: Report) -> Table:
 
     def row(group: LiveGroup) -> Row:
         what, made_by = _subjects(group.subjects), group.made_by
-        if made_by and not (group.subjects[0].op or "").startswith(made_by):
-            what = f"{mnemonic(made_by)} for {what}"
+        if made_by and not mnemonic(group.subjects[0].op or "").startswith(mnemonic(made_by)):
+            what = f"{mnemonic(made_by)} {'of' if group.subjects[0].alias else 'for'} {what}"
         count = str(len(group.subjects))
         cells = [group.role, _types([group.type]), count, spell_bytes(group.total), what]
         return Row(cells, group.total / peak, list(dict.fromkeys(group.subjects)))
@@ -172,6 +254,21 @@ def _live(report: Report) -> Table:
 
     columns = ("role", "shard", "count", "bytes", "value")
     return Table("Live at the peak", columns, "<<>><", list(map(row, groups)), rest=rest)
+
+
+def parameter_table(report: Report) -> Table:
+    total = sum(parameter.bytes for parameter in report.parameters)
+
+    def row(parameter: Parameter) -> Row:
+        subject, type, sharding, shard, size, is_donated = parameter
+        dims = [axis_names(axes) or "-" for axes in sharding.dim_axes] if sharding else []
+        split = f"[{' '.join(dims)}]" if shard is not type else "whole"
+        cells = [_name(subject), _types([type]), split, spell_bytes(size), "yes" * is_donated]
+        return Row(cells, size / (total or 1), [subject], link=0)
+
+    rows = list(map(row, sorted(report.parameters, key=lambda parameter: -parameter.bytes)))
+    columns = ("name", "type", "sharding", "per device", "donated")
+    return Table("Parameters", columns, "<<<><", rows, [f"{spell_bytes(total)} in all"])
 
 
 def axis_names(axes: Axes) -> str:
@@ -196,7 +293,7 @@ def _name(subject: Subject) -> str:
 
 def subject_title(subject: Subject) -> str:
     """`%y = dot_general`, `%x` or `return`."""
-    return " = ".join(filter(None, [_name(subject), mnemonic(subject.op or "")]))
+    return subject.alias or " = ".join(filter(None, [subject.value, mnemonic(subject.op or "")]))
 
 
 def _subject(subject: Subject) -> str:

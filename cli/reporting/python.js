@@ -1,0 +1,120 @@
+// The Python that the program came from, a file at a time, with the cost of each line.
+
+const PYTHON_TOKEN = new RegExp(
+  [
+    String.raw`(?<comment>#.*)`,
+    String.raw`(?<string>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')`,
+    String.raw`(?<op>\b(?:class|def|elif|else|for|from|if|import|in|lambda|return|while|with)\b)`,
+  ].join("|"),
+  "g",
+);
+
+const lineKey = (python) => python?.join();
+const pythonOfRow = new Map(data.origins);
+const originsOnLine = groupedBy(data.origins, ([, python]) => [lineKey(python)]);
+const costOfLine = new Map(data.lineCosts.map((cost) => [lineKey(cost.python), cost]));
+const findingsOnLine = groupedBy(data.findings, ({ place }) => [lineKey(places[place].python)]);
+
+/** One place for each op of a line: those with findings, then the costliest, then the others. */
+function placesOnLine(python) {
+  const key = lineKey(python);
+  const blamed = (findingsOnLine.get(key) ?? []).map(({ place }) => places[place]);
+  const costly = (costOfLine.get(key)?.places ?? []).map((place) => places[place]);
+  const others = (originsOnLine.get(key) ?? []).map(([row]) => ({ row, python }));
+  const byRow = groupedBy([...blamed, ...costly, ...others], ({ row }) => [row]);
+  return byRow.size ? Array.from(byRow.values(), ([first]) => first) : [{ row: null, python }];
+}
+
+class PythonView {
+  /** `go` shows a place. */
+  constructor(go) {
+    Object.assign(this, { go, view: byId("python"), chooser: byId("python-file") });
+    byId("python-pane").hidden = !data.python.length;
+    this.longest = data.lineCosts.reduce((most, { seconds }) => Math.max(most, seconds), 0);
+    const options = data.python.map(({ name }, file) => html("option", { title: name }, baseName(file)));
+    const change = () => {
+      const file = this.chooser.selectedIndex;
+      const costliest = data.lineCosts.find(({ python }) => python[0] === file);
+      this.visit(costliest?.python ?? [file, this.linesOf(file)[0]]);
+    };
+    fill(this.chooser, { change }, options);
+    const step = (by) => {
+      const lines = this.linesOf(this.file);
+      this.visit([this.file, lines[clamp(lines.indexOf(this.line) + by, 0, lines.length - 1)]]);
+    };
+    onKeys(this.view, {
+      ArrowUp: () => step(-1),
+      ArrowDown: () => step(1),
+      PageUp: () => step(-10),
+      PageDown: () => step(10),
+      Home: () => step(-Infinity),
+      End: () => step(Infinity),
+      Enter: () => this.visit([this.file, this.line]),
+    });
+    if (data.python.length) this.draw(0);
+  }
+
+  /** All the lines of a file that is at hand, and of any file those that ops come from. */
+  linesOf(file) {
+    const named = [...pythonOfRow.values(), ...places.map(({ python }) => python)];
+    const used = named.flatMap((python) => (python?.[0] === file ? [python[1]] : []));
+    const all = data.python[file].lines.map((_, index) => index + 1);
+    return [...new Set([...all, ...used])].sort((a, b) => a - b);
+  }
+
+  /** Each visit to the same line goes to its next op. */
+  visit(python) {
+    const found = placesOnLine(python);
+    const isAgain = lineKey(python) === lineKey([this.file, this.line]);
+    const at = isAgain ? found.findIndex(({ row }) => row === this.row) : -1;
+    this.go(found[(at + 1) % found.length]);
+  }
+
+  /** Marks the line, or none, that the row of MLIR comes from. */
+  select(python, row) {
+    this.view.querySelector('[aria-selected="true"]')?.setAttribute("aria-selected", false);
+    this.view.removeAttribute("aria-activedescendant");
+    [this.line, this.row] = [python?.[1], row];
+    if (!python) return;
+    if (python[0] !== this.file) this.draw(python[0]);
+    const node = byId(`python-${this.line}`);
+    node.setAttribute("aria-selected", true);
+    this.view.setAttribute("aria-activedescendant", node.id);
+    const { scrollTop, clientHeight } = this.view;
+    const nearest = clamp(scrollTop, node.offsetTop + ROW_HEIGHT - clientHeight, node.offsetTop - ROW_HEIGHT);
+    const isFar = Math.abs(nearest - scrollTop) > 2 * ROW_HEIGHT;
+    this.view.scrollTop = isFar ? node.offsetTop - clientHeight / 2 : nearest;
+  }
+
+  draw(file) {
+    this.file = this.chooser.selectedIndex = file;
+    byId("python-hint").textContent = data.python[file].lines.length
+      ? "Click a line for each of its ops in turn"
+      : "The file is not at hand; put it beside the program";
+    const head = html("div", { class: "line head", "aria-hidden": true }, gutter("", "time", "sent", "at peak"));
+    const lines = this.linesOf(file).map((line) => this.drawLine([file, line]));
+    this.view.replaceChildren(html("div", {}, head, lines));
+  }
+
+  drawLine(python) {
+    const { seconds = 0, sent, held } = costOfLine.get(lineKey(python)) ?? {};
+    const figures = [seconds && spellSeconds(seconds), ...[sent, held].map((n) => n && spellBytes(n))];
+    const pieces = tokenized(pythonText(python), PYTHON_TOKEN).map(({ text, kind }) =>
+      kind ? html("span", { class: kind }, text) : text,
+    );
+    const attributes = {
+      id: `python-${python[1]}`,
+      class: findingsOnLine.has(lineKey(python)) ? "line blamed" : "line",
+      role: "option",
+      "aria-selected": false,
+      style: `--share: ${(seconds / (this.longest || 1)) * 100}%`,
+      click: () => getSelection().isCollapsed && this.visit(python),
+    };
+    return html("div", attributes, gutter(`${python[1]}`, ...figures), html("span", { class: "text" }, pieces));
+  }
+}
+
+function gutter(...texts) {
+  const classes = ["line-number", "figure seconds", "figure sent", "figure"];
+  return html("span", { class: "gutter" }, texts.map((text, at) => html("span", { class: classes[at] }, text)));
+}

@@ -1,0 +1,33 @@
+"""What a partitioned program would send, from the search alone."""
+
+from __future__ import annotations
+
+from meshir.dialects.builtin import Module
+from meshir.ir.symbols import SymbolTable
+from meshir.passes.manager import PassManager
+from meshir.passes.partition.graph import Graph
+from meshir.passes.partition.pipeline import propagating
+from meshir.passes.partition.prices import ONE_BYTE
+from meshir.passes.partition.program import MeshedModule
+from meshir.passes.partition.search import improve
+from meshir.passes.partition.strategies import Catalog
+
+
+def added_traffic(module: Module) -> int | None:
+    """The bytes that a device sends in the collectives that `partition` adds.
+
+    None if a call stays, as the search does not count calls. The module is used up. Nothing here
+    lists devices, so a large mesh takes no longer than a small one.
+    """
+    PassManager().run(module, propagating(), verify=False)
+    program, catalog, seconds = MeshedModule(module, SymbolTable(module)), Catalog(), 0.0
+    for function, scope in program.functions():
+        graph = Graph(program, catalog, function, scope)
+        tensors = [tensor for node in graph.nodes for tensor in node.results]
+        improve(tensors)
+        spent = sum(tensor.cost() for tensor in tensors)
+        spent += sum(node.weight * node.choice.exchange for node in graph.nodes)
+        if spent and function not in program.entries:
+            return None
+        seconds += spent
+    return round(seconds / ONE_BYTE)
