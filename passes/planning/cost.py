@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from meshir.dialects import sdy
@@ -18,6 +19,7 @@ from meshir.ir.values import Value
 from meshir.passes.analysis import Analysis
 from meshir.passes.call_graph import CallGraph
 from meshir.passes.kernels import is_kernel
+from meshir.passes.planning.host import destination, host_values
 from meshir.passes.planning.op_cost import (
     OpCost,
     Shardings,
@@ -25,7 +27,7 @@ from meshir.passes.planning.op_cost import (
     local_bytes,
 )
 from meshir.passes.planning.unknowns import NOTHING_GIVEN, TIME, TIME_AND_TRAFFIC, Given, Unknown
-from meshir.passes.planning.work import FREE, Cost, Kernel
+from meshir.passes.planning.work import FREE, Cost, HostCopy, Kernel
 
 
 class Expense(NamedTuple):
@@ -211,10 +213,18 @@ class CostModel(Analysis):
         key = op.signature(), shardings, meshes, op.flops() if op.regions else op.is_unused
         if key not in self._like_ops:
             self._like_ops[key] = OpCost(op, shardings, meshes, self._symbols).total()
-        if (cost := self._like_ops[key]).is_known or not any(part.op for part in cost.unknown):
+        cost = self._like_ops[key]
+        if (space := destination(op)) and (space == "host") != (op.operands[0] in self._on_host):
+            return cost + Cost.of(HostCopy(self.bytes_of(op.operands[0]) or 0))
+        if cost.is_known or not any(part.op for part in cost.unknown):
             return cost
         flops = self._given_flops(op) if any(part.missing for part in cost.unknown) else None
         return OpCost(op, shardings, meshes, self._symbols, flops).total()  # it names this very op
+
+    @cached_property
+    def _on_host(self) -> set[Value]:
+        defined = (function for function in self._graph.calls if not function.is_declaration)
+        return {value for function in defined for value in host_values(function)}
 
     def _meshes_of(self, op: Operation) -> tuple[Mesh, ...]:
         """The mesh of the manual computation that `op` runs in, or else all that it might be."""

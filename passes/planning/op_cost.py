@@ -18,6 +18,7 @@ from meshir.ir.sharding_rule import pointwise_rule
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import Shape, TensorType, TupleType, Type
 from meshir.passes.planning.groups import collective_transfer, custom_transfer
+from meshir.passes.planning.host import destination
 from meshir.passes.planning.routes import reshard_cost, shard_bytes
 from meshir.passes.planning.unknowns import (
     ALL_FIGURES,
@@ -96,7 +97,7 @@ class OpCost:
             self._add_sdy_transfers()
         else:
             running = self._add_implied_transfers()
-            if not is_free(op):
+            if not (is_free(op) or destination(op)):
                 self._add_kernel(running)
             if isinstance(op, Send):
                 self.parts.append(Transfer("send", (), 2, self._operand_bytes(len(op.operands))))
