@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from meshir.advice.predict.hoisting import HoistInvariants
+from meshir.advice.predict.partitioner import PartitionAsXla
 from meshir.passes.base import Pass
-from meshir.passes.partition.to_collectives import ReshardToCollectives
-from meshir.passes.sharding.exporting.explicit_reshards import InsertExplicitReshards
+from meshir.passes.sharding.preparation import OpenLoopCaptures
 from meshir.passes.sharding.propagation.pipeline import PropagationPipeline
 
 
 def partitioning() -> list[Pass[Any]]:
     """For a prepared program. Types stay global, and every move becomes an `sdy` collective."""
-    return [
-        PropagationPipeline(),
-        InsertExplicitReshards(enable_full_version=True),
-        ReshardToCollectives(),
-    ]
+    return [OpenLoopCaptures(), PropagationPipeline(), PartitionAsXla(), HoistInvariants()]

@@ -85,11 +85,11 @@ class ReshardToCollectives(
             steps.insert(0, Step(sdy.AllSlice, stated[0]))
         befores = [stated[0], *(step.after for step in steps)]
         return [
-            (step.kind, _step_attributes(before, *step)) for before, step in zip(befores, steps)
+            (step.kind, step_attributes(before, *step)) for before, step in zip(befores, steps)
         ]
 
 
-def _step_attributes(before: Layout, kind: type[sdy.Collective], after: Layout) -> Dictionary:
+def step_attributes(before: Layout, kind: type[sdy.Collective], after: Layout) -> Dictionary:
     """The attributes of the collective that takes this step."""
     op = kind.create()
     op.update(out_sharding=after.sharding)

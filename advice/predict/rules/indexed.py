@@ -1,0 +1,127 @@
+"""Gather and scatter.
+
+Each relates an operand to slices through indices. XLA has four ways to split that, and takes first
+the one that leads to the smallest buffers, and of those the one that sends least.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from meshir.advice.predict.group import Group, Tensor
+from meshir.advice.predict.rules import partition
+from meshir.advice.predict.tiles import changed, counts, deal, others, used, whole
+from meshir.dialects.sdy import AllSlice
+from meshir.dialects.stablehlo.gather import Gather
+from meshir.dialects.stablehlo.indexing import Indexing
+from meshir.dialects.stablehlo.scatter import Scatter
+from meshir.passes.planning.atoms import Atoms, ways
+from meshir.passes.planning.routes import shard_bytes
+from meshir.passes.sharding.exporting.op_reshards import reduction_of
+
+OPERAND, INDICES, SLICES = range(3)
+
+
+class Way(NamedTuple):
+    """Split some dimensions as the tensor in the role `leader` does.
+
+    Each of `ties` gives one such dimension for every role that has it.
+    """
+
+    leader: int
+    ties: Sequence[dict[int, int]]
+    is_partial: bool = False
+
+
+@partition.register
+def _gather(op: Gather, group: Group) -> None:
+    """From a split table each device takes the rows that it has, and the slices are summed."""
+    batch, windows, rows, lookups = _ways(op.indexing, *group.tensors)
+    ways = [windows, rows._replace(is_partial=True), lookups]
+    _partition(group, [OPERAND, INDICES, SLICES], batch, ways)
+
+
+@partition.register
+def _scatter(op: Scatter, group: Group) -> None:
+    """With split updates each device writes into a whole copy, and the copies are combined."""
+    count = len(op.results)
+    tensors = group.tensors[0], group.tensors[count], group.tensors[count + 1]
+    batch, windows, rows, lookups = _ways(op.indexing, *tensors)
+    combines = count == 1 and reduction_of(op)
+    ways = [windows, rows, *([lookups._replace(is_partial=True)] if combines else [])]
+    roles = [*[OPERAND] * count, INDICES, *[SLICES] * count, *[OPERAND] * count]
+    _partition(group, roles, batch, ways)
+
+
+def _ways(indexing: Indexing, x: Tensor, indices: Tensor, slices: Tensor) -> Sequence[Way]:
+    batch, windows, lookups = [], [], []
+    rows = [{OPERAND: dim} for dim in indexing.collapsed_dims if dim in indexing.index_map]
+    for dim, (along, index) in enumerate(indexing.slice_dims(len(x.shape), len(indices.shape))):
+        if along is None:
+            assert index is not None
+            lookups.append({INDICES: index, SLICES: dim})
+        elif index is not None:
+            batch.append({OPERAND: along, INDICES: index, SLICES: dim})
+        elif slices.shape[dim] == x.shape[along]:
+            windows.append({OPERAND: along, SLICES: dim})
+        elif slices.shape[dim] == 1 and along in indexing.index_map:
+            rows.append({OPERAND: along})
+    leader = INDICES if indices.atoms(tie[INDICES] for tie in batch) else OPERAND
+    return Way(leader, batch), Way(OPERAND, windows), Way(OPERAND, rows), Way(INDICES, lookups)
+
+
+def _partition(group: Group, roles: Sequence[int], batch: Way, ways: Sequence[Way]) -> None:
+    _take(group, roles, batch)
+    group.adopt(min(_outcomes(group, roles, ways), key=_price))
+
+
+def _outcomes(group: Group, roles: Sequence[int], ways: Sequence[Way]) -> Iterator[Group]:
+    """One for each order of the ways that apply."""
+    is_final = True
+    for way in ways:
+        if _take(trial := group.fork(), roles, way):
+            is_final = False
+            yield from _outcomes(trial, roles, [other for other in ways if other is not way])
+    if is_final:
+        group.replicate()
+        yield group
+
+
+def _take(group: Group, roles: Sequence[int], way: Way) -> bool:
+    leader = group.tensors[roles.index(way.leader)]
+    split = [leader.tiles[tie[way.leader]] for tie in way.ties]
+    if not (atoms := used(split)):
+        return False
+    for tensor, role in zip(group.tensors, roles):
+        if role in way.ties[0]:
+            wanted = {tie[role]: each for tie, each in zip(way.ties, split)}
+            rest = whole(tensor.tiles, wanted)
+            rest = tuple(() if others(dim, atoms) != dim else dim for dim in rest)
+            group.move(tensor, changed(rest, wanted))
+        else:
+            _give_up(group, tensor, atoms)
+    group.settle(atoms, way.is_partial)
+    return True
+
+
+def _give_up(group: Group, tensor: Tensor, atoms: Atoms) -> None:
+    """Have a tensor the same on all devices along `atoms`."""
+    copies = group.copies(tensor)
+    if not others(atoms, copies):
+        return
+    if ways(copies) % ways(atoms) == 0:
+        group.move(tensor, deal(others(group.free, atoms), counts(tensor.tiles)))
+    else:
+        group.move(tensor, tuple(() if others(dim, atoms) != dim else dim for dim in tensor.tiles))
+
+
+def _price(group: Group) -> tuple[int, int]:
+    """The largest buffer, and the bytes that collectives put out."""
+    execution = group.fork().execution()
+    largest, sent = max(tensor.local_bytes for tensor in group.tensors), 0
+    for tensor, steps in zip(group.tensors, (*execution.before, *execution.after)):
+        for kind, after in steps:
+            size = shard_bytes(tensor.type, after)
+            largest, sent = max(largest, size), sent + size * (kind is not AllSlice)
+    return largest, sent

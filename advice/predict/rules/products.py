@@ -1,0 +1,311 @@
+"""Dots and convolutions.
+
+XLA looks for dimensions on which two of the three tensors agree: first the batch, then the rows or
+columns, and last the contracted ones. It moves the third tensor to suit, and goes on among the
+devices that share a block. It compares no costs, so a weight may be gathered whole where a small
+partial result could have been summed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from meshir.advice.predict.group import Group, Tensor
+from meshir.advice.predict.rules import partition
+from meshir.advice.predict.rules.windows import exchange_halos, halo
+from meshir.advice.predict.tiles import Tiles, changed, counts, deal, others, used, whole
+from meshir.dialects.stablehlo.contraction import Contraction
+from meshir.dialects.stablehlo.convolution import Convolution
+from meshir.passes.planning.atoms import Atoms, ways
+
+LHS, RHS, RESULT = range(3)
+Tie = dict[int, int]  # one dimension of the product: which it is of each tensor that has it
+
+
+class Ties(NamedTuple):
+    batch: list[Tie]
+    rows: list[Tie]
+    columns: list[Tie]
+    depth: list[Tie]
+
+
+@partition.register
+def _dot(op: Contraction, group: Group) -> None:
+    numbers = op.numbers
+    places = iter(range(op.result.rank))
+    ties = Ties(
+        [{LHS: a, RHS: b, RESULT: next(places)} for a, b in zip(*numbers.batching)],
+        [{LHS: dim, RESULT: next(places)} for dim in numbers.free(0, op.lhs.rank)],
+        [{RHS: dim, RESULT: next(places)} for dim in numbers.free(1, op.rhs.rank)],
+        [{LHS: a, RHS: b} for a, b in zip(*numbers.contracting)],
+    )
+    _Product(group, ties).partition()
+
+
+@partition.register
+def _convolution(op: Convolution, group: Group) -> None:
+    """Space is like rows. In the gradient of a kernel the window is the image, and is contracted."""
+    numbers, (x, kernel, result) = op.dimension_numbers, group.tensors
+    x_batch, *x_space, x_feature = numbers.input_order
+    *w_space, w_input, w_output = numbers.kernel_order
+    y_batch, *y_space, y_feature = numbers.output_order
+    ties = Ties([], [{LHS: x_batch, RESULT: y_batch}], [], [{LHS: x_feature, RHS: w_input}])
+    features = {RHS: w_output, RESULT: y_feature}
+    if op.feature_group_count > 1:
+        ties.batch.append(features | {LHS: ties.depth.pop()[LHS]})
+    elif op.batch_group_count > 1:
+        ties.batch.append(features | {LHS: ties.rows.pop()[LHS]})
+    else:
+        ties.columns.append(features)
+    slides = {}
+    for a, b, c, window in zip(x_space, w_space, y_space, op.window):
+        if kernel.shape[b] > result.shape[c]:  # the roles of the two are swapped
+            window = window._replace(
+                size=result.shape[c], stride=window.dilation, dilation=window.stride
+            )
+            tie, kind, positions = {LHS: a, RHS: b}, ties.depth, kernel.shape[b]
+        else:
+            tie, kind, positions = {LHS: a, RESULT: c}, ties.rows, result.shape[c]
+        count = max(group.tensors[side].count([dim]) for side, dim in tie.items())
+        if halo(window, x.shape[a], positions, count) is not None:
+            kind.append(tie)
+            slides[a] = window, positions
+    _Product(group, ties).partition()
+    exchange_halos(group, x, slides)
+
+
+class _Product:
+    def __init__(self, group: Group, ties: Ties) -> None:
+        self.group, self.ties, self.tensors = group, ties, group.tensors
+        self.own = {LHS: ties.rows, RHS: ties.columns}
+
+    def partition(self) -> None:
+        """Rules that need no permute come first."""
+        rules = self._all_at_once, self._by_batch, self._by_rows, self._by_depth, self._as_result
+        while any(tensor.atoms() for tensor in self.tensors):
+            if not any(rule(exact) for exact in (True, False) for rule in rules):
+                self.group.replicate()
+
+    def _dims(self, side: int, ties: Sequence[Tie]) -> list[int]:
+        return [tie[side] for tie in ties]
+
+    def _count(self, side: int, ties: Sequence[Tie]) -> int:
+        return self.tensors[side].count(self._dims(side, ties))
+
+    def _split(self, side: int, ties: Sequence[Tie]) -> list[Atoms]:
+        return [self.tensors[side].tiles[tie[side]] for tie in ties]
+
+    def _as(self, side: int, leader: int, ties: Sequence[Tie]) -> Tiles:
+        """The tiles of `side` if only `ties` are split, and as the leader has them."""
+        split = zip(ties, self._split(leader, ties))
+        return changed(whole(self.tensors[side].tiles), {t[side]: a for t, a in split if side in t})
+
+    def _follow(self, leader: int, ties: Sequence[Tie]) -> bool:
+        """The leader's split of `ties` takes all devices."""
+        atoms = used(self._split(leader, ties))
+        for side, tiles in enumerate([self._as(side, leader, ties) for side in range(3)]):
+            self.group.move(self.tensors[side], tiles)
+        self.group.settle(atoms, is_partial=ties is self.ties.depth)
+        return True
+
+    def _has_copies(self) -> bool:
+        return any(tensor.atoms() and self.group.copies(tensor) for tensor in self.tensors)
+
+    def _takes_all(self, side: int, ties: Sequence[Tie]) -> bool:
+        return self._count(side, ties) == ways(self.group.free)
+
+    def _all_at_once(self, exact: bool) -> bool:
+        """Two tensors spend all devices on one kind of dimension."""
+        if self._has_copies():
+            return False
+        (lhs, rhs, result), (batch, _, _, depth) = self.tensors, self.ties
+
+        def agree(a: int, b: int, ties: Sequence[Tie]) -> bool:
+            return self._takes_all(a, ties) and self._split(a, ties) == self._split(b, ties)
+
+        if agree(LHS, RHS, batch):
+            return self._follow(LHS, batch)
+        if agree(LHS, RESULT, batch) or agree(RHS, RESULT, batch):
+            return self._follow(RESULT, batch)
+        if self._takes_all(LHS, depth) and self._takes_all(RHS, depth):
+            return self._follow(RHS if lhs.group_bytes < rhs.group_bytes else LHS, depth)
+        for side, own in self.own.items():
+            if agree(side, RESULT, own):
+                return self._follow(RESULT, own)
+        for side in (LHS, RHS):
+            is_alone = not self.tensors[1 - side].atoms() and not result.atoms()
+            is_larger = self.tensors[side].group_elements > result.group_elements
+            if is_alone and is_larger and self._takes_all(side, depth):
+                return self._follow(side, depth)
+        return False
+
+    def _as_result(self, exact: bool) -> bool:
+        """Nothing agrees, so the operands are brought to what the result needs."""
+        result = self.tensors[RESULT]
+        if not self.tensors[LHS].atoms() and not self.tensors[RHS].atoms():
+            if copies := self.group.copies(result):
+                self.group.settle(copies)
+                return True
+        if not self._has_copies():
+            for ties in self.ties[:3]:
+                if self._takes_all(RESULT, ties):
+                    return self._follow(RESULT, ties)
+        return False
+
+    def _aligned(
+        self, dims: Sequence[int], leader: int, split: Sequence[Atoms], tiles: Tiles
+    ) -> Tiles:
+        """`tiles` with `split` on `dims`. If that takes other devices, the rest are dealt anew."""
+        atoms, rest = used(split), whole(tiles, dims)
+        if set(used(tiles[dim] for dim in dims)) != set(atoms):
+            rest = self._dealt(rest, leader, atoms)
+        return changed(rest, dict(zip(dims, split)))
+
+    def _dealt(self, tiles: Tiles, leader: int, without: Atoms) -> Tiles:
+        order = self.tensors[leader].atoms() + self.group.copies(self.tensors[leader])
+        return deal(others(order, without), counts(tiles))
+
+    def _recut(self, side: int, changes: dict[int, int]) -> Tiles:
+        """The same order of devices, with other counts on some dimensions."""
+        tensor = self.tensors[side]
+        wanted = [changes.get(dim, count) for dim, count in enumerate(counts(tensor.tiles))]
+        if wanted == counts(tensor.tiles):
+            return tensor.tiles
+        return deal(tensor.atoms() + self.group.copies(tensor), wanted)
+
+    def _like(self, side: int, leader: int, ties: Sequence[Tie]) -> Tiles:
+        """The tiles of `side` once it splits `ties` as the leader does."""
+        dims, split = self._dims(side, ties), self._split(leader, ties)
+        tiles = self._recut(side, dict(zip(dims, map(ways, split))))
+        return self._aligned(dims, leader, split, tiles)
+
+    def _by_batch(self, exact: bool) -> bool:
+        (lhs, rhs, result), batch = self.tensors, self.ties.batch
+        count = self._count(RESULT, batch)
+        if count == 1 or count not in (self._count(LHS, batch), self._count(RHS, batch)):
+            return False
+        left, right = self._split(LHS, batch), self._split(RHS, batch)
+        if left == right or (not exact and counts(tuple(left)) == counts(tuple(right))):
+            leader = LHS if lhs.local_bytes > rhs.local_bytes else RHS
+            self.group.move(self.tensors[1 - leader], self._like(1 - leader, leader, batch))
+            self.group.move(result, self._like(RESULT, LHS, batch))
+        else:
+            wanted = [self._with_batch_of_result(side, exact) for side in (LHS, RHS)]
+            if wanted[LHS] is None or wanted[RHS] is None:
+                return False
+            self.group.move(lhs, wanted[LHS])
+            self.group.move(rhs, wanted[RHS])
+        self.group.settle(used(self._split(RESULT, batch)))
+        return True
+
+    def _with_batch_of_result(self, side: int, exact: bool) -> Tiles | None:
+        """The atoms for it come from the operand's copies, or else from its other dimensions."""
+        tensor, (batch, _, _, depth) = self.tensors[side], self.ties
+        if not tensor.atoms():
+            return self._as(side, RESULT, batch)
+        dims, split = self._dims(side, batch), self._split(RESULT, batch)
+        ratio, remainder = divmod(ways(used(split)), tensor.count(dims))
+        changes = dict(zip(dims, map(ways, split)))
+        own, contracted = self._count(side, self.own[side]), self._count(side, depth)
+        if remainder:
+            return None
+        if ways(self.group.copies(tensor)) % ratio:
+            if ratio == own and (ratio != contracted or contracted == self._count(1 - side, depth)):
+                changes |= dict.fromkeys(self._dims(side, self.own[side]), 1)
+            elif ratio == contracted:
+                changes |= dict.fromkeys(self._dims(side, depth), 1)
+            else:
+                return None
+        tiles = self._aligned(dims, RESULT, split, self._recut(side, changes))
+        return None if exact and tiles != tensor.tiles else tiles
+
+    def _by_rows(self, exact: bool) -> bool:
+        """One operand keeps its rows, or columns, and the other gives up those devices."""
+        side, ties = self._kept_rows()
+        if not ties:
+            return False
+        tiles = self._like(side, RESULT, ties)
+        if exact and tiles != self.tensors[side].tiles:
+            return False
+        atoms = used(self._split(RESULT, ties))
+        self._give_up(1 - side, atoms)
+        self.group.move(self.tensors[side], tiles)
+        self.group.settle(atoms)
+        return True
+
+    def _kept_rows(self) -> tuple[int, list[Tie]]:
+        split = {
+            side: (self._count(side, own), self._count(RESULT, own))
+            for side, own in self.own.items()
+        }
+        if matching := [side for side, (a, b) in split.items() if a == b > 1]:
+            gathered = {s: split[s][0] * self.tensors[1 - s].local_bytes for s in matching}
+            side = min(reversed(matching), key=gathered.__getitem__)
+            return side, self.own[side]
+        for side, own in self.own.items():
+            if min(split[side]) > 1:
+                same = (t for t in own if self._count(side, [t]) == self._count(RESULT, [t]) > 1)
+                return side, list(same)
+        return LHS, []
+
+    def _give_up(self, side: int, atoms: Atoms) -> None:
+        """Have an operand the same on all devices along `atoms`."""
+        tensor, group, count = self.tensors[side], self.group, ways(atoms)
+        if not others(atoms, group.copies(tensor)):
+            return
+        if ways(group.copies(tensor)) % count == 0:
+            group.move(tensor, self._dealt(tensor.tiles, RESULT, atoms))
+            return
+        dims = _dims_split_by(tensor, atoms) or self._dims_to_gather(side, count)
+        if dims:
+            split = deal(atoms, (ways(tensor.tiles[dim]) for dim in dims))
+            if set(tensor.atoms(dims)) != set(atoms):
+                group.move(tensor, self._aligned(dims, RESULT, split, tensor.tiles))
+        group.move(tensor, whole(tensor.tiles, dims or None))
+
+    def _dims_to_gather(self, side: int, count: int) -> list[int]:
+        own, depth = self.own[side], self.ties.depth
+        kept, contracted = self._count(side, own), self._count(side, depth)
+        may_gather_own = kept == count and contracted == self._count(1 - side, depth)
+        is_small = self.tensors[side].local_bytes <= self.tensors[RESULT].local_bytes
+        if contracted == count and kept == self._count(RESULT, own):
+            if is_small or not may_gather_own:
+                return self._dims(side, depth)
+        return self._dims(side, own) if may_gather_own else []
+
+    def _by_depth(self, exact: bool) -> bool:
+        """Both operands split what is contracted, so that each device has some of the terms."""
+        (lhs, rhs, result), ties = self.tensors, self.ties.depth
+        if self._count(LHS, ties) != self._count(RHS, ties):
+            ties = [tie for tie in ties if self._count(LHS, [tie]) == self._count(RHS, [tie])]
+        if self._count(LHS, ties) == 1:
+            return False
+        leader = LHS if lhs.local_bytes > rhs.local_bytes else RHS
+        tiles = self._like(1 - leader, leader, ties)
+        if exact and tiles != self.tensors[1 - leader].tiles:
+            return False
+        self.group.move(self.tensors[1 - leader], tiles)
+        atoms = used(self._split(LHS, ties))
+        self.group.move(result, self._summed(atoms))
+        self.group.settle(atoms, is_partial=True)
+        return True
+
+    def _summed(self, atoms: Atoms) -> Tiles:
+        """The tiles in which the result comes out of a sum along `atoms`."""
+        result, count = self.tensors[RESULT], ways(atoms)
+        copies = self.group.copies(result)
+        if ways(copies) % count == 0:
+            return self._dealt(result.tiles, LHS, atoms) if others(atoms, copies) else result.tiles
+        kinds = self.ties.rows, self.ties.columns, self.ties.batch
+        fitting = (self._dims(RESULT, ties) for ties in kinds if self._count(RESULT, ties) == count)
+        if dims := _dims_split_by(result, atoms) or next(fitting, None):
+            split = deal(atoms, (ways(result.tiles[dim]) for dim in dims))
+            return self._aligned(dims, LHS, split, result.tiles)
+        return whole(result.tiles)
+
+
+def _dims_split_by(tensor: Tensor, atoms: Atoms) -> list[int]:
+    """The dimensions that are split by just these atoms, if there are such."""
+    dims = [dim for dim, split in enumerate(tensor.tiles) if others(split, atoms) != split]
+    return dims if set(tensor.atoms(dims)) == set(atoms) else []
