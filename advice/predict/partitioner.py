@@ -14,6 +14,7 @@ from meshir.dialects.stablehlo.collectives import Collective as ManualCollective
 from meshir.ir.blocks import Block
 from meshir.ir.builder import Builder
 from meshir.ir.equality import structural_key
+from meshir.ir.flow import passed_through
 from meshir.ir.layout import Layout, Scope
 from meshir.ir.operation import Access, Operation
 from meshir.ir.rewriter import Rewriter
@@ -26,7 +27,6 @@ from meshir.passes.partition.program import MeshedModule
 from meshir.passes.partition.to_collectives import step_attributes
 from meshir.passes.planning.exchanges import EXCHANGES, exchanges_attribute
 from meshir.passes.planning.routes import Step
-from meshir.ir.flow import passed_through
 
 _step_attributes = lru_cache(maxsize=1 << 14)(step_attributes)
 
@@ -67,8 +67,9 @@ class PartitionAsXla(Pass[Module], preserves=(SymbolTable,)):
         """On the mesh of `scope`, though its devices may be in another order."""
         key = sharding, type, scope
         if (layout := self._layouts.get(key)) is None:
-            if sharding and (mesh := sdy.resolve_mesh(sharding, self.symbols)).axes:
-                if mesh.axes == scope.mesh.axes and not sharding.is_fully_replicated:
+            if sharding and not sharding.is_fully_replicated:
+                mesh = sdy.resolve_mesh(sharding, self.symbols)
+                if mesh.axes == scope.mesh.axes:
                     scope = Scope(mesh, sharding.mesh, scope.manual_axes)
             layout = self._layouts[key] = self._module.layout(sharding, type, scope)
         return layout
@@ -112,7 +113,7 @@ class PartitionAsXla(Pass[Module], preserves=(SymbolTable,)):
     def _compute(self, op: Operation, scope: Scope) -> None:
         count = len(op.operands)
         stated = [self._layout_of(value, scope) for value in (*op.operands, *op.results)]
-        if all([layout.is_replicated for layout in stated]):
+        if all(layout.is_replicated for layout in stated):
             self._merge_with_equal(op)
             return
         own = next(x.scope for x in (*stated[count:], *stated) if not x.is_replicated)

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple
 
 from meshir.advice.predict.execution import execution_of, likeness
 from meshir.advice.predict.pipeline import partitioning
 from meshir.dialects.builtin import Module
 from meshir.dialects.func import Func
-from meshir.dialects.sdy import ManualComputation
 from meshir.ir.layout import Layout
 from meshir.ir.operation import Operation
 from meshir.ir.symbols import SymbolTable
-from meshir.ir.values import Value
 from meshir.passes.call_graph import CallGraph
 from meshir.passes.manager import PassManager
 from meshir.passes.planning.cost import CostModel, Expense
@@ -28,7 +25,9 @@ from meshir.runtime.interpreter import find_entry
 class Prediction:
     """A program as XLA would partition it, before fusion. Its ops keep their locations."""
 
-    def __init__(self, module: Module, function: Func, costs: CostModel, hardware: Hardware) -> None:
+    def __init__(
+        self, module: Module, function: Func, costs: CostModel, hardware: Hardware
+    ) -> None:
         self.module, self.function, self.costs, self.hardware = module, function, costs, hardware
 
     @cached_property

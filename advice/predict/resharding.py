@@ -64,9 +64,9 @@ def with_scatters(source: Layout, steps: Sequence[Step]) -> tuple[Step, ...]:
     """Each all-reduce that is followed by a slice, as the reduce-scatter that it becomes."""
     befores = (source, *(step.after for step in steps))
     for at, (first, second) in enumerate(pairwise(steps)):
-        if first.kind is AllReduce and second.kind is AllSlice:
-            if both := scattering(befores[at], first.after, second.after):
-                return (*steps[:at], *both, *steps[at + 2 :])
+        is_pair = first.kind is AllReduce and second.kind is AllSlice
+        if is_pair and (both := scattering(befores[at], first.after, second.after)):
+            return (*steps[:at], *both, *steps[at + 2 :])
     return tuple(steps)
 
 
@@ -149,7 +149,9 @@ def _stopovers(source: Tiles, target: Tiles, devices: Atoms) -> Iterator[Tiles]:
     """Layouts on the way that have as many copies as the target."""
     spare, copies = others(devices, used(source)), ways(others(devices, used(target)))
     if copies > 1:
-        fitting = (dim for dim, atoms in enumerate(source) if atoms and ways(atoms + spare) == copies)
+        fitting = (
+            dim for dim, atoms in enumerate(source) if atoms and ways(atoms + spare) == copies
+        )
         if (dim := next(fitting, None)) is not None:
             yield whole(source, [dim])
     elif spare:

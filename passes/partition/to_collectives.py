@@ -84,9 +84,7 @@ class ReshardToCollectives(
         if source is None and not steps[0].kind.takes_unsharded_operand:
             steps.insert(0, Step(sdy.AllSlice, stated[0]))
         befores = [stated[0], *(step.after for step in steps)]
-        return [
-            (step.kind, step_attributes(before, *step)) for before, step in zip(befores, steps)
-        ]
+        return [(step.kind, step_attributes(before, *step)) for before, step in zip(befores, steps)]
 
 
 def step_attributes(before: Layout, kind: type[sdy.Collective], after: Layout) -> Dictionary:

@@ -45,7 +45,7 @@ def _dot(op: Contraction, group: Group) -> None:
 
 @partition.register
 def _convolution(op: Convolution, group: Group) -> None:
-    """Space is like rows. In the gradient of a kernel the window is the image, and is contracted."""
+    """Space is like rows. In a kernel's gradient the window is the image, and is contracted."""
     numbers, (x, kernel, result) = op.dimension_numbers, group.tensors
     x_batch, *x_space, x_feature = numbers.input_order
     *w_space, w_input, w_output = numbers.kernel_order
@@ -143,10 +143,10 @@ class _Product:
     def _as_result(self, exact: bool) -> bool:
         """Nothing agrees, so the operands are brought to what the result needs."""
         result = self.tensors[RESULT]
-        if not self.tensors[LHS].atoms() and not self.tensors[RHS].atoms():
-            if copies := self.group.copies(result):
-                self.group.settle(copies)
-                return True
+        copies = self.group.copies(result)
+        if copies and not self.tensors[LHS].atoms() and not self.tensors[RHS].atoms():
+            self.group.settle(copies)
+            return True
         if not self._has_copies():
             for ties in self.ties[:3]:
                 if self._takes_all(RESULT, ties):
@@ -269,9 +269,9 @@ class _Product:
         kept, contracted = self._count(side, own), self._count(side, depth)
         may_gather_own = kept == count and contracted == self._count(1 - side, depth)
         is_small = self.tensors[side].local_bytes <= self.tensors[RESULT].local_bytes
-        if contracted == count and kept == self._count(RESULT, own):
-            if is_small or not may_gather_own:
-                return self._dims(side, depth)
+        may_gather_depth = contracted == count and kept == self._count(RESULT, own)
+        if may_gather_depth and (is_small or not may_gather_own):
+            return self._dims(side, depth)
         return self._dims(side, own) if may_gather_own else []
 
     def _by_depth(self, exact: bool) -> bool:

@@ -14,10 +14,10 @@ from meshir.advice.predict.rules.factors import (
     tiles_of,
 )
 from meshir.advice.predict.tiles import used, whole
-from meshir.dialects.stablehlo.reduction import Reduce
-from meshir.dialects.stablehlo.shape import Concatenate, Iota, Reshape
 from meshir.dialects.stablehlo.constant import ConstantLike
 from meshir.dialects.stablehlo.random import Rng, RngBitGenerator
+from meshir.dialects.stablehlo.reduction import Reduce
+from meshir.dialects.stablehlo.shape import Concatenate, Iota, Reshape
 from meshir.dialects.stablehlo.slicing import DynamicSlice, DynamicUpdateSlice
 from meshir.dialects.stablehlo.sorting import Sort
 from meshir.ir.layout import block_size

@@ -73,7 +73,9 @@ def _slice(op: Slice, group: Group) -> None:
 @partition.register
 def _pad(op: Pad, group: Group) -> None:
     pairs = zip(op.edge_padding_low, op.interior_padding)
-    _slide(group, [WindowDim(low=low, base_dilation=gap + 1) for low, gap in pairs], group.results[0])
+    _slide(
+        group, [WindowDim(low=low, base_dilation=gap + 1) for low, gap in pairs], group.results[0]
+    )
 
 
 @partition.register
