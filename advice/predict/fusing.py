@@ -48,8 +48,8 @@ class FuseAsXla(Pass[Module]):
 class Fusion:
     """Fuses a block and those that it runs.
 
-    Afterwards `groups` has what became of the ops of each block, and `renamed` the results that
-    kernels have taken over.
+    Afterwards `groups` has what became of the ops of each block. `renamed` has the results that
+    kernels have taken over, and `made_anew` the value that each copy of a generated one stands for.
     """
 
     def __init__(self, symbols: SymbolTable) -> None:
@@ -58,6 +58,7 @@ class Fusion:
         self._recipes: dict[Value, Sequence[Operation]] = {}
         self.groups: dict[Block, list[Group]] = {}
         self.renamed: ValueMap = {}
+        self.made_anew: ValueMap = {}
 
     def run(self, outermost: Block) -> None:
         blocks = [outermost]
@@ -99,6 +100,7 @@ class Fusion:
         mapping: ValueMap = {}
         for op in self._recipes[value]:
             self._roles[user.block.insert(op.clone(mapping), user)] = Role.LOOP
+        self.made_anew.update((new, old) for old, new in mapping.items())
         self._recipes[mapping[value]] = [op for v in mapping.values() if (op := v.op)]
         return mapping[value]
 
@@ -166,12 +168,13 @@ class _Sweep:
             return willing
         if len(willing) > _MOST_COPIES:
             return []
-        if sum(not _is_spread(value) for value in set(op.operands)) <= 1:
-            return willing
-        # Copies of this op read more than it writes, and would keep all of that alive.
-        level = self._levels[op]
-        is_near = all(self._levels[group.root] == level for group in readers)
-        return willing if is_near and len(willing) == len(readers) else []
+        far = [group for group in readers if self._levels[group.root] > self._levels[op]]
+        if sum(not _is_spread(value) for value in set(op.operands)) > 1:
+            # Copies would read more than the op writes, and keep all of that alive.
+            return willing if not far and len(willing) == len(readers) else []
+        # A reduction may be a library call, so recomputing for a later one cannot be counted on.
+        is_summed_later = any(self._roles[group.root] is Role.REDUCTION for group in far)
+        return [] if is_summed_later and op.flops() else willing
 
     def _can_hold(self, group: Group, op: Operation) -> bool:
         role = self._roles[group.root]

@@ -28,7 +28,8 @@ def predicted_memory(entry: Func) -> MemoryProfile:
     symbols = SymbolTable.around(entry)
     with bulk_work():
         CallGraph(symbols.root, symbols).check_expansion()
-        return MemoryProfile(Liveness(entry, XlaSharing(entry, symbols)), reserves_results=True)
+        sharing = XlaSharing(symbols, XlaFootprints(entry, symbols))
+        return MemoryProfile(Liveness(entry, sharing), reserves_results=True)
 
 
 def packed(type: Type, size: int) -> int:
@@ -37,7 +38,9 @@ def packed(type: Type, size: int) -> int:
     return math.ceil(size * width / 8) if width in (2, 4) else size
 
 
-class _XlaFootprints(Footprints):
+class XlaFootprints(Footprints):
+    """Narrow types are packed, and some values are on the host."""
+
     def __init__(self, entry: Func, symbols: SymbolTable) -> None:
         super().__init__(symbols)
         for value in host_values(entry):
@@ -51,9 +54,9 @@ class _XlaFootprints(Footprints):
 class XlaSharing(Sharing):
     """Where XLA differs from a plan of our own."""
 
-    def __init__(self, entry: Func, symbols: SymbolTable) -> None:
+    def __init__(self, symbols: SymbolTable, footprints: XlaFootprints) -> None:
         super().__init__(symbols)
-        self.footprints = _XlaFootprints(entry, symbols)
+        self.footprints = footprints
 
     def donations(self, entry: Func, results: Sequence[Footprint]) -> Donations:
         """An argument is given away only to a result of its size, best to one of its type."""
