@@ -7,6 +7,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
 from itertools import groupby
 
+from meshir.advice.predict.compiling import compiling
 from meshir.dialects.func import Func
 from meshir.dialects.stablehlo.contraction import Contraction
 from meshir.ir.limits import bulk_work
@@ -16,6 +17,7 @@ from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import TensorType, Type
 from meshir.ir.values import Value
 from meshir.passes.call_graph import CallGraph
+from meshir.passes.manager import PassManager
 from meshir.passes.planning.host import destination, host_values
 from meshir.passes.planning.memory.liveness import Liveness
 from meshir.passes.planning.memory.profile import MemoryProfile
@@ -30,6 +32,14 @@ def predicted_memory(entry: Func) -> MemoryProfile:
         CallGraph(symbols.root, symbols).check_expansion()
         sharing = XlaSharing(symbols, XlaFootprints(entry, symbols))
         return MemoryProfile(Liveness(entry, sharing), reserves_results=True)
+
+
+def memory_once_compiled(entry: Func) -> MemoryProfile:
+    """For a program that is only partitioned, which is left as it is. The values are a copy's."""
+    with bulk_work():
+        symbols = SymbolTable(SymbolTable.around(entry).root.clone())
+        PassManager().run(symbols.root, compiling(), verify=False)
+        return predicted_memory(symbols.get(entry.sym_name, Func))
 
 
 def packed(type: Type, size: int) -> int:

@@ -22,6 +22,8 @@ from meshir.ir.sharding import TensorSharding
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import Type
 from meshir.ir.values import Value
+from meshir.passes.manager import PassManager
+from meshir.passes.optimize.cse import Cse
 from meshir.passes.planning.memory.lending import Steps, borrowers, steps_of
 from meshir.passes.planning.memory.liveness import Liveness
 from meshir.passes.planning.memory.profile import load_curve
@@ -154,6 +156,7 @@ class QuickPeak:
         for op in filter(_only_annotates, ops.values()):
             op.result.replace_uses(op.operands[0])
             op.erase()
+        PassManager().run(symbols.root, [Cse()], verify=False)
         fusion = Fusion(symbols)
         fusion.run(copy.body.block)
         liveness = Liveness(copy, _Unsharded(symbols, _WholeFootprints(copy, symbols)))
