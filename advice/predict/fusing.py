@@ -6,7 +6,7 @@ and collectives always write theirs, and products and collectives read their ope
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 
 from meshir.dialects import sdy
@@ -55,6 +55,7 @@ class Fusion:
     def __init__(self, symbols: SymbolTable) -> None:
         self._outliner = Outliner(symbols)
         self._roles: dict[Operation, Role | None] = {}
+        self._like_ops: dict[Hashable, Role | None] = {}
         self._recipes: dict[Value, Sequence[Operation]] = {}
         self.groups: dict[Block, list[Group]] = {}
         self.renamed: ValueMap = {}
@@ -74,7 +75,11 @@ class Fusion:
             self._outliner.rewrite(block, groups, self.renamed)
 
     def _classify(self, op: Operation) -> None:
-        role = self._roles.setdefault(op, _role(op))
+        if op.regions or isinstance(op, sdy.SdyOp):
+            role = _role(op)
+        elif (role := self._like_ops.get(key := op.signature())) is None:
+            role = self._like_ops[key] = _role(op)
+        role = self._roles.setdefault(op, role)
         if isinstance(op, hlo.While):
             self._capture_generated(op)
             self._roles.update(dict.fromkeys(counting_ops(op)))  # the trip count stays readable

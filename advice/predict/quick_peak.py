@@ -119,7 +119,7 @@ class QuickPeak:
         size_of: Callable[[Value], int],
         loads: list[tuple[int, int, int]],
     ) -> Iterable[tuple[Span, int]]:
-        """The buffers that reshards add. The `loads` of the values that they replace get shorter."""
+        """The buffers that reshards add. It shortens the `loads` of what they replace."""
         copies: dict[tuple[Value, int, Block | None], tuple[int, int]] = {}
         taken: defaultdict[Value, list[int]] = defaultdict(list)
         for op, index, size in moves:
@@ -142,11 +142,12 @@ class QuickPeak:
         for (value, size, block), (start, end) in copies.items():
             yield Span(value, start, end), size
             place, whole = self._place_of.get(value), size_of(value)
-            if place is None and value.op and size >= whole:
+            if value.op is None:
+                continue
+            if place is None and size >= whole:
                 yield Span(value, start, start + 1), whole
-            elif place is not None and len(taken[value]) == len(value.uses):
-                if value.op and value.block is block and loads[place][0]:
-                    loads[place] = (loads[place][0], max(taken[value]) + 1, whole)
+            elif place and value.block is block and len(taken[value]) == len(value.uses):
+                loads[place] = (loads[place][0], max(taken[value]) + 1, whole)
 
     def _walk(self, entry: Func) -> None:
         twins: ValueMap = {}
