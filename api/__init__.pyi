@@ -1,6 +1,7 @@
 # The public names. Type checkers read this, and so does `__init__.py`, to import each on demand.
 
 from meshir.advice.check.checker import check as check
+from meshir.advice.explain.query import explain as explain
 from meshir.advice.report.measure import report as report
 from meshir.dialects.builtin import Module as Module
 from meshir.frontend.collectives import all_gather as all_gather
@@ -36,7 +37,6 @@ from meshir.ir.diagnostics import collect_diagnostics as collect_diagnostics
 from meshir.ir.effects import Effect as Effect
 from meshir.ir.verifier import verify as verify
 from meshir.parser import parse as parse
-from meshir.passes.inspect.explainer import explain as explain
 from meshir.passes.manager import run_passes as run_passes
 from meshir.passes.planning.packing import pack_buffers as pack_buffers
 from meshir.passes.sharding.foreign.evaluation import evaluate as evaluate

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 
+from meshir.advice.explain.query import answer
+from meshir.advice.explain.view import ExplanationView
 from meshir.cli.arguments import CommandParser
-from meshir.cli.explain_view import ExplanationView
-from meshir.cli.files import chosen_module, read_source
+from meshir.cli.files import chosen_module, read_source, write_text
 from meshir.cli.progress import Progress
+from meshir.cli.terminal import uses_colour
 from meshir.parser import parse_source
-from meshir.passes.inspect.explainer import Explainer
-from meshir.passes.inspect.names import ValueNames
 from meshir.passes.sharding.foreign.entry import with_sdy_shardings
 
 
@@ -19,7 +20,8 @@ def _parser() -> CommandParser:
         "meshir explain",
         "Say where each axis of a value's sharding came from, why its other dimensions are whole, "
         "and which device holds which block.",
-        "VALUE is a name such as x, %x or JAX's params['w'], or a line number. To choose among "
+        "VALUE is a line of Python such as model.py:86, part of a parameter's name such as "
+        "mlp/kernel, a name such as x or %x, or a line number in the file. To choose among "
         "values of one name, write @function:%x or %x:LINE. result0 is the entry's first result.",
     )
     parser.add_input()
@@ -40,8 +42,10 @@ def main(arguments: Sequence[str]) -> int:
         module = parse_source(source, options.allow_unregistered_dialect)
         module = with_sdy_shardings(chosen_module(module, options))
     with progress.stage("propagate"):
-        values = ValueNames(module).find(options.value)
-        explainer = Explainer(module, [progress])
-        explanations = [explainer.explain(value) for value in values]
-    ExplanationView(options.all).show(explanations)
+        found = answer(module, options.value, [progress])
+    view = ExplanationView(found.stacks, options.all)
+    if sys.stdout.isatty():
+        view.show(found, uses_colour(sys.stdout))
+    else:
+        write_text("-", view.text(found) + "\n")
     return 0

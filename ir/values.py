@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from meshir.ir.edits import EDITS
+from meshir.ir.edits import EDITS, REPLACED
 from meshir.ir.locations import UNKNOWN_LOCATION, Location
 from meshir.ir.types import Shape, TensorType, Type, element_type_of
 
@@ -95,6 +95,8 @@ class Value:
     def replace_uses(self, new: Value, where: Callable[[Operation], bool] | None = None) -> None:
         """Move uses to `new`. As in MLIR the newest moves first, which reverses their order."""
         if new is not self:
+            if where is None and (replaced := REPLACED.get()) is not None:
+                replaced[self] = new
             for user, index in reversed(list(self.uses)):
                 if where is None or where(user):
                     user.set_operand(index, new)

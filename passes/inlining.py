@@ -37,6 +37,9 @@ def inline_call(call: Operation, callee: Func, keeps_shardings: bool = True) -> 
 
     inputs = map(constrained, call.operands, callee.input_shardings())
     mapping: ValueMap = dict(zip(callee.arguments, inputs))
+    for argument, passed in zip(callee.arguments, call.operands):
+        if mapping[argument] is not passed and (constraint := mapping[argument].op):
+            constraint.location = CallSiteLocation(argument.location, call.location)
     *body, end = callee.body.block
     copies = [member for op in body for member in emit.insert(op.clone(mapping)).walk()]
     hand_down_directives(call, copies)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -157,6 +157,9 @@ class CallStacks:
         """The line there, or ""."""
         return "".join(self.lines(position.filename)[position.line - 1 : position.line]).strip()
 
+    def calls_of(self, function: Func) -> Sequence[Operation]:
+        return self._calls.get(function.sym_name, ())
+
     def _rank(self, frame: Frame) -> int:
         if frame in self._drivers:
             return 3
@@ -175,7 +178,7 @@ class CallStacks:
             scopes.append(own.scope)
             if index == len(chain) and isinstance(link, Operation):
                 function = link.enclosing(Func)
-                calls = self._calls.get(function.sym_name, ()) if function else ()
+                calls = self.calls_of(function) if function else ()
                 if len(calls) == 1 and function not in seen:
                     seen.add(function)
                     chain.append(calls[0])
@@ -190,7 +193,7 @@ class CallStacks:
         stack = self._as_written(op.location)
         for outer in op.ancestors():
             if isinstance(outer, Func):
-                calls = self._calls.get(outer.sym_name, ())
+                calls = self.calls_of(outer)
                 for caller in (outer, calls[0]) if calls else ():
                     first = self._as_written(caller.location).frames
                     stack = stack._replace(frames=_without_end(stack.frames, first))

@@ -37,12 +37,13 @@ def _misfits(replay: Replay) -> Iterator[tuple[Hashable, Finding]]:
         donated.remove(source)
         if result and _is_sized(argument.type) and _size(replay, argument) != _size(replay, result):
             yield _misfit(replay, "donation-mismatch", argument, result, "XLA refuses the program")
+    donors: list[Value]
     donors = [main.arguments[i] for i in sorted(donated) if _is_sized(main.arguments[i].type)]
     # XLA gives any donor to any result of its size, so only those left over on both sides count.
     _, donors, left = _paired(donors, [*results.values()], lambda v: (v.type, _size(replay, v)))
     _, donors, left = _paired(donors, left, lambda value: _size(replay, value))
-    for argument, meant in _paired(donors, left, lambda value: value.type)[0]:
-        yield _misfit(replay, "unused-donation", argument, meant, "both are kept in memory")
+    for donor, meant in _paired(donors, left, lambda value: value.type)[0]:
+        yield _misfit(replay, "unused-donation", donor, meant, "both are kept in memory")
 
 
 def _paired(

@@ -13,7 +13,6 @@ from meshir.dialects.stablehlo.calls import Composite
 from meshir.dialects.stablehlo.control_flow import Conditional
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import (
-    SHARDING,
     SHARDING_RULE,
     Axes,
     TensorSharding,
@@ -74,7 +73,7 @@ def ops_without_rule(replay: Replay) -> Iterator[Operation]:
 
 def missing_rules(explainer: Explainer) -> Iterator[Finding]:
     replay = explainer.replay
-    found = ((op, _missing_rule(replay, op)) for op in ops_without_rule(replay))
+    found = ((op, _missing_rule(replay, op)) for op in filter(is_opaque, ops_without_rule(replay)))
     return first_of_each(((op_label(op), op.operand_types), f) for op, f in found if f)
 
 
@@ -86,35 +85,26 @@ def is_opaque(op: Operation) -> bool:
 def _missing_rule(replay: Replay, op: Operation) -> Finding | None:
     if loss := _loss(replay, op):
         message = f"{op_label(op)} has no sharding rule, so propagation stops here: {loss}"
-        return Finding("missing-rule", replay.original_op(op), message).note(None, _rule_advice(op))
+        return Finding("missing-rule", replay.original_op(op), message, op.location).note(
+            None, _rule_advice(op)
+        )
     return None
 
 
 def _loss(replay: Replay, op: Operation) -> str | None:
     def split(value: Value) -> str:
-        label = replay.names.label(replay.shown(value))
-        return f"{label} is split along {axes_label(replay.splitting_axes(value))}"
+        return f"{replay.label(value)} is split along {axes_label(replay.splitting_axes(value))}"
 
-    branches = op.regions if isinstance(op, Conditional) else ()
-    inputs = [*op.operands, *(value for region in branches for value in region.returned)]
-    inputs, outputs = ([v for v in side if sharded_rank(v.type)] for side in (inputs, op.results))
-    if is_opaque(op) and (operand := next(filter(replay.splitting_axes, op.operands), None)):
+    if operand := next(filter(replay.splitting_axes, op.operands), None):
         return f"{split(operand)}, and has to be gathered for it"
-    shapes = {value.shape for value in inputs}
-    backward = [value for value in outputs if value.shape in shapes]
-    for sources, targets, side in ((inputs, outputs, "results"), (backward, inputs, "inputs")):
-        reached = {axis for value in targets for axis in replay.splitting_axes(value)}
-        for value in sources if targets else ():
-            if not reached.issuperset(replay.splitting_axes(value)):
-                return f"{split(value)}, which does not reach its {side}"
+    shapes = {value.shape for value in op.operands if sharded_rank(value.type)}
+    for result in filter(replay.splitting_axes, op.results):
+        if result.shape in shapes:
+            return f"{split(result)}, which does not reach its inputs"
     return None
 
 
 def _rule_advice(op: Operation) -> str:
-    if isinstance(op, ChloOp):
-        return "XLA expands CHLO before it propagates, so it may shard more than meshir shows"
-    if isinstance(op, Conditional):
-        return f"put an {SHARDING} attribute on it, to say how its results are sharded"
     types = (*op.operand_types, *op.result_types)
     shapes = [type.shape for type in types if isinstance(type, TensorType)]
     if len(shapes) < len(types) or not op.results:
@@ -148,7 +138,7 @@ def group_conflicts(explainer: Explainer) -> Iterator[Finding]:
     for op in replay.copy.walk():
         if isinstance(op, ShardingGroup):
             member = op.input
-            while replay.original(member) is None:  # it stands in for a member that disagreed
+            while replay.instances.is_pass_through(member):  # for a member that disagreed
                 member = definer(member).operands[0]
             sharding = replay.trace.shardings.get(shown_as(member))
             is_split = sharding and sharding.splitting_axes
@@ -161,7 +151,7 @@ def group_conflicts(explainer: Explainer) -> Iterator[Finding]:
 def _conflict(replay: Replay, members: dict[tuple[Axes, ...], Value]) -> tuple[Hashable, Finding]:
     values = [replay.shown(member) for member in members.values()][:2]
     states = [
-        f"{replay.names.label(value)} is sharded {bracketed(map(spell_axes, dim_axes))}"
+        f"{replay.names.title(value)} is sharded {bracketed(map(spell_axes, dim_axes))}"
         for value, dim_axes in zip(values, members)
     ]
     joins = [user for user in values[1].users if isinstance(user, ShardingGroup)]
@@ -169,5 +159,5 @@ def _conflict(replay: Replay, members: dict[tuple[Axes, ...], Value]) -> tuple[H
     message = f"the members of {group} conflict: {states[0]}, but {states[1]}"
     finding = Finding("group-conflict", joins[0] if joins else definer(values[1]), message)
     for value in values:
-        finding.note(location_of(value), f"{replay.names.label(value)} is defined here")
+        finding.note(location_of(value), f"{replay.names.title(value)} is defined here")
     return tuple(values), finding

@@ -14,14 +14,14 @@ from meshir.dialects.sdy import (
     ShardingGroup,
 )
 from meshir.ir.axes import contains
+from meshir.ir.locations import Location
 from meshir.ir.sharding import Axes, AxisRef, TensorSharding
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.values import Use, Value
 from meshir.passes.inspect.explanation import Annotation, Origin, Route, Site
-from meshir.passes.inspect.names import location_of
 from meshir.passes.inspect.replay import Replay
-from meshir.passes.sharding.data_flow import definer
-from meshir.passes.sharding.listener import FunctionResult, Move
+from meshir.passes.sharding.data_flow import EDGE_OPS, definer, shown_as
+from meshir.passes.sharding.listener import Cause, FunctionResult, Move
 
 
 class AxisOrigins:
@@ -35,8 +35,7 @@ class AxisOrigins:
         self._extended: dict[tuple[int, Route], Route] = {}
 
     def site(self, instance: Value, dim: int | None) -> Site:
-        value = self._replay.shown(instance)
-        return Site(value, self._replay.names.label(value), dim)
+        return Site(self._replay.shown(instance), self._replay.label(instance), dim)
 
     def of(self, instance: Value, dim: int | None, axes: Axes) -> tuple[Origin, ...]:
         """Axes in a row that came the same way share an origin."""
@@ -90,8 +89,9 @@ class AxisOrigins:
     def _extend(self, route: Route, move: Move) -> Route:
         if (key := (id(move), route)) not in self._extended:
             op = move.op and self._replay.original_op(move.op)
-            site = self.site(*move.target)
-            self._extended[key] = Route(route.annotation, site, route, op, move.cause)
+            site, at = self.site(*move.target), self._replay.location(move.target.value)
+            step = op, move.cause, move.op.location if move.op else at, _runs_backward(move)
+            self._extended[key] = Route(route.annotation, site, route, *step)
         return self._extended[key]
 
     def _start(self, instance: Value, dim: int | None) -> Route:
@@ -106,25 +106,28 @@ class AxisOrigins:
         value, names = site.value, self._replay.names
         if isinstance(value, FunctionResult):
             return Annotation(site, f"the annotation on {site.label}", value.location)
-        if self._replay.original(instance) is not None:
+        location = self._replay.location(instance)
+        if value.type is instance.type:
             if _says_something(_written(value), dim):
-                return _own_annotation(site)
+                return _own_annotation(site, location)
             if isinstance(value.op, Call):
                 callee = self._symbols.get(value.op.callee, Func)
                 if _says_something(callee.output_shardings()[value.index], dim):
                     result = names.results[callee][value.index]
-                    what = f"the annotation on {names.label(result)}"
+                    what = f"the annotation on {names.title(result)}"
                     return Annotation(site, what, result.location)
-        return self._copied_annotation(instance, site) or _own_annotation(site)
+        return self._copied_annotation(instance, site) or _own_annotation(site, location)
 
     def _copied_annotation(self, instance: Value, site: Site) -> Annotation | None:
         """Import copies a closed constraint to its operand, and a sharding within its group."""
         group = None
         for user, index in self._uses_in_source(instance):
             if isinstance(user, ShardingConstraint) and user.sharding.is_fully_closed:
-                return _own_annotation(self.site(user.result, site.dim))
+                return self.annotation(user.result, site.dim)
             if isinstance(user, ManualComputation) and user.in_shardings[index].is_fully_closed:
-                return _own_annotation(self.site(user.body.arguments[index], site.dim))
+                return _own_annotation(
+                    self.site(user.body.arguments[index], site.dim), user.location
+                )
             if isinstance(user, ShardingGroup):
                 group = Annotation(site, f"the sharding group of {site.label}", user.location)
         return group
@@ -132,10 +135,23 @@ class AxisOrigins:
     def _uses_in_source(self, instance: Value) -> Iterator[Use]:
         """Those behind the edge ops and constraints that import added, too."""
         for user, index in instance.uses:
-            if user.results and self._replay.original(user.results[0]) is None:
+            is_added = user.results and self._replay.instances.is_pass_through(user.results[0])
+            if is_added and not self._replay.original_op(user).callees():
                 yield from self._uses_in_source(user.results[0])
             else:
                 yield user, index
+
+
+def _runs_backward(move: Move) -> bool:
+    source, target = shown_as(move.source.value), shown_as(move.target.value)
+    if move.cause is Cause.FUNCTION_RESULT:
+        return target.block is not None
+    if move.cause is Cause.RULE or move.op is None:
+        return source.op is move.op
+    op = move.op
+    if isinstance(op, EDGE_OPS):
+        op = definer(op.operands[0])
+    return move.cause is Cause.CONSTRAINT or source.op is op or target in op.operands
 
 
 def _written(value: Value) -> TensorSharding | None:
@@ -151,14 +167,14 @@ def _says_something(sharding: TensorSharding | None, dim: int | None) -> bool:
     return sharding.dims[dim].is_closed or bool(sharding.dims[dim].axes)
 
 
-def _own_annotation(site: Site) -> Annotation:
+def _own_annotation(site: Site, location: Location) -> Annotation:
     value, label = site.value, site.label
     op = definer(value)
     if isinstance(op, Computation):
         side = "out_shardings" if value.op else "in_shardings"
-        return Annotation(site, f"the {side} entry for {label}", op.location)
+        return Annotation(site, f"the {side} entry for {label}", location)
     if isinstance(op, ShardingConstraint):
-        return Annotation(site, f"the constraint {label}", op.location)
+        return Annotation(site, f"the constraint {label}", location)
     if isinstance(op, IdentityOp):
-        return Annotation(site, f"the {op.name} {label}", op.location)
-    return Annotation(site, f"the annotation on {label}", location_of(value))
+        return Annotation(site, f"the {op.name} {label}", location)
+    return Annotation(site, f"the annotation on {label}", location)

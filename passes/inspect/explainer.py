@@ -6,15 +6,13 @@ from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 
 from meshir.dialects.builtin import Module
-from meshir.dialects.func import Func
 from meshir.dialects.sdy import ManualComputation, MeshOp, ShardingGroup
 from meshir.ir.axes import after_prefix
 from meshir.ir.limits import bulk_work
+from meshir.ir.locations import CallSiteLocation
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import Axes, AxisRef, Mesh, TensorSharding, sharded_rank, spell_axes
 from meshir.ir.values import Value
-from meshir.ir.verifier import verify
-from meshir.ir.versions import using_shardy
 from meshir.passes.inspect.axis_origins import AxisOrigins
 from meshir.passes.inspect.explanation import (
     Blockage,
@@ -26,32 +24,21 @@ from meshir.passes.inspect.explanation import (
     Origin,
     Remark,
 )
-from meshir.passes.inspect.names import ValueNames, function_of, location_of
+from meshir.passes.inspect.instances import Instance
+from meshir.passes.inspect.names import (
+    function_of,
+    holder_of,
+    jax_name,
+    location_of,
+    python_name,
+)
 from meshir.passes.inspect.replay import Replay
 from meshir.passes.inspect.ties import Dim, Nearest, Ties
 from meshir.passes.manager import Observer
+from meshir.passes.origins import Stack, calls_to
 from meshir.passes.sharding.data_flow import can_hold_sharding, definer
 from meshir.passes.sharding.exporting.divisible_boundaries import divisible_part
-from meshir.passes.sharding.foreign.entry import with_sdy_shardings
 from meshir.passes.sharding.listener import FunctionResult, Obstacle, Place, Stop
-
-
-def explain(
-    module: Module, value: Value | str | int, *, shardy_version: str | None = None
-) -> list[Explanation]:
-    """Why a value is sharded as it is: an explanation for each call, or each use of a constant.
-
-    `value` may be a name, as `meshir explain` takes it, or a line number. The module is unchanged.
-    """
-    with using_shardy(shardy_version):
-        verify(module)
-        imported = with_sdy_shardings(module)
-        if isinstance(value, Value) and imported is not module:
-            position = location_of(value).position()
-            value = ValueNames(module).label(value) + (f":{position.line}" if position else "")
-        values = [value] if isinstance(value, Value) else ValueNames(imported).find(value)
-        explainer = Explainer(imported)
-        return [found for value in values for found in explainer.explain(value)]
 
 
 class Explainer:
@@ -70,23 +57,34 @@ class Explainer:
         """An explanation for each instance of the value, and at least one."""
         if isinstance(value, FunctionResult):
             value = self.names.results[value.function][value.index]
-        instances = self.replay.instances.get(value, ())
+        instances = self.replay.instances.of(value)
         if not instances or not (isinstance(value, FunctionResult) or can_hold_sharding(value)):
+            label, location = self.names.label(value), location_of(value)
             remarks = (Remark(self._why_unseen(value)),)
-            return [
-                Explanation(value, self.names.label(value), location_of(value), remarks=remarks)
-            ]
-        explanations = [self.explain_instance(instance) for instance in instances]
+            stack = self.names.stacks.of(location)
+            return [Explanation(value, label, location, remarks=remarks, stack=stack)]
+        explanations = [self.explain_as(value, instance) for instance in instances]
         if len({found.calls for found in explanations}) == len(instances):
             return explanations
         return [
-            found._replace(user=self._first_user(instance))
+            found._replace(user=self._first_user(instance.value))
             for found, instance in zip(explanations, instances)
         ]
 
     def explain_instance(self, instance: Value) -> Explanation:
-        replay = self.replay
-        value, owner = replay.shown(instance), replay.owner(instance)
+        calls = calls_to(holder_of(instance))
+        return self.explain_as(self.replay.shown(instance), Instance(instance, calls))
+
+    def stack(self, value: Value, instance: Instance) -> Stack:
+        """The Python that makes `value`, where the calls of this instance reach it."""
+        location = location_of(value)
+        for call in reversed(instance.calls):
+            location = CallSiteLocation(location, call.location)
+        return self.names.stacks.of(location)
+
+    def explain_as(self, value: Value, which: Instance) -> Explanation:
+        replay, instance = self.replay, which.value
+        owner = replay.owner(instance)
         sharding = replay.exported(owner)
         manual = _manual_computations_around(instance)
         mesh: Mesh | None = self._largest_mesh
@@ -101,24 +99,22 @@ class Explainer:
             sharding,
             mesh,
             tuple(self._dimension(owner, dim, sharding) for dim in range(sharded_rank(value.type))),
-            replay.calls_around(instance),
-            remarks=tuple(self._remarks(instance, owner, manual, sharding)),
+            which.calls,
+            remarks=tuple(self._remarks(value, instance, owner, manual, sharding)),
             manual_axes=tuple(name for op in reversed(manual) for name in op.manual_axes),
+            name=jax_name(value) or python_name(instance),
+            stack=self.stack(value, which),
         )
 
     def _why_unseen(self, value: Value) -> str:
         function = function_of(value)
         if not isinstance(value, FunctionResult) and not can_hold_sharding(value):
             return f"an argument of the body of {definer(value).name} has no sharding"
-        if function is not None and function not in self._live_functions:
+        if function and not (function.is_public or self.names.stacks.calls_of(function)):
             return f"nothing calls @{function.sym_name}, so it is removed before propagation"
         if isinstance(value, FunctionResult):
             return "the result of a called function is sharded as the value that it returns"
-        return "nothing needs this value, so propagation removes it"
-
-    @cached_property
-    def _live_functions(self) -> set[Func | None]:
-        return set(map(function_of, self.replay.instances))
+        return "nothing needs this value once the program is simplified, so it has no sharding"
 
     def _first_user(self, instance: Value) -> Operation | None:
         users = [op for op in instance.users if not isinstance(op, ShardingGroup)]
@@ -126,6 +122,7 @@ class Explainer:
 
     def _remarks(
         self,
+        value: Value,
         instance: Value,
         owner: Value,
         manual: Sequence[ManualComputation],
@@ -133,10 +130,12 @@ class Explainer:
     ) -> Iterator[Remark]:
         if not sharded_rank(instance.type):
             yield Remark("it has no dimension to split")
+        if self.replay.shown(instance) is not value:
+            same = f"after inlining and simplifying, it is {self.replay.label(instance)}"
+            yield Remark(same, self.replay.location(instance))
         if owner is not instance:
-            loop = self.replay.shown(owner)
-            shared = f"it shares one sharding with the result {self.names.label(loop)}"
-            yield Remark(f"{shared} of {definer(owner).name}", loop.location)
+            shared = f"it shares one sharding with the result {self.replay.label(owner)}"
+            yield Remark(f"{shared} of {definer(owner).name}", owner.location)
         for op in manual:
             if op.manual_axes:
                 axes = spell_axes(map(AxisRef, op.manual_axes))
@@ -209,7 +208,15 @@ class Explainer:
             rival = Origin(axes, origins.route(*stop.rival, (telling or axes)[0]))
         closer = origins.annotation(*target) if stop.obstacle is Obstacle.CLOSED else None
         op = self.replay.original_op(stop.op)
-        return Blockage(stop.obstacle, offer, op, origins.site(*target), rival, closer)
+        return Blockage(
+            stop.obstacle,
+            offer,
+            op,
+            origins.site(*target),
+            rival,
+            closer,
+            location=stop.op.location,
+        )
 
     def _axes_at(self, place: Place) -> Axes:
         sharding = self._trace.shardings.get(place.value)

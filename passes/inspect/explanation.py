@@ -12,6 +12,7 @@ from meshir.ir.operation import Operation
 from meshir.ir.sharding import Axes, Mesh, TensorSharding
 from meshir.ir.types import TensorType
 from meshir.ir.values import Value
+from meshir.passes.origins import Stack
 from meshir.passes.sharding.listener import Cause, Obstacle
 
 
@@ -41,7 +42,17 @@ class Route:
     to the annotated value itself has a `length` of 0, and no `previous`, `op` or `cause`.
     """
 
-    __slots__ = ("annotation", "site", "previous", "op", "cause", "length", "_start")
+    __slots__ = (
+        "annotation",
+        "site",
+        "previous",
+        "op",
+        "cause",
+        "location",
+        "is_backward",
+        "length",
+        "_start",
+    )
     _KEPT_AT_START = 3
 
     def __init__(
@@ -51,12 +62,16 @@ class Route:
         previous: Route | None = None,
         op: Operation | None = None,
         cause: Cause | None = None,
+        location: Location | None = None,
+        is_backward: bool = False,
     ) -> None:
         self.annotation = annotation
         self.site = site
         self.previous = previous
         self.op = op
         self.cause = cause
+        self.location = location
+        self.is_backward = is_backward
         self.length: int = previous.length + 1 if previous else 0
         is_long = previous and self.length > self._KEPT_AT_START
         self._start: Route | None = (previous._start or previous) if previous and is_long else None
@@ -104,6 +119,7 @@ class Blockage(NamedTuple):
     rival: Origin | None = None
     closer: Annotation | None = None
     distance: int = 0
+    location: Location | None = None  # of `op`, with the calls that lead to it
 
 
 class Closure(NamedTuple):
@@ -158,6 +174,8 @@ class Explanation(NamedTuple):
     user: Operation | None = None  # the op that this copy of a constant is for
     remarks: tuple[Remark, ...] = ()
     manual_axes: tuple[str, ...] = ()  # of the manual computations around the value
+    name: str | None = None  # in Python: of the argument that it is, or is a slice or a cast of
+    stack: Stack = Stack()
 
     @property
     def layout(self) -> Tiling | None:

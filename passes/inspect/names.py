@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 from meshir.dialects.builtin import Module
@@ -156,7 +157,10 @@ class ValueNames:
         return jax_name(value) or self.label(value)
 
     def find(self, query: str | int) -> list[Value]:
-        """By line number, or by name: `x`, `%x`, `@f:%x`, `%x:LINE`, `result0` or JAX's name."""
+        """By line number, or by name: `x`, `%x`, `@f:%x`, `%x:LINE`, `result0` or JAX's name.
+
+        Failing that, by part of JAX's name, in any case and with any punctuation.
+        """
         query = str(query).strip()
         if _is_number(query):
             return self._on_line(int(query))
@@ -166,6 +170,9 @@ class ValueNames:
             name = f"%{name}" if f"%{name}" in table else name.removeprefix("%")
         found = [v for v in table.get(name, ()) if function in (None, function_of(v))]
         found = [value for value in found if line in (None, _line_of(value))]
+        is_unknown = name not in table and not query.startswith(("%", "@"))
+        if is_unknown and (found := self._partly_named(query)):
+            return found
         if not found:
             raise self._unknown(query, name, function)
         if len({function_of(value) for value in found}) > 1:
@@ -175,6 +182,16 @@ class ValueNames:
                 raise self._ambiguous(name, found)
             return in_entry
         return found
+
+    def _partly_named(self, query: str) -> list[Value]:
+        """The arguments, or else the results, whose Python names have these words in order."""
+        words = _words(query)
+        named = [(v, _words(name)) for v in self.values if words and (name := jax_name(v))]
+        for fits in (str.__eq__, str.__contains__):
+            found = [value for value, own in named if _has_in_order(own, words, fits)]
+            if found:
+                return [v for v in found if not isinstance(v, FunctionResult)] or found
+        return []
 
     def _parts(self, query: str) -> tuple[Func | None, str, int | None]:
         if query in self._by_name:
@@ -257,6 +274,15 @@ class ValueNames:
         elif lines := set(map(_line_of, defined)) - {0}:
             hint = f"; the nearest is line {min(lines, key=lambda n: (abs(n - line), n))}"
         raise Error.at(None, f"no value is defined on line {line}{hint}")
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[^\W_]+", name.lower())
+
+
+def _has_in_order(own: list[str], words: list[str], fits: Callable[[str, str], bool]) -> bool:
+    rest = iter(own)
+    return all(any(fits(ours, word) for ours in rest) for word in words)
 
 
 def _is_number(text: str) -> bool:

@@ -2,31 +2,32 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
 from meshir.dialects.builtin import Module
 from meshir.dialects.func import Func, entry_function
-from meshir.dialects.sdy import Computation, IdentityOp, NamedComputation, resolve_mesh
+from meshir.dialects.sdy import Computation, resolve_mesh
 from meshir.ir.diagnostics import collect_diagnostics
+from meshir.ir.edits import record_replacements
 from meshir.ir.limits import bulk_work
+from meshir.ir.locations import Location
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import Axes, Mesh, TensorSharding
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import TensorType
 from meshir.ir.values import Value
 from meshir.passes.base import Pass
-from meshir.passes.inspect.names import ValueNames, holder_of
+from meshir.passes.inspect.instances import Instances
+from meshir.passes.inspect.names import ValueNames, holder_of, location_of, python_name
 from meshir.passes.manager import Observer, PassManager
-from meshir.passes.origins import origin_of, tracked_copy
+from meshir.passes.origins import calls_to, origin_of, tracked_copy
 from meshir.passes.sharding.data_flow import DataFlow, definer, shown_as
 from meshir.passes.sharding.exporting.divisible_boundaries import divisible_part
 from meshir.passes.sharding.exporting.remove_sub_axes import whole_axes
-from meshir.passes.sharding.importing.callees_in_place import write_callees_in_place
-from meshir.passes.sharding.importing.function_copies import original_name
 from meshir.passes.sharding.listener import FunctionResult, Move, Trace
+from meshir.passes.sharding.preparation import PrepareAsXla
 from meshir.passes.sharding.propagation.pipeline import PropagationPipeline
 from meshir.passes.sharding.propagation.propagate import UserPriorityPropagate
 
@@ -50,59 +51,59 @@ class _UntilExport(PropagationPipeline):
 
 
 class Replay:
-    """`copy` is as propagation leaves it, before export: calls are written out in place, constants
-    are split, and edges have ops. So a value of the module has any number of *instances* in it.
+    """`copy` is the program that XLA hands to Shardy, as propagation leaves it before export.
+
+    Calls are inlined, duplicates are merged, constants are split, and edges have ops. So a value of
+    the module has any number of *instances* in it.
     """
 
     def __init__(self, module: Module, observers: Sequence[Observer] = ()) -> None:
         self.names = ValueNames(module)
         self.trace = _OrderedTrace()
         self.flow = DataFlow()
-        self._functions = {function.sym_name: function for function in self.names.results}
+        manager = PassManager(observers)
         with bulk_work(), collect_diagnostics():
             self.copy = tracked_copy(module)
-            pipeline = _UntilExport().with_listener(self.trace)
-            PassManager(observers).run(self.copy, [pipeline], verify=False)
-            self._calls = write_callees_in_place(self.copy)
-            self.trace.shardings = {
-                instance: sharding
-                for instance, sharding in self.trace.shardings.items()
-                if not (isinstance(instance, FunctionResult) and instance.function in self._calls)
-            }
-            self.instances: dict[Value, list[Value]] = defaultdict(list)
-            for instance in self.trace.shardings:
-                if (original := self.original(instance)) is not None:
-                    self.instances[original].append(instance)
+            with record_replacements() as replaced:
+                manager.run(self.copy, [PrepareAsXla()], verify=False)
+            manager.run(self.copy, [_UntilExport().with_listener(self.trace)], verify=False)
+            self.instances = Instances(self.names, self.trace.shardings, replaced)
         self.symbols = SymbolTable(self.copy)
         self._entry = entry_function(self.copy)
 
-    def original(self, instance: Value) -> Value | None:
-        """None for the result of an op that a pass added."""
-        if isinstance(instance, FunctionResult):
-            function = self._functions[original_name(instance.function)]
-            return self.names.results[function][instance.index]
-        op, origin = instance.op, origin_of(instance)
-        if op is None:
-            return origin if isinstance(origin, Value) else None
-        is_added = isinstance(op, IdentityOp) and type(op) is not type(origin)
-        return (
-            origin.results[instance.index]
-            if isinstance(origin, Operation) and not is_added
-            else None
-        )
-
     def shown(self, instance: Value) -> Value:
-        """The original; for an edge op or a constraint that a pass added, that of its operand."""
-        while (original := self.original(instance)) is None:
-            instance = definer(instance).operands[0]
+        """The original; or, for what a pass added, the nearest value that the user wrote."""
+        while (original := self.instances.original(instance)) is None:
+            op = definer(instance)
+            cause = self.original_op(op)
+            is_step = cause.callees() or not self.instances.is_pass_through(instance)
+            if is_step and cause.results:
+                return next((v for v in cause.results if v.type is instance.type), cause.results[0])
+            if not op.operands:
+                return instance
+            instance = op.operands[0]
         return original
 
     def label(self, instance: Value) -> str:
-        return self.names.title(self.shown(instance))
+        """`%3`, `params['w']`, or `%3 (of params['w'])` for a slice or a cast of that."""
+        value = self.shown(instance)
+        title = self.names.title(value)
+        if value.type is not instance.type:
+            return f"a step of {title}"
+        name = python_name(instance)
+        return title if name in (None, title) else f"{title} (of {name})"
+
+    def location(self, instance: Value) -> Location:
+        """It knows the calls that lead to the instance, which that of the original does not."""
+        if instance.op is None and (
+            isinstance(instance, FunctionResult) or not calls_to(definer(instance))
+        ):
+            return location_of(self.shown(instance))
+        return definer(instance).location
 
     def original_op(self, op: Operation) -> Operation:
         """The op in the module that `op` is, or was made for."""
-        origin = origin_of(self._calls.get(op, op))
+        origin = origin_of(op)
         return definer(origin) if isinstance(origin, Value) else origin or op
 
     def owner(self, instance: Value) -> Value:
@@ -110,17 +111,6 @@ class Replay:
         if isinstance(instance, FunctionResult):
             return instance
         return shown_as(self.flow.holder(instance))
-
-    def calls_around(self, instance: Value) -> tuple[Operation, ...]:
-        """The calls that lead to this instance of a value in a function, outermost first."""
-        if isinstance(instance, FunctionResult):
-            return ()
-        op = definer(instance)
-        around = [*([] if instance.op else [op]), *op.ancestors()]
-        return tuple(self.original_op(op) for op in reversed(around) if self.is_call(op))
-
-    def is_call(self, op: Operation) -> bool:
-        return isinstance(op, NamedComputation) and type(self.original_op(op)) is not type(op)
 
     def mesh(self, sharding: TensorSharding) -> Mesh:
         return resolve_mesh(sharding, self.symbols)

@@ -120,22 +120,12 @@ def _origin(origin: Origin, depth: int, in_full: bool) -> Iterator[Line]:
 
 
 def _step(step: Route, depth: int) -> Line:
-    op, value = step.op, step.site.value
-    if op is None:
-        return Line(depth, f"through a sharding group to {step.site}", location_of(value), value)
-    way = "back through" if _runs_backward(step, op) else "through"
-    name = "return" if step.cause is Cause.FUNCTION_RESULT else op_label(op)
-    return Line(depth, f"{way} {name} to {step.site}", op.location, value)
-
-
-def _runs_backward(step: Route, op: Operation) -> bool:
-    assert step.previous is not None
-    source, target = step.previous.site.value, step.site.value
-    if step.cause is Cause.FUNCTION_RESULT:
-        return target.block is not None
-    if step.cause is Cause.RULE:
-        return source.op is op
-    return step.cause is Cause.CONSTRAINT or source.op is op or target in op.operands
+    way, name = "back through" if step.is_backward else "through", "return"
+    if step.op is None:
+        way, name = "through", "a sharding group"
+    elif step.cause is not Cause.FUNCTION_RESULT:
+        name = op_label(step.op)
+    return Line(depth, f"{way} {name} to {step.site}", step.location, step.site.value)
 
 
 def _blockage(blockage: Blockage, in_full: bool) -> Iterator[Line]:
@@ -152,7 +142,7 @@ def _blockage(blockage: Blockage, in_full: bool) -> Iterator[Line]:
         direction=direction,
     )
     offered = f"{axes_label(blockage.offer.axes)} on {blockage.offer.route.site}"
-    yield Line(depth, f"{offered} stops at {op_label(op)}: {reason}", op.location)
+    yield Line(depth, f"{offered} stops at {op_label(op)}: {reason}", blockage.location)
     if closer := blockage.closer:
         yield Line(depth + 1, f"{closer.what} closes it", closer.location, closer.site.value)
     for origin in filter(None, (blockage.offer, rival)):

@@ -29,8 +29,7 @@ func.func @rules(%a: tensor<8x4xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"x"}
   %b = stablehlo.custom_call @matmul(%a, %w) : (tensor<8x4xf32>, tensor<4x2xf32>) -> tensor<8x2xf32>
   %whole = stablehlo.custom_call @on_whole_tensors(%w) : (tensor<4x2xf32>) -> tensor<4x2xf32>
   %ruled = stablehlo.custom_call @ruled(%a) {sdy.sharding_rule = #sdy.op_sharding_rule<([i, j])->([i, j]) {i=8, j=4}, custom>} : (tensor<8x4xf32>) -> tensor<8x4xf32>
-  // CHECK: chlo.erf has no sharding rule, so propagation stops here: %a is split along "x", which does not reach its results
-  // CHECK: note: XLA expands CHLO
+  // CHECK-NOT: chlo.erf
   %erf = chlo.erf %a : tensor<8x4xf32> -> tensor<8x4xf32>
   return %b, %whole, %ruled, %erf : tensor<8x2xf32>, tensor<4x2xf32>, tensor<8x4xf32>, tensor<8x4xf32>
 }

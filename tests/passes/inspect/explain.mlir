@@ -10,6 +10,7 @@
 // RUN: meshir explain %s member | filecheck %s --check-prefix=GROUP
 // RUN: meshir explain %s local | filecheck %s --check-prefix=MANUAL
 // RUN: meshir explain %s dead | filecheck %s --check-prefix=DEAD
+// RUN: meshir explain %s passed | filecheck %s --check-prefix=INLINED
 // RUN: meshir explain %s never | filecheck %s --check-prefix=NEVER
 
 sdy.mesh @mesh = <["x"=2, "y"=2]>
@@ -22,6 +23,10 @@ sdy.mesh @mesh = <["x"=2, "y"=2]>
 func.func private @twice(%t: tensor<8x8xf32>) -> tensor<8x8xf32> {
   %r = stablehlo.custom_call @sink(%t) : (tensor<8x8xf32>) -> tensor<8x8xf32>
   return %r : tensor<8x8xf32>
+}
+
+func.func private @same(%s: tensor<8x8xf32>) -> tensor<8x8xf32> {
+  return %s : tensor<8x8xf32>
 }
 
 // NEVER: nothing calls @unused
@@ -59,7 +64,7 @@ func.func @main(
   // RULE-NEXT: "x" on dimension 0 of %a stops at stablehlo.custom_call @kernel: the op has no sharding rule
   // RULE: dimension 1 (size 8): not split
   // RULE-NEXT: nothing reaches it
-  %opaque = stablehlo.custom_call @kernel(%a) {called_computations = [@twice]} : (tensor<8x8xf32>) -> tensor<8x8xf32>
+  %opaque = stablehlo.custom_call @kernel(%a) : (tensor<8x8xf32>) -> tensor<8x8xf32>
 
   // USED: dimension 0 (size 8): split by "x"
   // USED: dimension 1 (size 8): not split
@@ -70,6 +75,10 @@ func.func @main(
   // DROP-NEXT: "y" comes from the constraint %padded, dimension 0
   // DROP-NEXT: through return to dimension 0 of result 0 of @main
   %padded = sdy.sharding_constraint %odd <@mesh, [{"y"}]> : tensor<3xf32>
+
+  // INLINED: after inlining and simplifying, it is %b
+  // INLINED-NEXT: dimension 0 (size 8): split by "y"
+  %passed = func.call @same(%b) : (tensor<8x8xf32>) -> tensor<8x8xf32>
 
   %0 = func.call @twice(%a) : (tensor<8x8xf32>) -> tensor<8x8xf32>
   %1 = func.call @twice(%b) : (tensor<8x8xf32>) -> tensor<8x8xf32>
@@ -109,6 +118,6 @@ func.func @main(
   } : (tensor<8x8xf32>) -> tensor<8x8xf32>
 
   // DEAD: nothing needs this value
-  %dead = stablehlo.abs %a : tensor<8x8xf32>
+  %dead = stablehlo.negate %a : tensor<8x8xf32>
   return %padded, %sum, %whole, %beyond, %opaque, %outer, %loop, %q, %manual : tensor<3xf32>, tensor<8x8xf32>, tensor<8x8xf32>, tensor<8x8xf32>, tensor<8x8xf32>, tensor<8x8xf32>, tensor<8x8xf32>, tensor<8x8xf32>, tensor<8x8xf32>
 }
