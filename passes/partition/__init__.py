@@ -12,5 +12,6 @@ PASSES: dict[str, str] = {
     "sdy-propagate-past-elementwise": "past_elementwise",
     "sdy-reshard-to-collectives": "to_collectives",
     "sdy-resolve-permutation-factors": "permutation_factors",
+    "sdy-rewrite-for-partitioning": "rewriting",
     "sdy-resolve-single-device-sharding": "per_op",
 }

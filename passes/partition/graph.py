@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import starmap
 from typing import Any
 
 from meshir.dialects import sdy
@@ -18,6 +19,7 @@ from meshir.passes.partition.costs import Chooser, Tensor, first_choice
 from meshir.passes.partition.forms import Form, Strategy, is_absorbed
 from meshir.passes.partition.program import MeshedModule
 from meshir.passes.partition.strategies import Catalog, Strategies
+from meshir.passes.planning.routes import shard_bytes
 from meshir.passes.sharding.rules import identity_rule
 
 _ALIASES = frozenset(
@@ -31,15 +33,26 @@ _ALIASES = frozenset(
 )
 
 
+_SMALL_COPY = 16 << 20  # bytes that a loop may always hold besides what its shardings say
+_SPARE_SHARE = 1 / 16  # or so much of the bytes of the function's arguments
+
+
 class _Tie(Form[Any]):
-    """The sources and targets of a data-flow edge, which share one layout."""
+    """The sources and targets of a data-flow edge, which share one layout.
+
+    What passes through stays in memory for long, so any layout but `stated` may take only `room`.
+    """
 
     is_linear = True
 
-    def __init__(self, type: Type, sources: int, targets: int) -> None:
+    def __init__(self, type: Type, sources: int, targets: int, stated: Layout, room: int) -> None:
         self.operand_types, self.result_types = (type,) * sources, (type,) * targets
-        # What a loop carries takes up memory for as long as it runs.
         self.flops = abs(type.element_count) // 8 if isinstance(type, TensorType) else 0
+        self._stated, self._room = stated, room
+
+    def is_wasteful(self, strategy: Strategy) -> bool:
+        layout = strategy.results[0].reduced
+        return layout is not self._stated and shard_bytes(self.result_types[0], layout) > self._room
 
     def make_rule(self) -> ShardingRule:
         type = self.result_types[0]
@@ -67,6 +80,8 @@ class Graph:
         self._ties: dict[object, _Tie] = {}
         self._first: dict[object, tuple[Strategy, float]] = {}
         taken, given = program.signature(function, scope)
+        tensors = (pair for pair in zip(function.function_type.inputs, taken) if pair[1].dims)
+        self._spare = max(int(_SPARE_SHARE * sum(starmap(shard_bytes, tensors))), _SMALL_COPY)
         self._add_body(function, function.body.block, scope, 1.0, taken, given)
 
     def _add_body(
@@ -172,7 +187,13 @@ class Graph:
         self._want_whole([use for user in (op, *ends) for use in _uses_of(user) if use not in tied])
 
     def _tie(self, op: Operation, edge: DataFlowEdge, scope: Scope, weight: float) -> Chooser:
-        key = edge.targets[0].type, len(edge.sources), len(edge.targets)
+        type, stated = edge.targets[0].type, self._program.layout_of(edge.targets[0], scope).reduced
+        room = shard_bytes(type, stated) if isinstance(type, TensorType) else 0
+        if op.regions:  # and not a barrier, which is there to keep memory down
+            # What is handed on unchanged is still there, so another layout of it is a copy.
+            is_copy = any(_value(use) in edge.targets for use in edge.sources)
+            room = self._spare + (0 if is_copy else room)
+        key = type, len(edge.sources), len(edge.targets), stated, room
         if key not in self._ties:
             self._ties[key] = _Tie(*key)
         strategies = self._catalog.of_form(self._ties[key], scope)

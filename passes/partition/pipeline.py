@@ -13,6 +13,7 @@ from meshir.passes.partition.inlining import InlineForPartitioning
 from meshir.passes.partition.insert_reshards import InsertCheapestReshards
 from meshir.passes.partition.padding import PadForDivisibility
 from meshir.passes.partition.past_elementwise import PropagatePastElementwise
+from meshir.passes.partition.rewriting import RewriteForPartitioning
 from meshir.passes.partition.to_collectives import ReshardToCollectives
 from meshir.passes.partition.to_local import ConvertGlobalToLocal
 from meshir.passes.sharding.propagation.pipeline import PropagationPipeline
@@ -32,7 +33,12 @@ def stages() -> list[Pass[Any]]:
 
 
 def propagating() -> list[Pass[Any]]:
-    return [PropagationPipeline(), InlineForPartitioning(), PropagatePastElementwise()]
+    return [
+        PropagationPipeline(),
+        InlineForPartitioning(),
+        PropagatePastElementwise(),
+        RewriteForPartitioning(),
+    ]
 
 
 def _lowering() -> list[Pass[Any]]:

@@ -30,3 +30,4 @@ def work_seconds(flops: int) -> float:
 
 
 ONE_BYTE = sending_seconds(1)
+WASTEFUL = sending_seconds(1 << 46)  # more than any program sends

@@ -12,7 +12,7 @@ from meshir.ir.layout import Layout, Scope, block_size
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import Axes, sharded_rank
 from meshir.passes.partition.forms import Form, Forms, Strategy
-from meshir.passes.partition.prices import reshard_seconds, sending_seconds, work_seconds
+from meshir.passes.partition.prices import WASTEFUL, reshard_seconds, sending_seconds, work_seconds
 from meshir.passes.sharding.projection import project
 
 Factors = tuple[Axes, ...]
@@ -154,7 +154,7 @@ class Strategies:
         sent = form.exchange_bytes(strategy) if any(factors) else 0
         if sent is None:
             return None
-        strategy.exchange = sending_seconds(round(sent))
+        strategy.exchange = WASTEFUL if form.is_wasteful(strategy) else sending_seconds(round(sent))
         if reducing and not form.sums:
             strategy.results = [landing or layout.reduced for layout in results]
             for type, partial, merged in zip(form.result_types, results, strategy.results):

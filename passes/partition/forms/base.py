@@ -114,6 +114,10 @@ class Form(Generic[OpT]):
         """What each device sends in `lower`; None if the form cannot run in this way after all."""
         return 0.0
 
+    def is_wasteful(self, strategy: Strategy) -> bool:
+        """Whether it would hold so much more memory that no saving makes up for it."""
+        return False
+
     def resized(self, operands: Sequence[Shape], results: Sequence[Type]) -> dict[str, Any]:
         """The attribute fields that change when plain and reduction factors get other sizes."""
         return {}

@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from meshir.dialects import chlo
 from meshir.dialects import stablehlo as hlo
 from meshir.dialects.stablehlo.base import is_quantized
 from meshir.dialects.stablehlo.constant import ConstantLike
 from meshir.ir.dense import DenseElements
-from meshir.ir.operation import Operation
 from meshir.ir.sharding_rule import RuleBuilder, ShardingRule, pointwise_rule
 from meshir.ir.types import I32, Shape, TensorType, Type
 from meshir.ir.values import Value
@@ -83,11 +81,6 @@ class MapForm(Form[hlo.Map]):
         return pointwise_rule(self.op)
 
 
-class TopKForm(Form[chlo.TopK]):
-    def make_rule(self) -> ShardingRule | None:
-        return _batched(self.op, 1)
-
-
 class BatchNormForm(Form[hlo.BatchNormTraining | hlo.BatchNormGrad]):
     """Features are independent of each other."""
 
@@ -105,13 +98,3 @@ class CustomCallForm(Form[hlo.CustomCall]):
 
     def make_rule(self) -> ShardingRule | None:
         return None if self.op.target.has_callback else self.op.local_rule()
-
-
-def _batched(op: Operation, core_rank: int) -> ShardingRule | None:
-    """All but the last dimensions of the first operand lead every tensor."""
-    types = op.operand_types + op.result_types
-    shapes = [type.shape for type in types if isinstance(type, TensorType)]
-    batch = shapes[0][:-core_rank] if shapes else ()
-    if len(shapes) < len(types) or any(shape[: len(batch)] != batch for shape in shapes):
-        return None
-    return RuleBuilder(op).add_pointwise(batch).build()

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
+from meshir.dialects import chlo
 from meshir.dialects import stablehlo as hlo
 from meshir.dialects.stablehlo.building import forwarded
 from meshir.dialects.stablehlo.combiner import deciding_op
 from meshir.dialects.stablehlo.contraction import Contraction
 from meshir.dialects.stablehlo.pointwise import Monoid
+from meshir.dialects.stablehlo.rules.indexed import take_along
 from meshir.ir.blocks import Region
 from meshir.ir.dense import Scalar
+from meshir.ir.operation import Operation
 from meshir.ir.sharding import Axes
+from meshir.ir.sharding_rule import FactorKind, RuleBuilder, ShardingRule
 from meshir.ir.types import TensorType
 from meshir.ir.values import Value
 from meshir.passes.partition.collectives import all_gather
 from meshir.passes.partition.device import Device, neutral_of
 from meshir.passes.partition.forms.base import Combiners, Form, Site, Strategy
-from meshir.passes.planning.work import element_bytes
+from meshir.passes.planning.routes import shard_bytes
 
 
 class ContractionForm(Form[Contraction]):
@@ -58,12 +61,7 @@ class ReduceForm(Form[hlo.Reduce]):
         return neutral_of(self.combiners[operand], element) if self.combiners else None
 
     def exchange_bytes(self, strategy: Strategy) -> float | None:
-        if self.combiners or not strategy.reducing:
-            return 0.0
-        layout = strategy.results[0]
-        others = layout.scope.mesh.size_of(strategy.reducing) - 1
-        count = math.prod(layout.local_shape(self.op.results[0].shape))
-        return others * count * sum(element_bytes(x.tensor_type) for x in self.op.results)
+        return 0 if self.combiners else _gathered_bytes(self.op, strategy)
 
     def lower(self, site: Site) -> Sequence[Value]:
         axes, count = site.strategy.carried + site.strategy.reducing, len(site.types)
@@ -86,6 +84,46 @@ class ReduceForm(Form[hlo.Reduce]):
         gathered = [all_gather(device, device.reshaped(x, (1, *x.shape)), 0, axes) for x in partial]
         again = site._replace(regions=bodies)
         return self.emit(again, [*gathered, *site.operands[count:]], dimensions=(0,))
+
+
+class TopKForm(Form[chlo.TopK]):
+    """The best of a split row are among the best of its blocks."""
+
+    def make_rule(self) -> ShardingRule | None:
+        if not isinstance(self.op.x.type, TensorType):
+            return None
+        *batch, size = self.op.x.shape
+        rule = RuleBuilder(self.op).add_pointwise(batch)
+        return rule.add(size, len(batch), None, FactorKind.REDUCTION).build()
+
+    def make_combiners(self) -> Combiners:
+        return []
+
+    def exchange_bytes(self, strategy: Strategy) -> float | None:
+        count = strategy.operands[0].counts[-1]
+        if count > 1 and not 0 < self.op.k * count <= self.op.x.shape[-1]:
+            return None
+        return _gathered_bytes(self.op, strategy)
+
+    def lower(self, site: Site) -> Sequence[Value]:
+        values, indices = super().lower(site)
+        device, (x,), axes = site.device, site.operands, site.strategy.reducing
+        if not axes:
+            return values, indices
+        start = device.filled(device.offset(axes, x.shape[-1]), indices.shape)
+        values, indices = (
+            all_gather(device, found, x.rank - 1, axes)
+            for found in (values, device(hlo.Add(indices, start)))
+        )
+        values, places = self.emit(site, [values])
+        return values, device.place(take_along(indices, places, x.rank - 1))
+
+
+def _gathered_bytes(op: Operation, strategy: Strategy) -> int:
+    """To give each device the partial results of all."""
+    layout = strategy.results[0]
+    others = layout.scope.mesh.size_of(strategy.reducing) - 1
+    return others and others * sum(shard_bytes(type, layout) for type in op.result_types)
 
 
 def monoids_of(body: Region) -> tuple[type[Monoid], ...]:

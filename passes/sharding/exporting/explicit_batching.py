@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from meshir.dialects import stablehlo as hlo
 from meshir.dialects.func import Func
@@ -22,16 +22,18 @@ class ExplicitBatching(
 
     def run(self, root: Func, rewriter: Rewriter) -> None:
         for op in root.walk():
-            if isinstance(op, hlo.Gather):
-                _batch(op, 1, "dimension_numbers", rewriter)
-            elif isinstance(op, hlo.Scatter):
-                _batch(op, len(op.inputs), "scatter_dimension_numbers", rewriter)
+            if isinstance(op, hlo.Gather | hlo.Scatter):
+                make_batching(op, rewriter, _counts_rows)
         for op in reversed(root.walk()):
             if is_dead(op):
                 rewriter.erase(op)
 
 
-def _batch(op: hlo.Gather | hlo.Scatter, slot: int, field: str, rewriter: Rewriter) -> None:
+def make_batching(
+    op: hlo.Gather | hlo.Scatter, rewriter: Rewriter, counts_rows: Callable[[Value], bool]
+) -> None:
+    slot = len(op.results)
+    field = "dimension_numbers" if isinstance(op, hlo.Gather) else "scatter_dimension_numbers"
     dims, indices = op.indexing, op.operands[slot].op
     if not (
         isinstance(indices, hlo.Concatenate)
@@ -46,7 +48,7 @@ def _batch(op: hlo.Gather | hlo.Scatter, slot: int, field: str, rewriter: Rewrit
     columns = [part for part in indices.inputs for _ in range(part.shape[indices.dimension])]
     counter = columns[dims.index_map.index(0)]
     others = [part for part in indices.inputs if part is not counter]
-    if columns.count(counter) > 1 or not others or not _counts_rows(counter):
+    if columns.count(counter) > 1 or not others or not counts_rows(counter):
         return
     joined = others[0]
     if len(others) > 1:
