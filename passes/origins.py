@@ -182,7 +182,7 @@ class CallStacks:
                 if len(calls) == 1 and function not in seen:
                     seen.add(function)
                     chain.append(calls[0])
-        return Stack(tuple(frames), "/".join(filter(None, reversed(scopes))))
+        return Stack(tuple(dict.fromkeys(frames)), "/".join(filter(None, reversed(scopes))))
 
     def _op_at(self, location: Location) -> Operation | None:
         origin = location.original if isinstance(location, _Origin) else None
@@ -309,8 +309,3 @@ def _without_end(frames: tuple[Frame, ...], end: tuple[Frame, ...]) -> tuple[Fra
         if all(ours == theirs for ours, theirs in zip(frames[index:], end)):
             return frames[:index]
     return frames
-
-
-def python_position(location: Location) -> FileLocation | None:
-    """Without the module: the innermost frame that is no library's."""
-    return min(_read(location).frames, key=lambda frame: frame.owner, default=(None,))[0]

@@ -18,6 +18,8 @@ from meshir.passes.inspect.replay import Replay
 from meshir.passes.planning.memory.reuse import aliased_arguments, donated_arguments
 from meshir.passes.sharding.listener import FunctionResult
 
+_NOTICEABLE = 0.01  # of the memory of all arguments
+
 
 def donation_findings(explainer: Explainer) -> Iterator[Finding]:
     return first_of_each(_misfits(explainer.replay))
@@ -42,7 +44,11 @@ def _misfits(replay: Replay) -> Iterator[tuple[Hashable, Finding]]:
     # XLA gives any donor to any result of its size, so only those left over on both sides count.
     _, donors, left = _paired(donors, [*results.values()], lambda v: (v.type, _size(replay, v)))
     _, donors, left = _paired(donors, left, lambda value: _size(replay, value))
-    for donor, meant in _paired(donors, left, lambda value: value.type)[0]:
+    pairs = _paired(donors, left, lambda value: value.type)[0]
+    pairs.sort(key=lambda pair: -_size(replay, pair[0]))
+    held = sum(_size(replay, value) for value in main.arguments if _is_sized(value.type))
+    is_noticeable = sum(_size(replay, donor) for donor, _ in pairs) >= _NOTICEABLE * held
+    for donor, meant in pairs if is_noticeable else ():
         yield _misfit(replay, "unused-donation", donor, meant, "both are kept in memory")
 
 
@@ -70,7 +76,7 @@ def _misfit(
     written, titles = replay.shown(argument), [replay.label(v) for v in (argument, result)]
     message = (
         f"{titles[0]} is donated, {state(argument)}, but {titles[1]} is {state(result)}, "
-        f"so {outcome}; give the result the sharding of the argument"
+        f"so {outcome}; shard the two alike"
     )
     return name, Finding(name, holder_of(written), message, location_of(written))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import takewhile
 from typing import TypeVar
 
 from rich.console import Console
@@ -19,7 +20,7 @@ from meshir.passes.inspect.wording import Line, describe, describe_instance, op_
 from meshir.passes.origins import CallStacks
 
 T = TypeVar("T")
-Instances = Sequence[Explanation]  # of one value
+Instances = list[Explanation]  # of one value
 
 _MOST_EXPLAINED = 3  # unlike values, and unlike instances of one value
 _MOST_LISTED = 12
@@ -55,7 +56,7 @@ class ExplanationView:
     def _all(self, explanations: Iterable[Explanation]) -> None:
         values = _grouped(explanations, lambda found: found.value)
         kinds = _grouped(values, id if self._in_full else _likeness)
-        shown = kinds[: self._most]
+        shown = kinds if self._in_full else _of_first_phase(kinds[:_MOST_EXPLAINED])
         for index, (first, *alike) in enumerate(shown):
             if index:
                 self._print("")
@@ -142,6 +143,11 @@ def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     return list(groups.values())
 
 
+def _of_first_phase(kinds: list[list[Instances]]) -> list[list[Instances]]:
+    """Whoever asks about a line means its forward pass; its gradients are only listed."""
+    return list(takewhile(lambda kind: kind[0][0].stack.phase == kinds[0][0][0].stack.phase, kinds))
+
+
 def _likeness(instances: Instances) -> Hashable:
     """Equal for a line's value in each layer and pass, and for a parameter and its moments."""
     value, position = instances[0].value, instances[0].stack.position
@@ -153,7 +159,7 @@ def _likeness(instances: Instances) -> Hashable:
 def _title(found: Explanation) -> str:
     value, stack = found.value, found.stack
     if name := jax_name(value):
-        return f"{name} ({found.label}): {value.type}"
+        return f"{name}: {value.type}"
     about = [op_label(value.op), stack.phase] if value.op and stack.origin else []
     details = comma_separated(filter(None, [*about, found.name and f"of {found.name}"]))
     return f"{found.label}{details and f' ({details})'}: {value.type}"

@@ -130,7 +130,8 @@ class Explainer:
     ) -> Iterator[Remark]:
         if not sharded_rank(instance.type):
             yield Remark("it has no dimension to split")
-        if self.replay.shown(instance) is not value:
+        shown = self.replay.shown(instance)
+        if shown is not value and (value.op is None or function_of(shown) is function_of(value)):
             same = f"after inlining and simplifying, it is {self.replay.label(instance)}"
             yield Remark(same, self.replay.location(instance))
         if owner is not instance:

@@ -100,7 +100,8 @@ func.func @main(
   %loop = stablehlo.while(%carry = %p) : tensor<8x8xf32> cond {
     stablehlo.return %go : tensor<i1>
   } do {
-    stablehlo.return %carry : tensor<8x8xf32>
+    %next = stablehlo.tanh %carry : tensor<8x8xf32>
+    stablehlo.return %next : tensor<8x8xf32>
   }
 
   // GROUP: it is a member of sharding group 3
