@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from meshir.advice.check.attributes import attribute_findings
+from meshir.advice.check.costs import ABOUT_COST, cost_findings
 from meshir.advice.check.donation import donation_findings
 from meshir.advice.check.findings import KINDS, Finding, Findings
 from meshir.advice.check.manual import manual_findings, stray_device_ids
 from meshir.advice.check.shardings import dropped_annotations, group_conflicts, missing_rules
-from meshir.advice.check.sizes import SizeChecks
 from meshir.advice.programs import as_module
 from meshir.dialects.builtin import Module
 from meshir.dialects.sdy import MeshOp
@@ -20,14 +20,20 @@ from meshir.ir.types import TensorType, UnrankedTensorType
 from meshir.ir.verifier import find_faults
 from meshir.ir.versions import using_shardy
 from meshir.passes.inspect.explainer import Explainer
-from meshir.passes.inspect.names import ValueNames
+from meshir.passes.inspect.names import ValueNames, location_of
 from meshir.passes.manager import Observer
 from meshir.passes.origins import CallStacks
+from meshir.passes.planning.hardware import Hardware, load_hardware
+from meshir.passes.planning.topology import Link
 from meshir.passes.sharding.editing import shardings_in
 from meshir.passes.sharding.foreign.entry import with_sdy_shardings
 
 IGNORE = "meshir.ignore"  # on an op, a function or the module: the findings to leave out there
-LARGE = 16 << 20
+LARGE = 1 << 20
+# Accelerators do about a thousand flops in the time that they send a byte. These are an A100's
+# rates, without what differs most between machines: latencies, launches and topology.
+ANY_HARDWARE = Hardware("any", 312e12, 2039e9, 0.0, Link(300e9, 0.0))
+_STOP_PREDICTION = ("invalid", "unchecked", "donation-mismatch")
 _ON_SHARDINGS = (
     dropped_annotations,
     missing_rules,
@@ -42,18 +48,21 @@ def check(
     *examples: object,
     ignore: str | Iterable[str] = (),
     large: int = LARGE,
+    hardware: str | Hardware = ANY_HARDWARE,
     shardy_version: str | None = None,
     observers: Sequence[Observer] = (),
 ) -> Findings:
-    """The errors and warnings about a module, in the order of their lines. It is left unchanged.
+    """The errors and warnings about a module, which is left unchanged.
 
+    They are in the order of their lines, and then come those about cost, largest gain first.
     `module` may also be a JAX function with `examples`, or a traced, lowered or exported one.
     `ignore` names the kinds to leave out, and `large` is the size in bytes of a large tensor.
     """
     ignored = ignorable([ignore] if isinstance(ignore, str) else ignore)
     program = as_module(module, examples)
+    machine = load_hardware(hardware) if isinstance(hardware, str) else hardware
     with using_shardy(shardy_version):
-        findings = Findings(_findings(program, ignored, large, observers))
+        findings = _findings(program, ignored, large, machine, observers)
     stacks = CallStacks(program)
     for finding in findings:
         finding.stacks = finding.stacks or stacks
@@ -61,27 +70,33 @@ def check(
 
 
 def _findings(
-    module: Module, ignored: set[str], large: int, observers: Sequence[Observer]
-) -> list[Finding]:
+    module: Module, ignored: set[str], large: int, hardware: Hardware, observers: Sequence[Observer]
+) -> Findings:
     if faults := find_faults(module):
-        return [Finding.of("invalid", fault) for fault in faults]
+        return Findings(module, (Finding.of("invalid", fault) for fault in faults))
     try:
         module = with_sdy_shardings(module)
     except Error as error:
-        return [Finding.of("invalid", fault) for fault in error.diagnostics]
+        return Findings(module, (Finding.of("invalid", fault) for fault in error.diagnostics))
     names = ValueNames(module)
     if not names.results and "unchecked" not in ignored:  # as when an export left an empty file
-        return [Finding("unchecked", module, "the module has no function to check")]
+        return Findings(
+            module, [Finding("unchecked", module, "the module has no function to check")]
+        )
     with bulk_work():
         findings = [
             *attribute_findings(names),
             *manual_findings(names),
-            *_after_propagation(names, large, observers),
+            *_after_propagation(names, observers),
         ]
+        findings.sort(key=lambda finding: (finding.line, finding.column))
+        can_run = not any(finding.name in _STOP_PREDICTION for finding in findings)
+        if can_run and _is_sharded(module) and not ignored.issuperset(ABOUT_COST):
+            findings += _about_cost(names, hardware, large)
     for finding in findings:
         finding.stacks = names.stacks
     kept = [f for f in findings if f.name not in ignored and not _is_ignored_in_place(f)]
-    return sorted(kept, key=lambda finding: (finding.line, finding.column))
+    return Findings(module, kept)
 
 
 def ignorable(names: Iterable[str]) -> set[str]:
@@ -96,16 +111,13 @@ def ignorable(names: Iterable[str]) -> set[str]:
     return set(names)
 
 
-def _after_propagation(
-    names: ValueNames, large: int, observers: Sequence[Observer]
-) -> Iterator[Finding]:
-    if not (_has_mesh(names.module) or shardings_in(names.module.walk())):
+def _after_propagation(names: ValueNames, observers: Sequence[Observer]) -> Iterator[Finding]:
+    if not _is_sharded(names.module):
         return
     try:
         explainer = Explainer(names.module, observers)
         for find in _ON_SHARDINGS:
             yield from find(explainer)
-        yield from SizeChecks(explainer, large).findings()
     except Error as error:
         if not any(_is_dynamic(value.type) for value in names.values):
             yield from (Finding.of("invalid", fault) for fault in error.diagnostics)
@@ -115,8 +127,16 @@ def _after_propagation(
         yield Finding("unchecked", names.module, message, fault.location)
 
 
-def _has_mesh(module: Module) -> bool:
-    return any(isinstance(op, MeshOp) for op in module.body.block)
+def _about_cost(names: ValueNames, hardware: Hardware, large: int) -> Iterable[Finding]:
+    if value := next((value for value in names.values if _is_dynamic(value.type)), None):
+        message = f"the checks of cost are skipped: the size of {value.type} is not known"
+        return [Finding("unchecked", names.module, message, location_of(value))]
+    return cost_findings(names, hardware, large)
+
+
+def _is_sharded(module: Module) -> bool:
+    has_mesh = any(isinstance(op, MeshOp) for op in module.body.block)
+    return has_mesh or bool(shardings_in(module.walk()))
 
 
 def _is_dynamic(type: object) -> bool:

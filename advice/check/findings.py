@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, NamedTuple, Self
 
+from meshir.advice.check.fixes import Fix, Saving
 from meshir.advice.printing import PrintedList
+from meshir.advice.search.edits import Edit, edited
+from meshir.dialects.builtin import Module
 from meshir.ir.diagnostics import Diagnostic, Painter, Severity, printable
 from meshir.ir.locations import FileLocation, Location
 from meshir.ir.operation import Operation
@@ -36,8 +40,10 @@ KINDS = {
         Kind("dropped-annotation", "warning", "export drops or shortens a written sharding"),
         Kind("missing-rule", "warning", "an op without a sharding rule stops propagation"),
         Kind("group-conflict", "warning", "the members of a sharding group end up unlike"),
-        Kind("large-gather", "warning", "a large tensor is gathered whole on every device"),
-        Kind("large-replicated", "warning", "a large tensor is left whole on every device"),
+        Kind("large-gather", "warning", "large tensors are gathered for no gain"),
+        Kind("large-replicated", "warning", "devices hold or compute the same large tensors"),
+        Kind("needless-traffic", "warning", "another sharding needs much less of other traffic"),
+        Kind("not-donated", "warning", "a large argument is returned updated, but not donated"),
         Kind("unchecked", "warning", "some checks could not be run"),
     )
 }
@@ -46,6 +52,7 @@ KINDS = {
 class Finding(Diagnostic):
     """A diagnostic with the `name` of its kind. `op` is the op that it is about, if any.
 
+    One about cost has a `fix` and its `saving`, or else says in `cost` what the waste comes to.
     `stacks` knows the Python behind its locations, and is set by `check`.
     """
 
@@ -55,6 +62,9 @@ class Finding(Diagnostic):
         super().__init__(KINDS[name].severity, location or (op.location if op else None), message)
         self.name = name
         self.op = op
+        self.fix: Fix | None = None
+        self.saving: Saving | None = None
+        self.cost = ""
         self.stacks: CallStacks | None = None
 
     @classmethod
@@ -72,7 +82,12 @@ class Finding(Diagnostic):
         heading, newline, rest = self._rendered(self, paint).partition("\n")
         notes = [self._rendered(note, paint) for note in self.notes]
         position = self.location.position()
-        if self._python_at(self) and position and not position.filename.startswith("<"):
+        if self.fix:
+            steps = printable(str(self.fix)).replace("\n", "\n     ")
+            notes += [f"{paint('note', 'fix:')} {steps}", str(self.saving)]
+        elif self.cost:
+            notes.append(self.cost)
+        elif self._python_at(self) and position and not position.filename.startswith("<"):
             notes.append(f"{position}: {paint('note', 'note:')} the op is here")
         return "\n".join([f"{heading} [{self.name}]{newline}{rest}", *notes])
 
@@ -87,6 +102,9 @@ class Finding(Diagnostic):
             ],
             "scope": self.stack.scope,
             "notes": list(map(self._as_json, self.notes)),
+            "fix": self.fix and self.fix.to_json(),
+            "saving": self.saving and self.saving.to_json(),
+            "cost": self.cost or None,
         }
 
     def _stack_at(self, location: Location) -> Stack:
@@ -119,6 +137,19 @@ class Finding(Diagnostic):
 
 
 class Findings(PrintedList[Finding]):
+    """Those about `module`."""
+
+    def __init__(self, module: Module, findings: Iterable[Finding]) -> None:
+        super().__init__(findings)
+        self.module = module
+
+    def fixed(self) -> Module:
+        """A copy of the module with the fixes of these findings made."""
+        edits: dict[str, Edit] = defaultdict(Edit)
+        for fix in filter(None, (finding.fix for finding in self)):
+            edits[fix.entry] |= fix.edit
+        return edited(self.module, edits)
+
     def __str__(self) -> str:
         return "\n".join(map(str, self)) or "no findings"
 

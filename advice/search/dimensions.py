@@ -63,6 +63,15 @@ class Dimensions:
     def classes(self, value: Value) -> tuple[Dimension, ...]:
         return tuple(self._classes.of((value, dim)) for dim in range(sharded_rank(value.type)))
 
+    def is_product(self, value: Value) -> bool:
+        op = value.op
+        if op is None or not all(sharded_rank(operand.type) for operand in op.operands):
+            return False
+        return (
+            op.product_shape([v.shape for v in (*op.operands, *op.results) if sharded_rank(v.type)])
+            is not None
+        )
+
     def tie(self, values: Sequence[Value]) -> None:
         """Say that these tensors of one rank mean the same by each dimension."""
         for dim in range(sharded_rank(values[0].type)):

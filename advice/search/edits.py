@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import or_
 
 from meshir.dialects.builtin import Module
 from meshir.dialects.func import Func
@@ -75,12 +77,7 @@ class Edit:
         return hash((frozenset(self.shardings.items()), frozenset(self.donations.items())))
 
     def applied(self, module: Module, entry: str, copies: Copies = lambda op: (op,)) -> Module:
-        """An edited clone of the user's module, or of one that has these `copies` of its ops."""
-        clone = module.clone()
-        twins = dict(zip(module.walk(), clone.walk()))
-        self._edit_signature(SymbolTable(clone).get(entry, Func))
-        self._edit_constraints(lambda op: [twins[copy] for copy in copies(op)])
-        return clone
+        return edited(module, {entry: self}, copies)
 
     def _edit_constraints(self, copies: Copies) -> None:
         uses: dict[tuple[Operation, int], TensorSharding] = {}
@@ -115,6 +112,17 @@ class Edit:
                 inputs[argument] = outputs[result]
         entry.set_argument_shardings(inputs)
         entry.set_output_shardings(outputs)
+
+
+def edited(module: Module, edits: Mapping[str, Edit], copies: Copies = lambda op: (op,)) -> Module:
+    """A clone of the user's module, or of one with `copies` of its ops, with an edit per entry."""
+    clone = module.clone()
+    twins, symbols = dict(zip(module.walk(), clone.walk())), SymbolTable(clone)
+    for entry, edit in edits.items():
+        edit._edit_signature(symbols.get(entry, Func))
+    joint = reduce(or_, edits.values(), Edit())
+    joint._edit_constraints(lambda op: [twins[copy] for copy in copies(op)])
+    return clone
 
 
 def _change_constraint(op: Operation, sharding: TensorSharding | None) -> None:

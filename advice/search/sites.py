@@ -15,13 +15,16 @@ from meshir.advice.search.trials import Workbench
 from meshir.dialects.sdy import ManualComputation, Reshard, ShardingConstraint, resolve_mesh
 from meshir.ir.layout import Scope
 from meshir.ir.operation import Operation
-from meshir.ir.sharding import TensorSharding
-from meshir.ir.types import TensorType
+from meshir.ir.sharding import Axes, TensorSharding
+from meshir.ir.types import TensorType, Type
 from meshir.ir.values import Value
 from meshir.passes.inspect.names import jax_name
 from meshir.passes.origins import CallStacks, origin_of
 from meshir.passes.planning.memory.reuse import aliased_arguments
 from meshir.passes.sharding.listener import FunctionResult
+
+Dims = tuple[Axes, ...]
+_FARTHEST = 12
 
 
 class Member(NamedTuple):
@@ -30,6 +33,12 @@ class Member(NamedTuple):
     slot: Slot
     value: Value
     name: str = ""
+
+    @property
+    def annotated(self) -> Value:
+        """The value that is left if the annotation is removed."""
+        op = self.value.op
+        return op.operands[0] if op and isinstance(self.slot, Constraint) else self.value
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,15 +57,44 @@ class Site:
     def is_signature(self) -> bool:
         return isinstance(self.members[0].slot, Argument | Result)
 
+    @property
+    def is_new(self) -> bool:
+        return isinstance(self.members[0].slot, After)
+
     @cached_property
     def largest(self) -> Value:
         return max((member.value for member in self.members), key=size_of)
+
+    @property
+    def whole(self) -> Dims:
+        return ((),) * self.largest.rank
+
+    def allows(self, dims: Dims) -> bool:
+        """Whether a `P(...)` can say it here, and it splits every tensor evenly."""
+        axes = [axis for axes in dims for axis in axes]
+        if len(set(axes)) < len(axes) or not set(axes) <= set(self.scope.free_axes):
+            return False
+        return all(map(self.scope.layout(dims).divides, self._types))
+
+    @cached_property
+    def _types(self) -> set[Type]:
+        return {member.value.type for member in self.members}
 
 
 def size_of(value: Value) -> int:
     """In bytes, on all devices together; 0 for what has no dimensions to split."""
     type = value.type
     return type.byte_size if isinstance(type, TensorType) and type.rank and type.is_static else 0
+
+
+def without_numbers(name: str) -> str:
+    """What the leaves of like layers have in common; "" if the name is no path."""
+    return re.sub(r"\d+", "", name) if re.search(r"[.\[]\W*[A-Za-z]", name) else ""
+
+
+def manual_axes_at(op: Operation) -> frozenset[str]:
+    outer = (found for found in op.ancestors() if isinstance(found, ManualComputation))
+    return frozenset(axis for found in outer for axis in found.manual_axes)
 
 
 class Sites:
@@ -66,7 +104,8 @@ class Sites:
         self.dimensions = Dimensions(bench.entry.walk())
         self._bench = bench
         self._stacks = stacks
-        self._scope = scope
+        self.scope = scope
+        self._steps: dict[Site, dict[Value, int]] = {}
         self.all = [*self._of_signature(), *self._of_constraints()]
         for site in self.all:
             self.dimensions.tie([member.value for member in site.members])
@@ -86,11 +125,40 @@ class Sites:
             if (stack := self._stacks.of(twin.location)).position == position
             if stack.phase != "backward" and (op := self._original(twin))
         )
-        return Site(members, None, self.scope_at(made, self._scope)) if members else None
+        scope = self.scope.replace(manual_axes=manual_axes_at(made))
+        return Site(members, None, scope) if members else None
 
-    def scope_at(self, op: Operation, scope: Scope) -> Scope:
-        outer = (found for found in op.ancestors() if isinstance(found, ManualComputation))
-        return scope.replace(manual_axes=frozenset(a for found in outer for a in found.manual_axes))
+    def state_in(self, site: Site) -> Site | None:
+        """Its arguments that only an optimizer reads, if the model reads the others."""
+        arguments = [member for member in site.members if isinstance(member.slot, Argument)]
+        state = tuple(member for member in arguments if member.value not in self._read_by_model)
+        if not 0 < len(state) < len(arguments):
+            return None
+        return Site(state, site.sharding, site.scope)
+
+    def steps_from(self, site: Site) -> dict[Value, int]:
+        """How far the tensors are that it reaches before another constraint takes over."""
+        if site not in self._steps:
+            steps = self._steps[site] = {member.value: 0 for member in site.members}
+            for value in (reached := list(steps)):
+                count = steps[value]
+                if count < _FARTHEST and not (count and isinstance(value.op, ShardingConstraint)):
+                    for near in (*self.dimensions.sources[value], *self.dimensions.takers[value]):
+                        if near not in steps:
+                            steps[near] = count + 1
+                            reached.append(near)
+        return self._steps[site]
+
+    @cached_property
+    def _read_by_model(self) -> set[Value]:
+        """The tensors that a product depends on."""
+        sources = self.dimensions.sources
+        reached = [value for value in sources if self.dimensions.is_product(value)]
+        seen = set(reached)
+        for value in reached:
+            reached += (source for source in sources[value] if source not in seen)
+            seen.update(sources[value])
+        return seen
 
     @cached_property
     def _by_signature(self) -> dict[Hashable, list[Operation]]:
@@ -105,7 +173,7 @@ class Sites:
 
     def _scope_of(self, sharding: TensorSharding | None) -> Scope:
         if sharding is None:
-            return self._scope
+            return self.scope
         return Scope(resolve_mesh(sharding, self._bench.symbols), sharding.mesh)
 
     def _of_constraints(self) -> Iterator[Site]:
@@ -120,7 +188,7 @@ class Sites:
         for members in groups.values():
             value = members[0].value
             if value.op and value.sharding and not value.sharding.unreduced:
-                scope = self.scope_at(value.op, self._scope_of(value.sharding))
+                scope = self._scope_of(value.sharding).replace(manual_axes=manual_axes_at(value.op))
                 yield Site(tuple(members), value.sharding, scope)
 
     def _of_signature(self) -> Iterator[Site]:
@@ -143,10 +211,11 @@ class Sites:
             groups[causes.of(member)].append(member)
         for members in groups.values():
             sharding = shardings[members[0]]
-            if not (sharding and sharding.unreduced):
+            is_left_to_xla = not sharding and isinstance(members[0].slot, Result)
+            if not (is_left_to_xla or (sharding and sharding.unreduced)):
                 yield Site(tuple(members), sharding, self._scope_of(sharding))
 
     def _likenesses(self, member: Member) -> Iterable[Hashable]:
         yield self.dimensions.classes(member.value)
-        if re.search(r"[.\[]", member.name):
-            yield re.sub(r"\d+", "", member.name)
+        if name := without_numbers(member.name):
+            yield name

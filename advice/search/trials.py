@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from meshir.advice.predict.memory import memory_once_compiled
 from meshir.advice.predict.pipeline import partitioning
 from meshir.advice.search.edits import Edit
 from meshir.dialects.builtin import Module
@@ -14,14 +15,17 @@ from meshir.dialects.func import Func
 from meshir.ir.diagnostics import collect_diagnostics
 from meshir.ir.locations import Location
 from meshir.ir.operation import Operation
+from meshir.ir.sharding import TensorSharding
 from meshir.ir.symbols import SymbolTable
+from meshir.ir.values import Value
 from meshir.passes.call_graph import CallGraph
 from meshir.passes.manager import PassManager
 from meshir.passes.origins import origin_of, tracked_copy
 from meshir.passes.planning.cost import CostModel, Expense
 from meshir.passes.planning.hardware import Hardware
-from meshir.passes.planning.memory.profile import memory_profile
+from meshir.passes.planning.memory.profile import MemoryProfile
 from meshir.passes.planning.work import Cost
+from meshir.passes.sharding.data_flow import definer
 from meshir.passes.sharding.preparation import PrepareAsXla
 
 # A trial does not fuse, so of the time of ops other than products it counts this share.
@@ -37,6 +41,9 @@ class Figures(NamedTuple):
     traffic: int
     peak: int
 
+    def minus(self, other: Figures) -> Figures:
+        return Figures._make(ours - theirs for ours, theirs in zip(self, other))
+
 
 class Trial:
     """`entry` is the edited program as XLA partitions it, with global types and explicit moves."""
@@ -49,21 +56,42 @@ class Trial:
         self.entry = symbols.get(name, Func)
         self._costs = CostModel(module, symbols, CallGraph(module, symbols))
         self.cost = self._costs.of(self.entry)
-        self.memory = memory_profile(self.entry)
-        seconds = seconds_of(self.cost, hardware)
-        self.figures = Figures(*seconds, self.cost.flops, self.cost.bytes_sent, self.memory.peak)
+        self.seconds, self.least_seconds = seconds_of(self.cost, hardware)
+
+    @cached_property
+    def memory(self) -> MemoryProfile:
+        """It takes about as long as the rest of the trial."""
+        return memory_once_compiled(self.entry)
+
+    @cached_property
+    def figures(self) -> Figures:
+        flops, traffic = self.cost.flops, self.cost.bytes_sent
+        return Figures(self.seconds, self.least_seconds, flops, traffic, self.memory.peak)
 
     @cached_property
     def expenses(self) -> list[Expense]:
         return list(self._costs.runs(self.entry))
 
+    def sharding_of(self, prepared: Value) -> TensorSharding | None:
+        """What propagation gives a prepared result of an op, or an argument of the entry."""
+        if prepared.op:
+            twins = self._by_location.get(prepared.op.location, ())
+            twin = next((op for op in twins if _is_unchanged(op, prepared.op)), None)
+            return twin.results[prepared.index].sharding if twin else None
+        is_argument = isinstance(definer(prepared), Func)
+        return self.entry.arguments[prepared.index].sharding if is_argument else None
+
+    @cached_property
+    def _by_location(self) -> dict[Location, list[Operation]]:
+        return _by_location(self.entry.walk())
+
 
 def seconds_of(cost: Cost, hardware: Hardware) -> tuple[float, float]:
     """With nothing overlapped: for all of it, and for its products and collectives alone."""
     products = Cost({kernel: count for kernel, count in cost.kernels.items() if kernel.product})
-    in_products = hardware.compute_seconds(products)
-    least = in_products + hardware.transfer_seconds(cost)
-    return least + _LEFT_BY_FUSION * (hardware.compute_seconds(cost) - in_products), least
+    in_products, sending = hardware.compute_seconds(products), hardware.transfer_seconds(cost)
+    in_others = _LEFT_BY_FUSION * (hardware.compute_seconds(cost) - in_products)
+    return in_products + in_others + sending, hardware.peak_seconds(products) + sending
 
 
 class Workbench:
@@ -97,6 +125,18 @@ class Workbench:
         """The prepared ops that an op of a trial with this location is, or was made for."""
         return self._by_location.get(location, ())
 
+    def prepared_for(self, value: Value) -> Sequence[Value]:
+        """The prepared tensors at the place of a value of a trial."""
+        op = definer(value)
+        if isinstance(op, Func):
+            return [self.entry.arguments[value.index]]
+        tensors = [v for at in self.prepared_at(op.location) for v in (*at.results, *at.operands)]
+        if op.regions or any(
+            at.regions or at.is_terminator for at in self.prepared_at(op.location)
+        ):
+            return [tensor for tensor in tensors if tensor.type is value.type]
+        return tensors
+
     @cached_property
     def _copies(self) -> dict[Operation, list[Operation]]:
         found = defaultdict(list)
@@ -108,10 +148,14 @@ class Workbench:
 
     @cached_property
     def _by_location(self) -> dict[Location, list[Operation]]:
-        found = defaultdict(list)
-        for op in self.ops:
-            found[op.location].append(op)
-        return found
+        return _by_location(self.ops)
+
+
+def _by_location(ops: Sequence[Operation]) -> dict[Location, list[Operation]]:
+    found = defaultdict(list)
+    for op in ops:
+        found[op.location].append(op)
+    return found
 
 
 def _is_unchanged(made: Operation, op: Operation) -> bool:

@@ -1,4 +1,4 @@
-// RUN: not meshir check %s --large 1KiB 2>&1 | filecheck %s
+// RUN: not meshir check %s 2>&1 | filecheck %s
 
 sdy.mesh @mesh = <["x"=2, "y"=4]>
 
@@ -45,17 +45,6 @@ func.func @groups(%a: tensor<8xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"x"}]
   sdy.sharding_group %c group_id=8 : tensor<8xf32>
   sdy.sharding_group %d group_id=8 : tensor<8xf32>
   return
-}
-
-func.func @sizes(%a: tensor<32x32xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"x"}, {}]>},
-    // CHECK: %w, a tensor<64x32xf32> of 8 KiB, is left whole on each of 8 devices [large-replicated]
-    // CHECK: note: dimension 0 (size 64): not split: nothing reaches it
-    %w: tensor<64x32xf32>) -> (tensor<32x32xf32>, tensor<64x32xf32>) {
-  // CHECK-NOT: large-replicated
-  %follows = stablehlo.abs %w : tensor<64x32xf32>
-  // CHECK: %a, a tensor<32x32xf32> of 4 KiB, is gathered whole along "x" for stablehlo.cholesky [large-gather]
-  %l = stablehlo.cholesky %a : tensor<32x32xf32>
-  return %l, %follows : tensor<32x32xf32>, tensor<64x32xf32>
 }
 
 func.func @manual(%g: tensor<8xf32>) -> (tensor<8xf32>, tensor<8xf32>, tensor<4xf32>, tensor<4xf32>, tensor<8xf32>) {

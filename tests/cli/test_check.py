@@ -13,6 +13,8 @@ func.func @main(%a: tensor<4xf32> {sdy.sharding = #sdy.sharding<@m, [{"x"}]>}) {
   return
 }"""
 
+COSTLY = (ROOT / "samples/transformer.mlir").read_text()
+
 
 def manual(body, functions="", devices=2):
     """`%a` varies, and `%r` is declared replicated."""
@@ -91,10 +93,11 @@ def test_json(checked):
 
 
 @pytest.mark.parametrize(
-    ("size", "is_large"), [("16", True), ("17B", False), ("0.016kB", True), ("0.017KiB", False)]
+    ("size", "is_large"),
+    [("4194304", True), ("4194305B", False), ("4.1MB", True), ("4.1MiB", False)],
 )
 def test_sizes(checked, size, is_large):
-    assert ("large-replicated" in checked(WARNED, "--large", size).stderr) == is_large
+    assert ("large-gather" in checked(COSTLY, "--large", size).stderr) == is_large
 
 
 @pytest.mark.parametrize("result", ["tensor<6x2xf32>", "tensor<2x6x6xf32>"])

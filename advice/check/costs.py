@@ -1,0 +1,211 @@
+"""Findings about cost: each is a change of annotations that a trial has shown to pay."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from meshir.advice.check.findings import Finding
+from meshir.advice.check.fixes import Fix, Saving, Step, listed
+from meshir.advice.check.gathers import forced_gathers
+from meshir.advice.search.donation import root_name
+from meshir.advice.search.edits import After, Argument, Constraint, Result
+from meshir.advice.search.improving import Improvement, Search
+from meshir.advice.search.proposals import Change
+from meshir.advice.search.sites import Member, Site, Sites, size_of, without_numbers
+from meshir.advice.search.specs import spell_spec
+from meshir.advice.search.trials import Workbench
+from meshir.dialects.func import Func, entry_functions
+from meshir.ir.diagnostics import Error
+from meshir.ir.operation import Operation
+from meshir.ir.sharding import Axes, AxisRef, TensorSharding
+from meshir.ir.spelling import quoted
+from meshir.ir.symbols import SymbolTable
+from meshir.ir.values import Value
+from meshir.passes.inspect.names import ValueNames, location_of
+from meshir.passes.inspect.wording import axes_label, op_label
+from meshir.passes.partition.program import MeshedModule
+from meshir.passes.planning.hardware import Hardware
+
+ABOUT_COST = ("large-gather", "large-replicated", "needless-traffic", "not-donated")
+_ROOM_FOR_NAMES = 240
+_WORTH_SAYING = 0.03
+
+
+def cost_findings(names: ValueNames, hardware: Hardware, large: int) -> Iterator[Finding]:
+    """Largest gain first. Each is proved with the fixes before it made."""
+    scope = MeshedModule(names.module, SymbolTable(names.module)).scope
+    hardware.check_axes(scope.mesh.sizes)
+    if not (scope.free_axes and _has_large_tensor_or_loop(names, large)):
+        return
+    for entry in entry_functions(names.module):
+        if entry.sole_exit():
+            try:
+                bench = Workbench(names.module, entry.sym_name, hardware)
+                search = Search(bench, Sites(bench, names.stacks, scope), large)
+            except Error as error:
+                fault = error.diagnostics[0]
+                message = f"the checks of cost are skipped: {fault.message}"
+                yield Finding("unchecked", entry, message, fault.location)
+                continue
+            for improvement in search.improvements():
+                yield _Writer(names, entry, improvement).finding()
+            yield from forced_gathers(search.current, bench, names, large)
+
+
+def _has_large_tensor_or_loop(names: ValueNames, large: int) -> bool:
+    repeats = (run.times != 1 for op in names.module.walk() if op.regions for run in op.runs())
+    return any(size_of(value) >= large for value in names.values) or any(repeats)
+
+
+class _Writer:
+    def __init__(self, names: ValueNames, entry: Func, improvement: Improvement) -> None:
+        self._names = names
+        self._entry = entry
+        self._proposal, self._before, self._after = improvement
+        self._gain = improvement.gain
+        self._saving = Saving(self._before.figures, self._after.figures)
+        self._sent: Counter[tuple[str, Axes]] = Counter()
+        for trial, sign in ((self._before, 1), (self._after, -1)):
+            for transfer, count in trial.cost.transfers.items():
+                self._sent[transfer.kind, transfer.axes] += sign * count * transfer.bytes_sent
+
+    def finding(self) -> Finding:
+        finding, steps = self._of_changes() if self._proposal.changes else self._of_donation()
+        finding.fix = Fix(tuple(steps), self._entry.sym_name, self._proposal.edit)
+        finding.saving = self._saving
+        return finding
+
+    def _of_donation(self) -> tuple[Finding, list[Step]]:
+        arguments = [self._entry.arguments[index] for index in self._proposal.donations]
+        arguments.sort(key=lambda value: -size_of(value))
+        titles = tuple(map(self._names.title, arguments))
+        subject, is_one = _subject([titles]), len(titles) == 1
+        message = (
+            f"{subject} {'is' if is_one else 'are'} returned updated but not donated, "
+            "so the old and the new take memory at once"
+        )
+        text = f"donate {titles[0]}"
+        if not titles[0].startswith("%"):
+            text = f"donate_argnames={quoted(root_name(titles[0]))} in jax.jit, or donate_argnums"
+        step = Step("donation", f"{text}, if the caller has no more use for it", titles)
+        return Finding("not-donated", self._entry, message, location_of(arguments[0])), [step]
+
+    def _of_changes(self) -> tuple[Finding, list[Step]]:
+        changes = sorted(
+            self._proposal.changes,
+            key=lambda change: (not change.site.is_signature, -_total_size(change.site)),
+        )
+        steps = [self._step(change, len(changes) > 1) for change in changes]
+        site, sharding = changes[0]
+        member = site.members[0]
+        if isinstance(member.slot, Constraint | After):
+            op: Operation = member.slot.op
+            location, subject = member.value.location, "this constraint"
+            if site.is_new:
+                subject = f"propagation, in the result of {op_label(op)},"
+        else:
+            op, location = self._entry, location_of(self._written(member))
+            titles = _subject([step.names for step in steps if step.names])
+            subject = f"the spec of {titles}" if site.sharding else f"propagation, in {titles},"
+        fault = _difference(self._old(site), sharding)
+        message = f"{subject} {fault}, so {self._outcome()}"
+        return Finding(self._name(), op, message, location), steps
+
+    def _old(self, site: Site) -> TensorSharding:
+        found = site.sharding or self._before.sharding_of(site.largest)
+        return found or site.scope.layout(site.whole).sharding
+
+    def _step(self, change: Change, is_one_of_many: bool) -> Step:
+        site, new = change
+        old, first = site.sharding, site.members[0]
+        text = f"remove {spell_spec(self._old(site))}"
+        if new:
+            text = spell_spec(new) + (f" in place of {spell_spec(old)}" if old else "")
+        if site.is_signature:
+            titles = tuple(self._names.title(self._written(member)) for member in site.members)
+            more = f" and {len(titles) - 1} more" if titles[1:] else ""
+            return Step("signature", f"{text} for {titles[0]}{more}", titles, None, old, new)
+        origin = self._names.stacks.of(first.value.location).origin
+        if site.is_new:
+            text = f"with_sharding_constraint(..., {text}) on this {first.value.type}"
+        elif is_one_of_many:
+            position = first.value.location.position()
+            text += f" at {origin or (f'line {position.line}' if position else 'a constraint')}"
+        return Step("new constraint" if site.is_new else "constraint", text, (), origin, old, new)
+
+    def _written(self, member: Member) -> Value:
+        """The argument or result in the user's module."""
+        slot = member.slot
+        assert isinstance(slot, Argument | Result)
+        is_argument = isinstance(slot, Argument)
+        return (self._entry.arguments if is_argument else self._names.results[self._entry])[
+            slot.index
+        ]
+
+    def _name(self) -> str:
+        gain, sent = self._gain, self._saving.before.traffic - self._saving.after.traffic
+        if sent <= 0 or (gain.memory > gain.time and not self._sends_less()):
+            return "large-replicated"
+        (((kind, _), _),) = self._sent.most_common(1)
+        if kind == "all_gather":
+            return "large-gather"
+        return "large-replicated" if self._works_less() else "needless-traffic"
+
+    def _sends_less(self) -> bool:
+        return self._saving.share("traffic") >= _WORTH_SAYING
+
+    def _works_less(self) -> bool:
+        return self._saving.share("flops") >= _WORTH_SAYING
+
+    def _outcome(self) -> str:
+        parts = []
+        if self._sends_less():
+            (((kind, axes), _),) = self._sent.most_common(1)
+            verb = _VERBS.get(kind, "exchanges")
+            parts.append(f"{verb} along {axes_label(axes)}" if axes else f"{verb} data")
+        if self._works_less():
+            parts.append("repeats the work of others")
+        if self._gain.memory >= _WORTH_SAYING or not parts:
+            parts.append("holds more than it needs")
+        return f"each device {listed(parts)}"
+
+
+_VERBS = {"all_gather": "gathers", "all_reduce": "sums", "reduce_scatter": "sums"}
+
+
+def _total_size(site: Site) -> int:
+    return sum(size_of(member.value) for member in site.members)
+
+
+def _subject(groups: Sequence[Sequence[str]]) -> str:
+    """Some of the names: the first of each group, and then those that are of other layers."""
+    distinct: dict[str, str] = {}
+    for name in (*(group[0] for group in groups), *(name for group in groups for name in group)):
+        distinct.setdefault(without_numbers(name) or name, name)
+    shown: list[str] = []
+    for name in distinct.values():
+        if len(shown) < 4 and (not shown or sum(map(len, shown)) + len(name) <= _ROOM_FOR_NAMES):
+            shown.append(name)
+    rest = sum(map(len, groups)) - len(shown)
+    return listed([*shown, f"{rest} more"] if rest else shown)
+
+
+def _difference(old: TensorSharding, new: TensorSharding | None) -> str:
+    if new is None:
+        return "is at odds with what is around it"
+    was, wanted = (_places(sharding) for sharding in (old, new))
+    moved = [
+        f"{axis} on dimension {was[axis]} instead of {dim}"
+        for axis, dim in wanted.items()
+        if was.get(axis, dim) != dim
+    ]
+    missing = [f"{axis} on dimension {dim}" for axis, dim in wanted.items() if axis not in was]
+    extra = [f"dimension {dim} along {axis}" for axis, dim in was.items() if axis not in wanted]
+    kinds = (("has", moved), ("leaves out", missing), ("splits", extra))
+    said = [f"{verb} {listed(parts)}" for verb, parts in kinds if parts]
+    return listed(said) or "has its axes in another order than what is around it"
+
+
+def _places(sharding: TensorSharding) -> dict[AxisRef, int]:
+    return {axis: dim for dim, axes in enumerate(sharding.dim_axes) for axis in axes}

@@ -1,0 +1,77 @@
+"""Gathers that XLA makes for an op that it cannot split, and that no annotation has mended."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+
+from meshir.advice.check.findings import Finding
+from meshir.advice.search.sites import size_of
+from meshir.advice.search.trials import Trial, Workbench
+from meshir.dialects.sdy import SdyOp
+from meshir.ir.operation import Operation
+from meshir.ir.sharding_rule import FactorKind
+from meshir.ir.spelling import counted, spell_bytes
+from meshir.passes.inspect.names import ValueNames, python_name
+from meshir.passes.inspect.wording import axes_label, op_label
+from meshir.passes.origins import origin_of
+from meshir.passes.planning.cost import Expense
+from meshir.passes.planning.work import Cost
+from meshir.passes.sharding.rules import sharding_rule_of
+
+_NOTICEABLE = 0.2  # of the time of products and collectives
+
+
+def forced_gathers(
+    trial: Trial, bench: Workbench, names: ValueNames, large: int
+) -> Iterator[Finding]:
+    """One finding for each line of Python, the costliest first."""
+    alike: dict[Hashable, list[tuple[Expense, Operation]]] = defaultdict(list)
+    for op, cost, times in trial.expenses:
+        gathers = {t: count for t, count in cost.transfers.items() if t.kind == "all_gather"}
+        user = _unsplittable_user(op) if gathers and isinstance(op, SdyOp) else None
+        if user and size_of(op.result) * times >= large:
+            place = names.stacks.of(user.location).position or user.location
+            alike[place].append((Expense(op, Cost(gathers), times), user))
+    totals = {key: Cost.total(e.cost * e.times for e, _ in found) for key, found in alike.items()}
+    for key, cost in sorted(totals.items(), key=lambda item: -item[1].bytes_sent):
+        seconds = bench.hardware.transfer_seconds(cost)
+        if seconds >= _NOTICEABLE * trial.figures.least_seconds:
+            expense, user = max(alike[key], key=lambda found: found[0].cost.bytes_sent)
+            value, axes = expense.op.operands[0], next(iter(expense.cost.transfers)).axes
+            whole = f"a {value.type} of {spell_bytes(size_of(value))}"
+            subject = f"{name}, {whole}," if (name := python_name(value)) else whole
+            message = (
+                f"{subject} is gathered along {axes_label(axes)} for {op_label(user)}, "
+                "which XLA cannot split that way"
+            )
+            origin = origin_of(user)
+            op = origin if isinstance(origin, Operation) else user
+            finding = Finding("large-gather", op, message, user.location)
+            gathers = counted(sum(cost.transfers.values()), "gather")
+            share = f"{cost.bytes_sent / trial.figures.traffic:.0%}"
+            finding.cost = (
+                f"costs {spell_bytes(cost.bytes_sent)} of traffic a step ({share}) in {gathers}; "
+                "no annotation that was tried helps: write the op another way, or in a shard_map"
+            )
+            yield finding
+
+
+def _unsplittable_user(gather: Operation) -> Operation | None:
+    """The op that it is for, if its rule does not let the gathered dimensions be split."""
+    source, value = gather.operands[0], gather.results[0]
+    if not (source.sharding and value.sharding):
+        return None
+    pairs = enumerate(zip(source.sharding.dim_axes, value.sharding.dim_axes))
+    dims = [dim for dim, (before, after) in pairs if before != after]
+    for user, index in value.uses:
+        if isinstance(user, SdyOp) or user.is_terminator or user.runs():
+            continue
+        rule = sharding_rule_of(user)
+        factors = [f for dim in dims for f in rule.operands[index][dim]] if rule else []
+        if rule is None or any(rule.kind(factor) in _RIGID for factor in factors):
+            return user
+    return None
+
+
+_RIGID = (FactorKind.NEED_REPLICATION, FactorKind.PERMUTATION)
