@@ -3,6 +3,7 @@
 from meshir.advice.check.checker import check as check
 from meshir.advice.explain.query import explain as explain
 from meshir.advice.report.measure import report as report
+from meshir.advice.search.plans.choosing import shard as shard
 from meshir.dialects.builtin import Module as Module
 from meshir.frontend.collectives import all_gather as all_gather
 from meshir.frontend.collectives import all_to_all as all_to_all

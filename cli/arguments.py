@@ -40,6 +40,22 @@ def byte_count(text: str) -> int:
     return round(float(number) * math.pow(1000 if suffix == "b" else 1024, power))
 
 
+def axis_sizes(text: str) -> dict[str, int]:
+    sizes: dict[str, int] = {}
+    for item in text.split(","):
+        name, _, size = map(str.strip, item.rpartition("="))
+        if not name:
+            raise argparse.ArgumentTypeError(f"'{item}' must be AXIS=SIZE, as in data=64,model=8")
+        if name in sizes:
+            raise argparse.ArgumentTypeError(f"axis '{name}' is given twice")
+        if not size.isdigit() or not whole_number(size):
+            raise argparse.ArgumentTypeError(
+                f"the size in '{item}' must be a whole number, 1 or more"
+            )
+        sizes[name] = int(size)
+    return sizes
+
+
 class CommandParser(argparse.ArgumentParser):
     """Takes long flags with one dash too, as mlir-opt does, and suggests the nearest flag."""
 

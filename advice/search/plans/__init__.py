@@ -1,0 +1,1 @@
+"""Finding the shardings of a whole program, and its mesh."""
