@@ -23,6 +23,7 @@ from meshir.ir.values import Value
 from meshir.passes.base import Pass, requires
 from meshir.passes.kernels import KERNEL_PREFIX
 from meshir.passes.optimize.signatures import drop_carried_values
+from meshir.passes.planning.exchanges import stated_exchanges
 from meshir.passes.planning.fusion.groups import Group
 from meshir.passes.planning.fusion.outline import Outliner
 from meshir.passes.planning.fusion.traits import Role, is_plain, is_splat, role_of
@@ -211,7 +212,7 @@ def _role(op: Operation) -> Role | None:
         role = Role.LOOP if op.operands[0].sharding is op.result.sharding else None
     else:
         role = Role.LOOP if isinstance(op, sdy.AllSlice) else role_of(op)
-    if role is None or not is_plain(op):
+    if role is None or not is_plain(op) or stated_exchanges(op):
         return None
     inner = (inner for region in op.regions for inner in region.walk())
     captured = (value for region in op.regions for value in region.captures())

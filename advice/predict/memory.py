@@ -97,8 +97,12 @@ class XlaSharing(Sharing):
         ]
 
     def _reuse(self, op: Operation, result: Value) -> Reuse:
-        if destination(op) and self.footprints.are_alike(op.operands[0], result):
+        of = self.footprints.of
+        if destination(op) and of(op.operands[0]) == of(result):
             return Reuse(result, 0, ())
+        sources = [at for at, value in enumerate(op.operands) if of(value).is_on_host]
+        if sources and of(result).is_on_host and all(map(destination, result.users)):
+            return Reuse(result, sources[0], ())  # a slice is fetched from where it lies
         return super()._reuse(op, result)
 
 

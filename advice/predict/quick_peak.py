@@ -7,20 +7,23 @@ fused and walked once, and a trial only weighs those values anew and adds the bu
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
+from meshir.advice.predict.execution import execution_of
 from meshir.advice.predict.fusing import Fusion
-from meshir.advice.predict.memory import XlaFootprints, XlaSharing
+from meshir.advice.predict.memory import XlaFootprints, XlaSharing, packed
 from meshir.dialects import sdy
 from meshir.dialects.func import Func
 from meshir.ir.blocks import Block, ValueMap
 from meshir.ir.flow import loop_body
+from meshir.ir.layout import Layout
 from meshir.ir.limits import bulk_work
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import TensorSharding
 from meshir.ir.symbols import SymbolTable
-from meshir.ir.types import Type
+from meshir.ir.types import TensorType, Type
 from meshir.ir.values import Value
 from meshir.passes.manager import PassManager
 from meshir.passes.optimize.cse import Cse
@@ -29,6 +32,7 @@ from meshir.passes.planning.memory.liveness import Liveness
 from meshir.passes.planning.memory.profile import load_curve
 from meshir.passes.planning.memory.storage import Footprint, Tensor
 from meshir.passes.planning.op_cost import is_free
+from meshir.passes.planning.routes import shard_bytes
 
 
 class Span(NamedTuple):
@@ -112,6 +116,20 @@ class QuickPeak:
         live = [(v, size) for v, (start, end, size) in zip(values, loads) if start <= time < end]
         live = sorted(live + reserved, key=lambda pair: -pair[1])
         return Peak(sum(size for _, size in live), live)
+
+    def peak_in(self, layout_of: Callable[[Value], Layout], results: Sequence[Layout]) -> Peak:
+        """With the reshards that XLA makes for these layouts, and `results` for the signature."""
+
+        def moves() -> Iterator[Move]:
+            for op in self.times:
+                values = (*op.operands, *op.results)
+                stated = list(map(layout_of, values))
+                running = results if op is self._end else _running(op, stated, layout_of)
+                for index, (value, old, new) in enumerate(zip(values, stated, running)):
+                    if new is not old:
+                        yield Move(op, index, _bytes(value.type, new))
+
+        return self.peak(lambda value: _bytes(value.type, layout_of(value)), moves())
 
     def _reshard(
         self,
@@ -231,6 +249,26 @@ class _Unsharded(XlaSharing):
 
     def across(self, op: sdy.ManualComputation) -> tuple[list[bool], list[bool]]:
         return [True] * len(op.operands), [True] * len(op.results)
+
+
+def _running(
+    op: Operation, stated: Sequence[Layout], layout_of: Callable[[Value], Layout]
+) -> Sequence[Layout]:
+    """The layouts in which `op` takes its operands and makes its results, as far as they differ."""
+    if isinstance(op, sdy.ManualComputation):
+        pairs = zip(stated, op.in_shardings)
+        return [Layout.of(sharding, layout.scope.mesh) for layout, sharding in pairs]
+    if _only_annotates(op) or (op.data_flow_edges() and len(op.operands) == len(op.results)):
+        return list(map(layout_of, op.results))
+    if op.is_terminator or op.runs() or not op.results:
+        return ()
+    execution = execution_of(op, stated)
+    return [*execution.taken, *execution.made]
+
+
+@lru_cache(maxsize=1 << 14)
+def _bytes(type: Type, layout: Layout) -> int:
+    return packed(type, shard_bytes(type, layout)) if isinstance(type, TensorType) else 0
 
 
 def _only_annotates(op: Operation) -> bool:

@@ -71,11 +71,12 @@ class MemoryProfile:
         self.host_peak = max(load_curve((s[:3] for s in compress(stays, on_host)), count))
         self._stays = [stay for stay, is_on_host in zip(stays, on_host) if not is_on_host]
         self.resident_bytes = sum(s.size for s in self._stays if not s.tensors[0].buffer)
+        self.curve = filled = load_curve((stay[:3] for stay in self._stays), count)
         if reserves_results:
             self._reserve_results()
-        self.curve = load_curve((stay[:3] for stay in self._stays), count)
-        self.peak = max(self.curve)
-        self.peak_step = self.curve.index(self.peak)
+            self.curve = load_curve((stay[:3] for stay in self._stays), count)
+        self.peak_step = max(range(count), key=lambda step: (self.curve[step], filled[step]))
+        self.peak = self.curve[self.peak_step]
 
     def _reserve_results(self) -> None:
         buffers = {tensor.buffer for tensor in self.liveness.results if tensor.buffer}
