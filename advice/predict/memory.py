@@ -8,8 +8,11 @@ from collections.abc import Callable, Hashable, Sequence
 from itertools import groupby
 
 from meshir.advice.predict.compiling import compiling
+from meshir.dialects import sdy
+from meshir.dialects import stablehlo as hlo
 from meshir.dialects.func import Func
 from meshir.dialects.stablehlo.contraction import Contraction
+from meshir.ir.blocks import Block
 from meshir.ir.limits import bulk_work
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import TensorSharding
@@ -40,6 +43,21 @@ def memory_once_compiled(entry: Func) -> MemoryProfile:
         symbols = SymbolTable(SymbolTable.around(entry).root.clone())
         PassManager().run(symbols.root, compiling(), verify=False)
         return predicted_memory(symbols.get(entry.sym_name, Func))
+
+
+def ends_of_sums(sums: Sequence[tuple[int, int, int]]) -> list[int]:
+    """By when each is over, given in order when it starts, when it is needed, and its size.
+
+    They share the links, so one that is no larger than a later one is over when that starts.
+    """
+    ends = [needed for _, needed, _ in sums]
+    running: list[int] = []
+    for index, (start, _, size) in enumerate(sums):
+        while running and sums[running[-1]][2] <= size:
+            earlier = running.pop()
+            ends[earlier] = min(ends[earlier], start)
+        running.append(index)
+    return ends
 
 
 def packed(type: Type, size: int) -> int:
@@ -85,6 +103,21 @@ class XlaSharing(Sharing):
                 if index not in aliases and (waiting := donors[key(value, footprint)]):
                     aliases[index] = waiting.popleft()
         return Donations(set(aliases.values()), aliases)
+
+    def deaths(self, block: Block, ops: Sequence[Operation]) -> list[tuple[Operation, list[Value]]]:
+        """A reduce-scatter goes on in the background, and keeps its operand until it is over."""
+        deaths = super().deaths(block, ops)
+        time_of = {op: time for time, op in enumerate(ops)}
+        sums, held = [], []
+        for time, (op, dying) in enumerate(deaths):
+            if isinstance(op, sdy.ReduceScatter | hlo.ReduceScatter) and dying:
+                readers = (user.ancestor_in(block) for value in op.results for user in value.users)
+                needed = min((time_of[reader] for reader in readers if reader), default=time + 1)
+                sums.append((time, needed, self.footprints.of(dying[0]).size or 0))
+                held.append(dying.pop(0))
+        for value, end in zip(held, ends_of_sums(sums)):
+            deaths[end - 1][1].append(value)
+        return deaths
 
     def copied_operands(self, op: Operation) -> Sequence[Value]:
         """A product needs a batch of matrices. Only a value of its own can be made in that form."""

@@ -9,11 +9,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
+from operator import itemgetter
 from typing import NamedTuple
 
 from meshir.advice.predict.execution import execution_of
 from meshir.advice.predict.fusing import Fusion
-from meshir.advice.predict.memory import XlaFootprints, XlaSharing, packed
+from meshir.advice.predict.memory import XlaFootprints, XlaSharing, ends_of_sums, packed
 from meshir.dialects import sdy
 from meshir.dialects.func import Func
 from meshir.ir.blocks import Block, ValueMap
@@ -33,6 +34,10 @@ from meshir.passes.planning.memory.profile import load_curve
 from meshir.passes.planning.memory.storage import Footprint, Tensor
 from meshir.passes.planning.op_cost import is_free
 from meshir.passes.planning.routes import shard_bytes
+
+SizeOf = Callable[[Value], int]
+Load = tuple[int, int, int]  # start, end and size
+Added = tuple[Value, Load]
 
 
 class Span(NamedTuple):
@@ -90,14 +95,15 @@ class QuickPeak:
         reserved = (Span(returned[result.index], 0, self.length) for result in self._results)
         self.spans = [*self._temporaries, *reserved]
 
-    def peak(self, size_of: Callable[[Value], int], moves: Iterable[Move] = ()) -> Peak:
+    def peak(self, size_of: SizeOf, moves: Iterable[Move] = ()) -> Peak:
         """`size_of` gives the bytes of a value's shard."""
         values = [span.value for span in self._temporaries]
         loads = [(start, end, size_of(value)) for value, start, end in self._temporaries]
-        moves = list(moves)
-        for (value, start, end), size in self._reshard(moves, size_of, loads):
-            values.append(value)
-            loads.append((start, end, size))
+        moves = [move for move in moves if move.op in self.times]
+        for added in (self._drafts, self._copies):
+            for value, load in added(moves, size_of, loads):
+                values.append(value)
+                loads.append(load)
         handed = {move.index: move.size for move in moves if move.op is self._end}
         reserved, lenders = [], []
         for index, donor, held, steps in self._results:
@@ -131,41 +137,52 @@ class QuickPeak:
 
         return self.peak(lambda value: _bytes(value.type, layout_of(value)), moves())
 
-    def _reshard(
-        self,
-        moves: Sequence[Move],
-        size_of: Callable[[Value], int],
-        loads: list[tuple[int, int, int]],
-    ) -> Iterable[tuple[Span, int]]:
-        """The buffers that reshards add. It shortens the `loads` of what they replace."""
+    def _copies(self, moves: Sequence[Move], size_of: SizeOf, loads: list[Load]) -> Iterator[Added]:
+        """The resharded operands. Where all users take one, the value itself dies sooner."""
         copies: dict[tuple[Value, int, Block | None], tuple[int, int]] = {}
         taken: defaultdict[Value, list[int]] = defaultdict(list)
         for op, index, size in moves:
-            if op not in self.times or op.is_terminator:
-                continue
-            first, last = self.times[op]
-            if index >= len(op.operands):
-                value = op.results[index - len(op.operands)]
-                if (place := self._place_of.get(value)) is None:
-                    yield Span(value, first, last), size_of(value)
-                if size != size_of(value):
-                    yield Span(value, first + 1, first + 3), size
-                    if place is not None:
-                        loads[place] = (first + 2, *loads[place][1:])
-            elif not _is_carried(op, index):
+            if index < len(op.operands) and not op.is_terminator and not _is_carried(op, index):
+                first, last = self.times[op]
                 key = op.operands[index], size, op.block
                 start, end = copies.get(key, (first, last))
                 copies[key] = min(start, first), max(end, last)
                 taken[key[0]].append(first)
         for (value, size, block), (start, end) in copies.items():
-            yield Span(value, start, end), size
+            yield value, (start, end, size)
             place, whole = self._place_of.get(value), size_of(value)
-            if value.op is None:
-                continue
-            if place is None and size >= whole:
-                yield Span(value, start, start + 1), whole
-            elif place and value.block is block and len(taken[value]) == len(value.uses):
+            if value.op and place is None and size >= whole:
+                yield value, (start, start + 1, whole)
+            is_replaced = value.op and value.block is block and len(taken[value]) == len(value.uses)
+            if is_replaced and place is not None:
                 loads[place] = (loads[place][0], max(taken[value]) + 1, whole)
+
+    def _drafts(self, moves: Sequence[Move], size_of: SizeOf, loads: list[Load]) -> Iterator[Added]:
+        """The results as they are made, before they are resharded."""
+        copied = {(move.op, move.index) for move in moves}
+        larger: defaultdict[Block | None, list[tuple[Load, Value]]] = defaultdict(list)
+        for op, index, size in moves:
+            if index < len(op.operands):
+                continue
+            value, (first, last) = op.results[index - len(op.operands)], self.times[op]
+            if (place := self._place_of.get(value)) is None:
+                yield value, (first + 2, max(last, first + 3), size_of(value))
+            if size == size_of(value):
+                continue
+            if place is not None:
+                loads[place] = (first + 2, *loads[place][1:])
+            if any((op, at) in copied for at in op.overwritable_operands(value.index)):
+                yield value, (first + 2, first + 3, size)
+            elif size < size_of(value):
+                yield value, (first + 1, first + 3, size)
+            else:
+                needed = (self.times[user][1] - 2 for user in value.users if user in self.times)
+                larger[op.block].append(((first + 2, min(needed, default=0), size), value))
+        for sums in larger.values():
+            sums.sort(key=itemgetter(0))
+            ends = ends_of_sums([load for load, _ in sums])
+            for ((start, _, size), value), end in zip(sums, ends):
+                yield value, (start - 1, max(end, start + 1), size)
 
     def _walk(self, entry: Func) -> None:
         twins: ValueMap = {}

@@ -16,7 +16,7 @@ from meshir.dialects.stablehlo.constant import ConstantLike
 from meshir.ir.blocks import Block, Region
 from meshir.ir.dense import DenseElements
 from meshir.ir.diagnostics import Error
-from meshir.ir.flow import Run, last_uses, loop_body
+from meshir.ir.flow import Run, loop_body
 from meshir.ir.limits import MAX_CALL_DEPTH, MAX_NESTING
 from meshir.ir.operation import Operation
 from meshir.ir.values import Value
@@ -132,7 +132,7 @@ class Liveness:
         tensor_of.update(zip(block.arguments, arguments))
         self._let_go(value for value in block.arguments if not value.uses)
         if block not in self.deaths:
-            self.deaths[block] = last_uses(block, self._orders.get(block) or list(block))
+            self.deaths[block] = self.sharing.deaths(block, self._orders.get(block) or list(block))
         *ops, (end, last_dying) = self.deaths[block]
         self._depth += 1
         for op, dying in ops:

@@ -9,6 +9,8 @@ from meshir.dialects.func import Func
 from meshir.dialects.sdy import ManualComputation
 from meshir.dialects.sdy.manual_axes import without_manual_axes
 from meshir.ir.attributes import TRUE, IntegerAttr
+from meshir.ir.blocks import Block
+from meshir.ir.flow import last_uses
 from meshir.ir.operation import Operation
 from meshir.ir.spelling import counted
 from meshir.ir.symbols import SymbolTable
@@ -57,6 +59,10 @@ class Sharing:
         aliases = aliased_arguments(entry).items()
         fitting = {result: at for result, at in aliases if sizes[at] == results[result].size}
         return Donations(donated_arguments(entry), fitting)
+
+    def deaths(self, block: Block, ops: Sequence[Operation]) -> list[tuple[Operation, list[Value]]]:
+        """The ops of `block` in this order, each with the values that it is the last to need."""
+        return last_uses(block, ops)
 
     def copied_operands(self, op: Operation) -> Sequence[Value]:
         """The operands of which `op` needs a copy while it runs."""
