@@ -70,7 +70,7 @@ class Fusion:
             blocks += _blocks_run_by(block)
         for block in reversed(blocks):  # an outer op may have lost its last user by then
             for op in reversed(block):
-                if op.is_unused and self._roles[op]:
+                if op.is_unused and (self._roles[op] or _is_filled(op)):
                     op.erase()
             self.groups[block] = groups = _Sweep(block, self._roles).run()
             self._outliner.rewrite(block, groups, self.renamed)
@@ -87,7 +87,7 @@ class Fusion:
         for index, value in enumerate(op.operands):
             if value in self._recipes and value.rank and (value.block is not op.block or op.runs()):
                 op.set_operand(index, self._generate(value, op))
-        if role is Role.LOOP and not _is_expensive(op):
+        if _is_filled(op) or (role is Role.LOOP and not _is_expensive(op)):
             self._note_recipe(op)
 
     def _note_recipe(self, op: Operation) -> None:
@@ -105,7 +105,7 @@ class Fusion:
         assert user.block is not None
         mapping: ValueMap = {}
         for op in self._recipes[value]:
-            self._roles[user.block.insert(op.clone(mapping), user)] = Role.LOOP
+            self._roles[user.block.insert(op.clone(mapping), user)] = self._roles[op]
         self.made_anew.update((new, old) for old, new in mapping.items())
         self._recipes[mapping[value]] = [op for v in mapping.values() if (op := v.op)]
         return mapping[value]
@@ -116,7 +116,7 @@ class Fusion:
             result.index
             for result, start, end in zip(loop.results, loop.operands, body.returned)
             if end is body.arguments[result.index]
-            and (start in self._recipes or is_splat(start))
+            and start in self._recipes
             and start.rank
             and (start.type, start.sharding) == (result.type, result.sharding)
         ]
@@ -219,6 +219,11 @@ def _role(op: Operation) -> Role | None:
     return (
         role if all(map(is_splat, captured)) and not any(o.own_effects() for o in inner) else None
     )
+
+
+def _is_filled(op: Operation) -> bool:
+    """Whether `op` is a constant array of one number."""
+    return not op.operands and len(op.results) == 1 and is_splat(op.result) and op.result.rank > 0
 
 
 def _is_expensive(op: Operation) -> bool:

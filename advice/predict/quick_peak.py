@@ -144,6 +144,8 @@ class QuickPeak:
         for op, index, size in moves:
             if index < len(op.operands) and not op.is_terminator and not _is_carried(op, index):
                 first, last = self.times[op]
+                if op.is_elementwise and op.results[0] in self._place_of:
+                    last -= size == size_of(op.results[0])  # it is written over the copy
                 key = op.operands[index], size, op.block
                 start, end = copies.get(key, (first, last))
                 copies[key] = min(start, first), max(end, last)

@@ -35,6 +35,11 @@ class ConstantLike(Operation, abstract=True):
             raise self.error(f"value must be {TENSOR.description}, but is {self.value.type}")
         return self.value.type
 
+    @property
+    def is_elided(self) -> bool:
+        """All constants that a printer left out have this one name, whatever they held."""
+        return isinstance(self.value, DenseResource) and self.value.resource.name == "__elided__"
+
     def constant_value(self) -> DenseElements | None:
         return self.value if isinstance(self.value, DenseElements) else self.value.load()
 

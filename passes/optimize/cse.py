@@ -7,7 +7,6 @@ from collections.abc import Hashable
 from meshir.dialects.builtin import Module
 from meshir.dialects.stablehlo.constant import Constant, ConstantLike
 from meshir.ir.blocks import Block
-from meshir.ir.dense import DenseResource
 from meshir.ir.effects import ANNOTATES
 from meshir.ir.equality import structural_key
 from meshir.ir.operation import Operation
@@ -69,13 +68,8 @@ class Cse(Pass[Module], name="cse", preserves=(SymbolTable,)):
 
     def _is_mergeable(self, op: Operation) -> bool:
         if isinstance(op, ConstantLike):
-            return not is_sdy(op) and not _is_elided(op)
+            return not is_sdy(op) and not op.is_elided
         return self.effects.is_pure(op) if op.regions or op.callees() else not op.own_effects()
-
-
-def _is_elided(op: ConstantLike) -> bool:
-    """All constants that a printer left out have this one name, whatever they held."""
-    return isinstance(op.value, DenseResource) and op.value.resource.name == "__elided__"
 
 
 def _key(op: Operation) -> Hashable:

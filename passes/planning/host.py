@@ -44,9 +44,9 @@ def host_values(entry: Func) -> set[Value]:
         for leaders, others in _ties(op):
             for leader in leaders:
                 followers[leader] += others
-    found: set[Value] = set()
+    found, on_device = set[Value](), set(entry.arguments).difference(pending)
     while pending:
-        if (value := pending.pop()) not in found:
+        if (value := pending.pop()) not in found and value not in on_device:
             found.add(value)
             pending += followers[value]
     return found

@@ -78,11 +78,15 @@ class Liveness:
         self.tables[entry, ARGUMENT_OFFSETS] += arguments
         returned = self._run_region(entry.body, arguments)
         slots: list[Buffer | None] = []
-        for index, (value, footprint) in enumerate(zip(values, wanted)):
+        taken: set[Buffer | None] = {None}
+        for index, (value, tensor) in enumerate(zip(values, returned)):
+            if self.sharing.results_stand_alone and tensor.buffer in taken:
+                wanted[index] = wanted[index]._replace(cuts=None)  # nothing is like it
+            taken.add(tensor.buffer)
             if index in aliases:
                 slots.append(arguments[aliases[index]].buffer)
             else:
-                slots.append(None if footprint == of(value) else Buffer())
+                slots.append(None if wanted[index] == of(value) else Buffer())
         results = self._hand_over(entry.body, returned, slots, wanted, entered=0)
         self.tables[entry, RESULT_OFFSETS] += results
         self._release(results)

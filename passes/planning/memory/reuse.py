@@ -41,6 +41,8 @@ class Donations(NamedTuple):
 class Sharing:
     """What ops allow, as far as the shards on a device line up. It holds for any order of ops."""
 
+    results_stand_alone = False  # whether an argument, or a value returned twice, is copied
+
     def __init__(self, symbols: SymbolTable, in_place: bool = True) -> None:
         self.symbols = symbols
         self.footprints = Footprints(symbols)
@@ -72,11 +74,11 @@ class Sharing:
         """Which operands, and which results, are the same bytes on both sides of the boundary."""
         of, under, axes = self.footprints.of, self.footprints.under, op.manual_axes
         ins = [
-            of(value) == under(value.type, sharding) and not sharding.unreduced
+            of(value).shard == under(value.type, sharding).shard and not sharding.unreduced
             for value, sharding in zip(op.operands, op.in_shardings)
         ]
         outs = [
-            of(value) == under(value.type, without_manual_axes(sharding, axes))
+            of(value).shard == under(value.type, without_manual_axes(sharding, axes)).shard
             and not sharding.unreduced
             for value, sharding in zip(op.body.returned, op.out_shardings)
         ]

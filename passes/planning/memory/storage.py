@@ -71,6 +71,10 @@ class Footprint(NamedTuple):
     cuts: Hashable
     is_on_host: bool = False
 
+    @property
+    def shard(self) -> tuple[int | None, Hashable]:
+        return self.size, self.cuts
+
 
 class Footprints:
     def __init__(self, symbols: SymbolTable) -> None:

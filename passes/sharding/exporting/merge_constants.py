@@ -21,7 +21,8 @@ class MergeConstants(Pass[Func], name="sdy-constant-or-scalar-merger", preserves
         firsts: dict[tuple[Block | None, Hashable], Operation] = {}
         for op in root.walk():
             if isinstance(op, ConstantLike):
-                key: Hashable = op.attributes
+                # Elided constants are equal only if they are copies of one.
+                key: Hashable = (op.attributes, op.location if op.is_elided else None)
             elif isinstance(op, BroadcastInDim) and not op.operands[0].shape:
                 key = (op.operands[0], op.attributes, op.results[0].type)
             else:
