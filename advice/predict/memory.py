@@ -14,7 +14,7 @@ from meshir.dialects.func import Func
 from meshir.dialects.stablehlo.contraction import Contraction
 from meshir.ir.blocks import Block
 from meshir.ir.limits import bulk_work
-from meshir.ir.operation import Access, Operation
+from meshir.ir.operation import Operation
 from meshir.ir.sharding import TensorSharding
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import TensorType, Type
@@ -135,10 +135,9 @@ class XlaSharing(Sharing):
         of = self.footprints.of
         if destination(op) and of(op.operands[0]) == of(result):
             return Reuse(result, 0, ())
-        sources = [at for at, value in enumerate(op.operands) if of(value).is_on_host]
-        is_fetched = sources and (op.access is Access.WINDOW or all(map(destination, result.users)))
-        if is_fetched and of(result).is_on_host:
-            return Reuse(result, sources[0], ())  # a slice is fetched from where it lies
+        for at, value in enumerate(op.operands if of(result).is_on_host else ()):
+            if of(value).is_on_host and (of(value).size or 0) > (of(result).size or 0):
+                return Reuse(result, at, ())  # a slice is fetched from where it lies
         return super()._reuse(op, result)
 
 

@@ -33,7 +33,7 @@ from meshir.passes.planning.hardware import (
     Hardware,
     load_hardware,
 )
-from meshir.passes.planning.hardware_file import parse_hardware
+from meshir.passes.planning.hardware_file import as_toml, parse_hardware
 
 
 def _pattern_names(text: str) -> tuple[str, ...]:
@@ -91,7 +91,7 @@ class Fuse(Pass[Module], name="fuse"):
             self.statistics.update(kernel.composite_name for kernel in kernels)
         if self.statistics:
             root.set_attribute(FUSE_OPTIONS, self._chosen_options())
-            figures = None if self.hardware in PRESETS else StringAttr(_as_toml(hardware))
+            figures = None if self.hardware in PRESETS else StringAttr(as_toml(hardware))
             root.set_attribute(FUSE_HARDWARE, figures)
 
     def _hardware(self, root: Module) -> Hardware:
@@ -121,14 +121,6 @@ class Fuse(Pass[Module], name="fuse"):
             if (value := getattr(self, key)) != declared.default
         ]
         return StringAttr(" ".join(chosen)) if chosen else None
-
-
-def _as_toml(hardware: Hardware) -> str:
-    """The figures that decide how long a kernel takes, and the link, which a file must have."""
-    figures = {key: getattr(hardware, key) for key in ("flops", "memory_bandwidth", "launch")}
-    figures |= {f"flops_by_type.{name}": rate for name, rate in hardware.flops_by_type.items()}
-    figures |= {"link.bandwidth": hardware.link.bandwidth, "link.latency": hardware.link.latency}
-    return "\n".join(f"{key} = {number!r}" for key, number in figures.items())
 
 
 def _is_left_alone(function: Func) -> bool:
