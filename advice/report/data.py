@@ -91,6 +91,9 @@ class Memory(NamedTuple):
     steps: Sequence[Subject]
     host: int = 0
 
+    def __repr__(self) -> str:
+        return f"Memory(peak={self.peak}, resident={self.resident}, host={self.host}, ...)"
+
 
 class Time(NamedTuple):
     """In seconds. `step` is less than the sum of the others by what overlaps."""

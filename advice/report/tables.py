@@ -300,6 +300,8 @@ def _subject(subject: Subject) -> str:
     place = subject.position and f"line {subject.position.line}"
     if python := subject.python:
         place = f"{os.path.basename(python.filename)}:{python.line}"
+    elif subject.alias:
+        place = None
     return comma_separated(filter(None, [subject_title(subject) or "an added op", place]))
 
 

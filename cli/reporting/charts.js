@@ -62,7 +62,8 @@ class Chart {
     const follow = (event) => {
       const box = this.image.getBoundingClientRect();
       const x = event.clientX - box.left;
-      this.point(this.plot.itemAt(this.position(x), event.clientY - box.top), this.position(x));
+      const at = this.position(x);
+      this.point(this.plot.itemAt(at, event.clientY - box.top), at);
       const ends = [x, pressedAt ?? x].sort((a, b) => a - b);
       fill(this.brush, { x: ends[0], width: ends[1] - ends[0] }, []);
       return ends;
@@ -204,7 +205,9 @@ function timePlot({ seconds, activities: listed }) {
   const LANE = 24;
   const names = { compute: "compute", communication: "links", loop: "loops" };
   const activities = listed
-    .map(([name, lane, start, end, times, place, trips]) => ({ name, lane, start, end, times, place, trips }))
+    .map(([name, lane, start, end, times, place, trips]) => {
+      return { name, lane, start, end, times, place, trips };
+    })
     .sort((a, b) => a.start - b.start || a.times - b.times);
   const outermost = nested(activities);
   const byLane = groupedBy(range(activities.length), (index) => [activities[index].lane]);
@@ -238,7 +241,8 @@ function timePlot({ seconds, activities: listed }) {
       if (activity.lane === lane && right - left > 4) path += bar(left, right - left - 1, 1);
       else if (inside && lane !== "loop" && period > 3 * pixel) {
         const last = Math.min(trips, (chart.to - start) / period);
-        for (let trip = Math.max(0, Math.floor((chart.from - start) / period)); trip < last; trip++) {
+        const first = Math.max(0, Math.floor((chart.from - start) / period));
+        for (let trip = first; trip < last; trip++) {
           for (const inner of inside) add(inner, shift + trip * period);
         }
       } else {

@@ -51,7 +51,8 @@ function spellDevices(devices) {
     if (end - start < (step === 1 ? 3 : 5)) end = start + 1;
     const [first, last] = [devices[start], devices[end - 1]];
     if (first === last) runs.push(first);
-    else runs.push(step === 1 ? `${first}\u2013${last}` : `${first}, ${first + step}, \u2026, ${last}`);
+    else if (step === 1) runs.push(`${first}\u2013${last}`);
+    else runs.push(first, first + step, "\u2026", last);
   }
   return runs.join(", ");
 }

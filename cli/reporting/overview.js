@@ -61,22 +61,23 @@ function drawTotals({ rows }) {
   return html("div", { class: "totals" }, cards);
 }
 
+let visited = {};
+
 function drawTable({ title, columns, alignment, rows, notes }, open) {
   const cell = (tag) => (content, index) => {
-    const attributes = { class: alignment[index] === ">" ? "number" : "", "data-name": columns[index] };
-    return html(tag, attributes, content);
+    const kind = alignment[index] === ">" ? "number" : "";
+    return html(tag, { class: kind, "data-name": columns[index] }, content);
   };
 
   function drawRow(row) {
-    // The first click goes to the op that the row names, and each further one to the next.
-    let clicks = 0;
-    const visit = () => open(places[row.places[clicks++ % row.places.length]]);
+    // The first click goes to the op that the row names, and each one straight after to the next.
+    const visit = () => {
+      visited = { row, at: visited.row === row ? (visited.at + 1) % row.places.length : 0 };
+      open(places[row.places[visited.at]]);
+    };
     const contents = row.cells.map(breakable);
-    const linked = row.places.length ? contents.with(row.link, link(contents.at(row.link), visit)) : contents;
-    const attributes = { style: `--share: ${row.share * 100}%` };
-    const node = html("tr", attributes, linked.map(cell("td")));
-    byId("overview").addEventListener("click", ({ target }) => node.contains(target) || (clicks = 0));
-    return node;
+    if (row.places.length) contents.splice(row.link, 1, link(contents.at(row.link), visit));
+    return html("tr", { style: `--share: ${row.share * 100}%` }, contents.map(cell("td")));
   }
 
   const body = html("tbody");
@@ -84,6 +85,18 @@ function drawTable({ title, columns, alignment, rows, notes }, open) {
   const head = html("thead", {}, html("tr", {}, columns.map(cell("th"))));
   const content = rows.length ? [html("table", {}, head, body), more] : note("None.");
   return html("section", { class: "card" }, html("h2", {}, title), content, notes.map(note));
+}
+
+function linesTable() {
+  const total = data.lineCosts.reduce((sum, { seconds }) => sum + seconds, 0);
+  const rows = data.lineCosts.map((cost) => ({
+    cells: [pythonName(cost.python), ...costFigures(cost), pythonText(cost.python).trim()],
+    share: cost.seconds / (total || 1),
+    link: 0,
+    places: cost.places,
+  }));
+  const columns = ["line", "time", "sent", "at peak", "code"];
+  return { title: "Costliest lines", columns, alignment: "<>>><", rows, notes: [] };
 }
 
 /** A long name may break before a subscript or a dot, and anywhere if nothing else will do. */
@@ -95,6 +108,7 @@ function breakable(text) {
 
 function drawOverview(open) {
   const [totals, ...tables] = data.tables;
+  if (data.lineCosts.length) tables.splice(-3, 0, linesTable());
   const charts = [new Chart("Memory", memoryPlot(data.memory), open)];
   if (data.timeline.activities.length) {
     charts.push(new Chart("Timeline", timePlot(data.timeline), open));

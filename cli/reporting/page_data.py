@@ -48,7 +48,7 @@ class PageData:
                 for group in report.collectives
                 for cause in group.causes
             ],
-            "lineCosts": list(self._line_costs()),
+            "lineCosts": sorted(self._line_costs(), key=lambda line: -line["seconds"]),
             **self._charts(),
             **Values(self._explainer, rows).data(),
         }

@@ -25,13 +25,18 @@ function placesOnLine(python) {
   return byRow.size ? Array.from(byRow.values(), ([first]) => first) : [{ row: null, python }];
 }
 
+const costFigures = ({ seconds, sent, held }) => [
+  seconds ? spellSeconds(seconds) : "",
+  ...[sent, held].map((bytes) => (bytes ? spellBytes(bytes) : "")),
+];
+
 class PythonView {
   /** `go` shows a place. */
   constructor(go) {
     Object.assign(this, { go, view: byId("python"), chooser: byId("python-file") });
     byId("python-pane").hidden = !data.python.length;
-    this.longest = data.lineCosts.reduce((most, { seconds }) => Math.max(most, seconds), 0);
-    const options = data.python.map(({ name }, file) => html("option", { title: name }, baseName(file)));
+    this.longest = data.lineCosts[0]?.seconds;
+    const options = data.python.map((_, file) => html("option", {}, baseName(file)));
     const change = () => {
       const file = this.chooser.selectedIndex;
       const costliest = data.lineCosts.find(({ python }) => python[0] === file);
@@ -81,7 +86,8 @@ class PythonView {
     node.setAttribute("aria-selected", true);
     this.view.setAttribute("aria-activedescendant", node.id);
     const { scrollTop, clientHeight } = this.view;
-    const nearest = clamp(scrollTop, node.offsetTop + ROW_HEIGHT - clientHeight, node.offsetTop - ROW_HEIGHT);
+    const top = node.offsetTop - ROW_HEIGHT; // below the head
+    const nearest = clamp(scrollTop, top + 2 * ROW_HEIGHT - clientHeight, top);
     const isFar = Math.abs(nearest - scrollTop) > 2 * ROW_HEIGHT;
     this.view.scrollTop = isFar ? node.offsetTop - clientHeight / 2 : nearest;
   }
@@ -91,14 +97,14 @@ class PythonView {
     byId("python-hint").textContent = data.python[file].lines.length
       ? "Click a line for each of its ops in turn"
       : "The file is not at hand; put it beside the program";
-    const head = html("div", { class: "line head", "aria-hidden": true }, gutter("", "time", "sent", "at peak"));
+    const names = gutter("", "time", "sent", "at peak");
+    const head = html("div", { class: "line head", "aria-hidden": true }, names);
     const lines = this.linesOf(file).map((line) => this.drawLine([file, line]));
     this.view.replaceChildren(html("div", {}, head, lines));
   }
 
   drawLine(python) {
-    const { seconds = 0, sent, held } = costOfLine.get(lineKey(python)) ?? {};
-    const figures = [seconds && spellSeconds(seconds), ...[sent, held].map((n) => n && spellBytes(n))];
+    const cost = costOfLine.get(lineKey(python)) ?? { seconds: 0 };
     const pieces = tokenized(pythonText(python), PYTHON_TOKEN).map(({ text, kind }) =>
       kind ? html("span", { class: kind }, text) : text,
     );
@@ -107,14 +113,16 @@ class PythonView {
       class: findingsOnLine.has(lineKey(python)) ? "line blamed" : "line",
       role: "option",
       "aria-selected": false,
-      style: `--share: ${(seconds / (this.longest || 1)) * 100}%`,
+      style: `--share: ${(cost.seconds / (this.longest || 1)) * 100}%`,
       click: () => getSelection().isCollapsed && this.visit(python),
     };
-    return html("div", attributes, gutter(`${python[1]}`, ...figures), html("span", { class: "text" }, pieces));
+    const figures = gutter(`${python[1]}`, ...costFigures(cost));
+    return html("div", attributes, figures, html("span", { class: "text" }, pieces));
   }
 }
 
 function gutter(...texts) {
   const classes = ["line-number", "figure seconds", "figure sent", "figure"];
-  return html("span", { class: "gutter" }, texts.map((text, at) => html("span", { class: classes[at] }, text)));
+  const cells = texts.map((text, at) => html("span", { class: classes[at] }, text));
+  return html("span", { class: "gutter" }, cells);
 }

@@ -8,7 +8,7 @@ function searchable() {
   const python = data.python.flatMap(({ lines }, file) =>
     lines.map((text, index) => [text, () => placesOnLine([file, index + 1])[0]]),
   );
-  const named = new Set(data.parameters.filter((at) => places[at].value?.alias).map((at) => places[at].row));
+  const named = new Set(values.flatMap(({ alias, row }) => (alias ? [row] : [])));
   const rows = data.rows.flatMap((text, row) => {
     const place = () => ({ row });
     // A parameter's name is in its location, which would find it a second time.
