@@ -31,7 +31,7 @@ def collective_groups(
         for transfer, count in costs.of(op).transfers.items():
             types = moved_types(op, transfer.payload, symbols)
             causes = found[transfer, types, doubts, subjects.likeness(op)]
-            causes[subjects.of(op), subjects.moved_by(op)] += times * count
+            causes[subjects.of(op), subjects.moved_by(op, transfer.kind)] += times * count
     groups = [
         CollectiveGroup(
             transfer.kind,

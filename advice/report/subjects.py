@@ -67,9 +67,11 @@ class Subjects:
             return original and original.type
         return original.name, original.operand_types, original.result_types, self.of(made).python
 
-    def moved_by(self, collective: Operation) -> Subject:
+    def moved_by(self, collective: Operation, kind: str) -> Subject:
         """Whose data it moves: that of an operand of its cause, or the cause's partial result."""
         cause, op = origin_of(collective), collective
+        if "reduce" in kind and not isinstance(op, Collective | sdy.Collective):
+            return self.of(op)
         while op.operands:
             value = max(op.operands, key=_size)  # the others are masks and offsets
             original = origin_of(value)

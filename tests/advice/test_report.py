@@ -8,12 +8,14 @@ import meshir
 from meshir.dialects.func import entry_function
 from meshir.dialects.stablehlo.collectives import Collective
 from meshir.ir.locations import UNKNOWN_LOCATION
+from meshir.passes.planning.hardware import Hardware, Link
 from meshir.runtime.inputs import random_inputs
 from meshir.runtime.interpreter import Interpreter
 from support import ROOT, transformed
 
 ROWS = '{sdy.sharding = #sdy.sharding<@mesh, [{"x"}, {}]>}'
 COLUMNS = '{sdy.sharding = #sdy.sharding<@mesh, [{}, {"x"}]>}'
+UNSPLIT = "{sdy.sharding = #sdy.sharding<@mesh, [{}, {}]>}"
 T = "tensor<8x8xf32>"
 DOT = f"contracting_dims = [1] x [0] : ({T}, {T}) -> {T}"
 WHOLE = "{sdy.sharding = #sdy.sharding_per_value<[<@mesh, [{}, {}]>]>}"
@@ -79,7 +81,7 @@ PROGRAMS["counted loop"] = program(loop("%five"))
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_collectives_are_those_that_the_simulated_mesh_runs(name):
     counted = Counter()
-    for group in reported(PROGRAMS[name]).collectives:
+    for group in reported(PROGRAMS[name], partitioner="meshir").collectives:
         counted[f"stablehlo.{group.kind}", group.bytes] += group.times
     assert counted == simulated(PROGRAMS[name])
 
@@ -95,6 +97,81 @@ def test_figures_of_one_product():
     assert found.flops == 2 * 8 * 8 * 2
     assert found.memory.resident == 2 * 64
     assert found.time.step == pytest.approx(found.time.compute + group.seconds)
+    assert sum(found.pace.seconds.values()) == pytest.approx(found.time.step)
+
+
+@pytest.mark.parametrize("partitioner", ["xla", "meshir"])
+def test_types_are_those_of_a_device_and_ops_are_the_users(partitioner):
+    found = reported(sample("transformer"), partitioner=partitioner)
+    for group in found.collectives:
+        assert sum(type.byte_size for type in group.types) == group.bytes
+    assert "composite" not in str(found) + str([group.made_by for group in found.memory.live])
+    x = found.parameters[0]
+    assert (x.subject.value, x.type.shape, x.shard.shape) == ("%x", (8, 128, 256), (4, 128, 256))
+    assert (x.bytes, x.is_donated) == (4 * 128 * 256 * 4, False)
+
+
+def machine(**figures):
+    ideal = {"flops": 1e30, "memory_bandwidth": 1e30, "launch": 0, "link": Link(1e30, 0)}
+    return Hardware("test", **ideal | figures)
+
+
+@pytest.mark.parametrize(
+    ("bound", "figures"),
+    [
+        ("arithmetic", {"flops": 256}),
+        ("memory bandwidth", {"memory_bandwidth": 2 * 64 + 256}),
+        ("launches", {"launch": 1}),
+        ("communication", {"link": Link(384, 0)}),
+    ],
+)
+def test_the_only_slow_part_bounds_the_step(bound, figures):
+    found = reported(program(summed("%y")), hardware=machine(**figures))
+    assert f"Bound by {bound}: 100% of a step of about 1 s." in str(found)
+    assert found.pace.peak_share == pytest.approx(bound == "arithmetic")
+
+
+def test_the_verdict_on_memory():
+    text = "func.func @main(%x: tensor<1024xi8>) { return }"
+    for capacity, fits, line in [
+        (1024, True, "Fits: a device needs 1 KiB of its 1 KiB."),
+        (1000, False, "Does not fit: a device needs 1 KiB, 24 B more than its 1000 B."),
+        (None, None, "Capacity not known: a device needs 1 KiB."),
+    ]:
+        found = reported(text, hardware=machine(memory=capacity))
+        assert (found.fits, str(found).splitlines()[1]) == (fits, line)
+    found = reported(text.replace("1024", "?"))
+    assert found.fits is None and "May fit: a device needs at least 0 B" in str(found)
+
+
+def test_a_report_prints_briefly_and_keeps_names_as_text():
+    found = reported(sample("transformer").replace('"model"', '"<b>"'))
+    assert repr(found) == str(found) and len(str(found).splitlines()) < 50
+    assert "<b>=4" in str(found)
+    assert "&lt;b&gt;=4" in found._repr_html_() and "<b>=4" not in found._repr_html_()
+
+
+def test_jax_functions_in_each_form():
+    jax = pytest.importorskip("jax")
+    jitted, x = jax.jit(lambda weights: weights @ weights), jax.ShapeDtypeStruct((4, 4), "float32")
+    staged = jitted.trace(x), jitted.lower(x), jax.export.export(jitted)(x)
+    for found in (meshir.report(jitted, x), *map(meshir.report, staged)):
+        assert (found.flops, found.parameters[0].subject.alias) == (2 * 4**3, "weights")
+    with pytest.raises(meshir.Error, match=r"meshir\.parse"):
+        meshir.report(sample("mlp"))
+
+
+def test_it_says_when_partition_would_send_much_less():
+    """Three partial sums are added up, which needs only one all-reduce."""
+    products = [summed(f"%{x}").replace("%a", f"%a{x}").replace(WHOLE, "") for x in "pqr"]
+    body = [*products, f"%s = stablehlo.add %p, %q : {T}", f"%y = stablehlo.add %s, %r : {T}"]
+    text = program("\n".join(body), "".join(f", %a{x}: {T} {COLUMNS}" for x in "pqr"))
+    text = text.replace(f"-> {T} {{\n", f"-> ({T} {UNSPLIT}) {{\n")
+    ours, xla = reported(text, partitioner="meshir"), reported(text)
+    assert (ours.traffic, xla.traffic) == (384, 3 * 384)
+    assert xla.partition_traffic == pytest.approx(ours.traffic, abs=1)
+    assert "--partition would send less" in str(xla)
+    assert ours.partition_traffic is reported(sample("mlp")).partition_traffic is None
 
 
 def test_what_is_live_adds_up_to_the_peak():
@@ -118,6 +195,29 @@ def test_loops_multiply_and_unknown_ones_are_marked():
     found = reported(program(loop("%limit"), ", %limit: tensor<i32>"))
     assert [(group.times, group.doubts) for group in found.collectives] == [(1, ("loop",))]
     assert found.unknown == ("the trip count of stablehlo.while at <input>:6:12",)
+    (gap,) = found.gaps
+    assert (gap.subject.position.line, gap.figures) == (6, {"time", "traffic"})
+
+
+@pytest.mark.parametrize("count", [7, {6: 7}, {None: 2, 6: 7}])
+def test_a_trip_count_can_be_given(count):
+    found = reported(program(loop("%limit"), ", %limit: tensor<i32>"), trip_count=count)
+    assert (found.traffic, found.unknown) == (7 * 3 * 64, ())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"trip_count": -1}, "must be a whole number, not -1"),
+        ({"trip_count": {3: 2}}, "given for line 3, but no loop there lacks one"),
+        ({"flops": {"kernel": 2}}, "given for @kernel, but no such op lacks them"),
+        ({"partitioner": "gspmd"}, "must be 'xla' or 'meshir', not 'gspmd'"),
+        ({"attention": True}, "must be 'written' or 'fused', not True"),
+    ],
+)
+def test_options_that_mean_nothing(options, message):
+    with pytest.raises(meshir.Error, match=message):
+        reported(sample("mlp"), **options)
 
 
 def test_the_cheaper_branch_is_listed_but_not_counted():
@@ -171,6 +271,7 @@ def test_a_partitioned_module_has_the_same_figures():
 def test_the_timeline_ends_with_the_step():
     found = reported(program(loop("%five")), timeline=True)
     assert max(activity.end for activity in found.timeline) == pytest.approx(found.time.step)
+    assert [a.trips for a in found.timeline if a.lane == "loop"] == [5]
     sends = [(a.subject.value, a.times) for a in found.timeline if a.lane == "communication"]
     assert sends == [("%g", 5)]
 

@@ -26,12 +26,23 @@ VERSION_1 = {
     "mesh": [{"name": str, "size": int}],
     "devices": int,
     "hardware": {"name": str, "memory_bytes": int},
+    "partitioner": str,
+    "fits": bool,
     "flops": int,
+    "partition_traffic_bytes": int,
     "traffic_bytes": int,
-    "time": {"step_seconds": float, "compute_seconds": float, "communication_seconds": float},
+    "time": {
+        "step_seconds": float,
+        "compute_seconds": float,
+        "communication_seconds": float,
+        "bound": str,
+        "peak_flops_share": float,
+        "mean_error": float,
+    },
     "memory": {
         "peak_bytes": int,
         "resident_bytes": int,
+        "host_bytes": int,
         "peak_at": SOURCE,
         "live": [{"role": str, "type": str, "bytes": int, "made_by": str, "sources": [SOURCE]}],
     },
@@ -49,21 +60,22 @@ VERSION_1 = {
             "causes": [{"source": SOURCE, "moved": SOURCE, "count": int}],
         }
     ],
+    "parameters": [
+        {"source": SOURCE, "type": str, "sharding": [AXES], "bytes": int, "donated": bool}
+    ],
     "unknown": [str],
+    "gaps": [{"what": str, "source": SOURCE, "bytes": int, "adds_to": [str]}],
+    "compiled": {
+        "jaxlib": str,
+        "memory_bytes": int,
+        "traffic_bytes": int,
+        "collectives": [{"kind": str, **USAGE}],
+    },
 }
 CHANGE = {"kind": str, "axes": AXES, "types": [str], "before": USAGE, "after": USAGE}
 DOCUMENT = {**VERSION_1, "against": {"baseline": VERSION_1, "changes": [CHANGE]}}
-NULLABLE = {
-    "op",
-    "value",
-    "alias",
-    "position",
-    "python",
-    "sub",
-    "made_by",
-    "memory_bytes",
-    "against",
-}
+NULLABLE = {*SOURCE, "sub", "made_by", "memory_bytes", "against", "compiled", "fits"}
+NULLABLE |= {"partition_traffic_bytes", "mean_error", "sharding"}
 
 
 def assert_fits(value, schema):
@@ -92,7 +104,12 @@ def test_plain_tables():
     status, stdout, stderr = command("report", MLP)
     lines = [" ".join(line.split()) for line in stdout.splitlines()]
     assert (status, stderr) == (0, "")
-    assert lines[0] == f"{MLP}: @main on 8 devices (data=2, model=4), hardware a100"
+    where = "@main on 8 devices (data=2, model=4), hardware a100"
+    assert lines[0] == f"{MLP}: {where}, as XLA partitions it"
+    assert re.fullmatch(r"Fits: a device needs \S+ KiB of its 80 GiB\.", lines[1])
+    assert lines[2].startswith("Bound by ")
+    ours = command("report", MLP, "--partitioner", "meshir").stdout
+    assert ours.startswith(f"{MLP}: {where}, as meshir partitions it\n")
     assert "traffic 1.5 KiB sent in 1 collective" in lines
     assert "all_reduce model %y 8x32xf32 1 KiB 1 1.5 KiB %y = dot_general, line 16" in lines
     assert stdout.isascii() and "\x1b" not in stdout
@@ -143,7 +160,7 @@ def test_against_shows_what_changed(tmp_path):
     stdout = command("report", edited(tmp_path, ('{"model"}', "{}")), "--against", MLP).stdout
     lines = [" ".join(line.split()) for line in stdout.splitlines()]
     assert "traffic 1.5 KiB 0 B -100.0%" in lines
-    assert "all_reduce model 8x32xf32 1 0 -1.5 KiB" in lines
+    assert "all_reduce model 8x32xf32 1 0 -1.5 KiB was %y = dot_general, line 16" in lines
     assert "Collectives that differ: none" in command("report", MLP, "--against", MLP).stdout
 
 
@@ -156,13 +173,48 @@ def test_limits_are_exact_and_leave_the_output_whole():
     assert re.search("1 B more than .* --max-memory\n.* 36 B more .* --max-traffic", failed.stderr)
 
 
-def test_a_limit_on_an_uncertain_figure_warns(tmp_path):
-    text = (ROOT / "samples/loop.mlir").read_text().replace("LT, %step, %three", "LT, %step, %step")
-    (path := tmp_path / "loop.mlir").write_text(text)
-    status, stdout, stderr = command("report", path, "--max-traffic", "0")
-    assert status == 0
-    assert "not known: the trip count" in stdout
-    assert stderr.startswith("warning: the limits hold for what was counted")
+def test_a_limit_that_an_unknown_part_could_break_fails(tmp_path):
+    text = (ROOT / "samples/loop.mlir").read_text().replace("LT, %step, %three", "LT, %step, %n")
+    (path := tmp_path / "loop.mlir").write_text(text.replace("@main(", "@main(%n: tensor<i32>, "))
+    assert_fits(json.loads(command("report", path, "--json").stdout), DOCUMENT)
+    assert command("report", path, "--max-memory", "1GB").status == 0  # trips reuse their memory
+    status, stdout, stderr = command("report", path, "--max-traffic", "1GB")
+    assert status == 1 and "may exceed the 953.7 MiB of --max-traffic" in stderr
+    flag = re.search(r"the trip count .* give it with (--trip-count \d+=)N", stdout)[1]
+    assert flag in stderr
+    assert command("report", path, "--max-traffic", "1GB", *f"{flag}9".split()).status == 0
+
+
+def test_the_flops_of_a_kernel_can_be_given(tmp_path):
+    (
+        path := tmp_path / "kernel.mlir"
+    ).write_text("""func.func @main(%x: tensor<256xf32>) -> tensor<256xf32> {
+      %y = stablehlo.custom_call @mine(%x) : (tensor<256xf32>) -> tensor<256xf32>
+      return %y : tensor<256xf32>
+    }""")
+    assert re.search(r"@mine.* 2 KiB .* %y = custom_call.*, line 2", command("report", path).stdout)
+    for op in ("mine", "@mine", "2"):
+        document = json.loads(command("report", path, "--json", "--flops", f"{op}=1.5e9").stdout)
+        assert (document["flops"], document["unknown"]) == (1_500_000_000, [])
+
+
+def test_compile_shows_xla_beside_the_prediction():
+    pytest.importorskip("jax")
+    flags = "--compile", "--mesh", "data=16,model=8"
+    document = json.loads(command("report", MLP, "--json", *flags).stdout)
+    assert_fits(document, DOCUMENT)
+    sent = 2 * (32 * 4) * 7 // 8  # one row of the result, around a ring of 8
+    expected = [{"kind": "all_reduce", "count": 1, "traffic_bytes": sent}]
+    assert document["compiled"]["collectives"] == expected
+    assert re.search(
+        r"all_reduce +224 B +224 B +same +1 and 1", command("report", MLP, *flags).stdout
+    )
+
+
+def test_compile_without_jax_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "jax", None)
+    status, _, stderr = command("report", MLP, "--compile")
+    assert status == 1 and "pip install 'meshir[xla]'" in stderr
 
 
 def test_hardware_sets_the_time(tmp_path):
@@ -181,6 +233,8 @@ def test_hardware_sets_the_time(tmp_path):
         ("--mesh data=-2", 2, "must be a whole number, 1 or more"),
         ("--mesh data=2,data=4", 2, "axis 'data' is given twice"),
         ("--mesh dat=2", 1, 'did you mean "data"?'),
+        ("--trip-count 3=many", 2, "'many' must be a whole number"),
+        ("--flops 12", 2, "'12' must be TARGET=N or LINE=N"),
         ("--max-memory lots", 2, "'lots' is no size"),
         ("--hardware a10", 1, "did you mean 'a100'?"),
         ("--entry mian", 1, "did you mean @main?"),

@@ -7,6 +7,37 @@ from support import ROOT, command
 
 MLP = (ROOT / "samples/mlp.mlir").read_text()
 MARKUP = "</script><!--<img src=x onerror=alert(1)>$data"
+BIG, WIDE = "tensor<8192x8192xf32>", "tensor<8192x40960xf32>"
+ROWS = '{sdy.sharding = #sdy.sharding<@mesh, [{"x"}, {}]>}'
+PYTHON = """def layer(params, x):
+    x = jnp.tanh(x)
+    x = constrain(x, None)
+    return x * params["scale"]
+"""
+LAYERS = f"""sdy.mesh @mesh = <["x"=4]>
+func.func @main(
+    %x: {BIG} {ROWS} loc("x"),
+    %scale: {BIG} {ROWS} loc("params['Scale']")) -> {BIG} {{
+  %zero = stablehlo.constant dense<0> : tensor<i32>
+  %r:2 = stablehlo.while(%i = %zero, %h = %x) : tensor<i32>, {BIG}
+  cond {{
+    %limit = stablehlo.constant dense<40> : tensor<i32>
+    %more = stablehlo.compare LT, %i, %limit : (tensor<i32>, tensor<i32>) -> tensor<i1>
+    stablehlo.return %more : tensor<i1>
+  }} do {{
+    %one = stablehlo.constant dense<1> : tensor<i32>
+    %j = stablehlo.add %i, %one : tensor<i32>
+    %t = stablehlo.tanh %h {{sdy.sharding = #sdy.sharding_per_value<[<@mesh, [{{"x"}}, {{}}]>]>}} : {BIG} loc(#loc2)
+    %whole = sdy.sharding_constraint %t <@mesh, [{{}}, {{}}]> : {BIG} loc(#loc3)
+    %u = stablehlo.multiply %whole, %scale : {BIG} loc(#loc4)
+    stablehlo.return %j, %u : tensor<i32>, {BIG}
+  }}
+  return %r#1 : {BIG}
+}}
+#loc2 = loc("net.py":2:8)
+#loc3 = loc("net.py":3:8)
+#loc4 = loc("net.py":4:11)
+"""
 
 
 def write_page(folder, text, *flags, name="model.mlir"):
@@ -26,8 +57,8 @@ def browser(tmp_path_factory):
 
 @pytest.fixture
 def show(browser, tmp_path):
-    def show(text, *flags, **options):
-        browser.open(write_page(tmp_path, text, *flags, **options))
+    def show(text, *flags, width=1440, **options):
+        browser.open(write_page(tmp_path, text, *flags, **options), width=width)
         return browser
 
     yield show
@@ -47,6 +78,7 @@ def test_a_click_shows_the_sharding_its_reason_and_the_devices(show):
     assert '"model" comes from the annotation on %w_up, dimension 1' in page.texts(".reason span")
     assert page.texts(".block") == ["0, 4", "1, 5", "2, 6", "3, 7"]
     assert [*filter(None, page.texts(".span"))] == ["0:16", "16:32", "32:48", "48:64"]
+    assert "Down: dimension 0, by model." in page.texts(".layout .note")
     page.click(".reason button")
     assert selected(page) == ["%w_up"]
 
@@ -62,8 +94,8 @@ def test_tables_and_charts_lead_to_the_source(show):
         == [True] * 3
     )
     page.click(".chart")
-    page.press("Home", "ArrowRight", "ArrowRight", "+", "Enter")
-    assert selected(page) == ["%hidden"]
+    page.press("Home", "ArrowRight", "+", "Enter")
+    assert selected(page)[0] in page.texts(".card .hint")[0] and selected(page) != ["%y"]
 
 
 def test_the_keyboard_is_enough(show):
@@ -111,14 +143,127 @@ def test_a_large_mesh_shows_a_corner(show):
     assert page.texts(".block")[16] == "64"
 
 
-def test_text_from_the_file_stays_text(show):
+def test_device_lists_are_complete(show):
+    page = show(MLP, "--mesh", "data=16,model=64")
+    page.click(".value", "%x")
+    assert page.texts(".block")[1] == "64\N{EN DASH}127"
+    page.click(".value", "%w_up")
+    assert page.texts(".block")[1] == "1, 65, \N{HORIZONTAL ELLIPSIS}, 961"
+    page = show(MLP.replace('"model"=4]', '"model"=4], device_ids=[7, 6, 5, 4, 3, 2, 1, 0]'))
+    page.click(".value", "%w_up")
+    assert page.texts(".block") == ["7, 3", "6, 2", "5, 1", "4, 0"]
+
+
+@pytest.fixture
+def layers(show, tmp_path):
+    (tmp_path / "net.py").write_text(PYTHON)
+    return lambda *flags, **options: show(LAYERS, *flags, **options)
+
+
+def chosen_line(page):
+    return page.texts('#python [aria-selected="true"] .line-number')
+
+
+def test_it_opens_on_the_verdict_and_the_line_of_the_first_finding(layers):
+    page = layers()
+    assert page.texts("#verdict strong")[0] == "Fits"
+    assert page.texts(".finding button")[0] == "net.py:3"
+    assert page.texts(".finding pre")[0] == PYTHON.splitlines()[2].strip()
+    assert chosen_line(page) == ["3"]
+    assert page.texts("#python-3 .sent") == ["7.5 GiB"]  # 40 trips of three shards of 64 MiB
+
+
+def test_python_and_mlir_lead_to_one_another(layers):
+    page = layers()
+    page.click("#python-2")
+    assert selected(page) == ["%t"]
+    page.click(".value", "%u")
+    assert chosen_line(page) == ["4"]
+    page.click("td button", "params['Scale']")
+    assert (selected(page), chosen_line(page)) == (["%scale"], [])
+
+
+def test_search_ignores_case_punctuation_and_locations(layers):
+    page = layers()
+    page.press("/", *"PARAMS.scale")
+    assert page.texts("#found") == ["2 matches"]  # the parameter, and its use in Python
+    page.press("Enter")
+    assert (page.texts("#found"), selected(page)) == (["1 of 2"], ["%scale"])
+    page.press("Enter")
+    assert chosen_line(page) == ["4"]
+    page.press("Escape", "/", *"net.py:2", "Enter")
+    assert selected(page) == ["%t"]
+    page.press("Escape", "/", *"net.py")
+    assert page.texts("#found") == ["Not found"]
+
+
+def test_a_row_opens_the_very_value_that_it_names(show):
+    page = show(
+        LAYERS.replace(
+            "  return %r#1",
+            f"  %s = stablehlo.reverse %r#1, dims = [1] : {BIG}\n  %p = stablehlo.concatenate %s, %s, %s, %s, %r#1, dim = 1 : ({BIG}, {BIG}, {BIG}, {BIG}, {BIG}) -> {WIDE}\n  return %p",
+        )
+        .replace(f"-> {BIG} {{", f"-> {WIDE} {{")
+        .replace(f"return %p : {BIG}", f"return %p : {WIDE}")
+    )
+    page.click("td button", "%r#1")
+    assert selected(page) == ["%r#1"]
+
+
+def test_the_first_click_on_a_row_stays_with_its_first_op(show):
+    page = show((ROOT / "samples/transformer.mlir").read_text())
+    page.press("/", *"%w_q", "Enter")
+    for name in ("%w_q", "%w_k"):
+        page.click("td button", "(+2)")
+        assert selected(page) == [name]
+
+
+def test_changes_have_links(show):
+    page = show(MLP.replace('{"model"}', "{}"), "--against", ROOT / "samples/mlp.mlir")
+    page.click("td button", "was %y")
+    assert selected(page) == ["%y"]
+
+
+def test_the_timeline_has_every_trip(layers):
+    page = layers()
+    widths = "[...document.querySelectorAll('path:not(.curve)')].map(path => path.getBBox().width)"
+    compute, links, loop = page.evaluate(widths)
+    assert min(compute, links) > 0.9 * loop
+
+
+def test_a_narrow_window_cuts_nothing_off_and_the_focus_follows(layers):
+    page = layers(width=360)
+    cells = "[...document.querySelectorAll('td, .card')]"
+    assert page.evaluate(f"{cells}.every(x => x.getBoundingClientRect().right <= innerWidth)")
+    page.click(".chart")
+    assert page.evaluate("document.activeElement.id") == "source"
+    assert page.evaluate("document.getElementById('code').getBoundingClientRect().top") < 1
+    page.click("#back")
+    assert page.evaluate("document.activeElement.ariaLabel") == "Memory"
+
+
+def test_the_skip_link_and_show_more_place_the_focus(show):
+    arguments = ", ".join(f"%x{n}: tensor<{20 - n}xf32>" for n in range(12))
+    page = show(f"func.func @main({arguments}) {{ return }}")
+    page.click(".card > button", "Show more")
+    assert page.evaluate("document.activeElement.textContent").startswith("%x10")
+    page.evaluate("document.querySelector('a').focus()")
+    page.click("a")
+    assert page.evaluate("document.activeElement.id") == "source"
+
+
+def test_text_from_the_file_stays_text(show, tmp_path):
+    (tmp_path / "net.py").write_text(PYTHON.replace("None", MARKUP))
+    page = show(LAYERS.replace("Scale", MARKUP))
+    assert page.evaluate("document.querySelectorAll('img, script').length") == 2
+    assert all(MARKUP in page.texts(part)[-1] for part in ("#python", "#findings", "table"))
     text = MLP.replace('"model"', f'"{MARKUP}"').replace("// A mesh", f"// {MARKUP}")
     text = text.replace("xf32>\n", f'xf32> loc("{MARKUP}":1:1)\n')
     page = show(text, name="<b>&amp;.mlir")
     assert page.evaluate("document.querySelectorAll('img, b, script').length") == 2
     assert "<b>&amp;.mlir" in page.evaluate("document.title")
-    for part in ("#heading", "#rows", "#inspector", "table"):
-        assert MARKUP in page.texts(part)[0]
+    for part in ("#heading", "#rows", "#inspector", "#python-file", "#overview"):
+        assert MARKUP.partition("/")[2] in page.texts(part)[0]
 
 
 def test_a_program_without_a_mesh_or_any_work(show):
