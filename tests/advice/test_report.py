@@ -128,7 +128,7 @@ def machine(**figures):
 def test_the_only_slow_part_bounds_the_step(bound, figures):
     found = reported(program(summed("%y")), hardware=machine(**figures))
     assert f"Bound by {bound}: 100% of a step of about 1 s." in str(found)
-    assert found.pace.peak_share == pytest.approx(bound == "arithmetic")
+    assert found.pace.peak_share == pytest.approx(1 if bound == "arithmetic" else 0)
 
 
 def test_the_verdict_on_memory():

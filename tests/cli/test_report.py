@@ -12,6 +12,20 @@ from meshir.advice.quantities import spell_change, spell_flops, spell_seconds
 from support import ROOT, command
 
 MLP = ROOT / "samples/mlp.mlir"
+OPEN_LOOP = """sdy.mesh @mesh = <["x"=4]>
+func.func @main(%x: tensor<8xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"x"}]>}) -> tensor<8xf32> {
+  %zero = stablehlo.constant dense<0.0> : tensor<f32>
+  %y = stablehlo.while(%v = %x) : tensor<8xf32>
+  cond {
+    %sum = stablehlo.reduce(%v init: %zero) applies stablehlo.add across dimensions = [0] : (tensor<8xf32>, tensor<f32>) -> tensor<f32>
+    %more = stablehlo.compare GT, %sum, %zero : (tensor<f32>, tensor<f32>) -> tensor<i1>
+    stablehlo.return %more : tensor<i1>
+  } do {
+    %next = stablehlo.log %v : tensor<8xf32>
+    stablehlo.return %next : tensor<8xf32>
+  }
+  return %y : tensor<8xf32>
+}"""
 
 # Readers depend on these. Add to them freely, but change or remove none without a new version.
 POSITION = {"file": str, "line": int, "column": int}
@@ -174,8 +188,7 @@ def test_limits_are_exact_and_leave_the_output_whole():
 
 
 def test_a_limit_that_an_unknown_part_could_break_fails(tmp_path):
-    text = (ROOT / "samples/loop.mlir").read_text().replace("LT, %step, %three", "LT, %step, %n")
-    (path := tmp_path / "loop.mlir").write_text(text.replace("@main(", "@main(%n: tensor<i32>, "))
+    (path := tmp_path / "loop.mlir").write_text(OPEN_LOOP)
     assert_fits(json.loads(command("report", path, "--json").stdout), DOCUMENT)
     assert command("report", path, "--max-memory", "1GB").status == 0  # trips reuse their memory
     status, stdout, stderr = command("report", path, "--max-traffic", "1GB")
