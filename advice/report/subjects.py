@@ -19,6 +19,7 @@ from meshir.passes.inspect.names import ValueNames, jax_name, location_of, pytho
 from meshir.passes.inspect.wording import op_label
 from meshir.passes.kernels import is_kernel
 from meshir.passes.origins import origin_of, tracked_copy
+from meshir.passes.sharding.data_flow import definer
 
 
 class Subjects:
@@ -40,7 +41,7 @@ class Subjects:
                 self._aliases[self._identity(value)] = name
 
     def of(self, made: Operation | Value) -> Subject:
-        if (key := (made.location, _result_name(made))) not in self._described:
+        if (key := (made.location, _result_index(made))) not in self._described:
             self._described[key] = self._describe(made)
         alias = isinstance(made, Value) and self._aliases.get(self._identity(made))
         return self._described[key]._replace(alias=alias) if alias else self._described[key]
@@ -54,7 +55,7 @@ class Subjects:
 
     def _identity(self, value: Value) -> Hashable:
         """The same before and after fusion."""
-        return origin_of(value), self.op_name(value), value.type, _result_name(value)
+        return origin_of(value), self.op_name(value), value.type, _result_index(value)
 
     @cached_property
     def _symbols(self) -> SymbolTable:
@@ -89,17 +90,27 @@ class Subjects:
         if isinstance(original, Value):
             position = location_of(original).position()
             return Subject(None, self._names.label(original), jax_name(original), position, python)
-        value, result = None, _result_name(made)
+        value, result = None, _result_index(made)
         if original.results:
-            named = [found for found in original.results if result and found.name == result]
-            value = self._names.label((named or original.results)[0])
-            value = value if named else value.partition("#")[0]
+            value = self._names.label(original.results[result or 0])
+            value = value.partition("#")[0] if result is None else value
         return Subject(op_label(original), value, None, original.location.position(), python)
 
 
-def _result_name(made: Operation | Value) -> str | None:
-    """If it is one of several. Passes may drop the others, so its index would not tell."""
-    return made.name if isinstance(made, Value) and made.op and len(made.op.results) > 1 else None
+def _result_index(made: Operation | Value) -> int | None:
+    """Which it is among the results of the user's op, of which passes may have dropped some."""
+    op = made.op if isinstance(made, Value) else None
+    if not isinstance(made, Value) or op is None or len(op.results) + len(op.regions) < 2:
+        return None
+    original = origin_of(op)
+    if not isinstance(original, Operation) or original.name != op.name:
+        return None
+    if op.shares_argument_names:  # a loop, whose arguments know where they come from
+        carried = origin_of(op.regions[-1].arguments[made.index])
+        return (
+            carried.index if isinstance(carried, Value) and definer(carried) is original else None
+        )
+    return made.index if len(op.results) == len(original.results) else None
 
 
 def _size(value: Value) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from meshir.dialects.builtin import Module
 from meshir.ir.symbols import SymbolTable
 from meshir.passes.manager import PassManager
+from meshir.passes.partition.costs import Tensor, delivery
 from meshir.passes.partition.graph import Graph
 from meshir.passes.partition.pipeline import propagating
 from meshir.passes.partition.prices import ONE_BYTE
@@ -25,9 +26,17 @@ def added_traffic(module: Module) -> int | None:
         graph = Graph(program, catalog, function, scope)
         tensors = [tensor for node in graph.nodes for tensor in node.results]
         improve(tensors)
-        spent = sum(tensor.cost() for tensor in tensors)
+        spent = sum(map(_delivering, tensors))
         spent += sum(node.weight * node.choice.exchange for node in graph.nodes)
         if spent and function not in program.entries:
             return None
         seconds += spent
     return round(seconds / ONE_BYTE)
+
+
+def _delivering(tensor: Tensor) -> float:
+    """Unlike `Tensor.cost`, nothing for the layout of a constraint that no user takes."""
+    used = frozenset(user.choice.operands[slot] for user, slot in tensor.users)
+    if tensor.is_free or used <= {tensor.layout}:
+        return 0.0
+    return tensor.weight * delivery(tensor.value.type, tensor.layout, used).cost
