@@ -133,7 +133,7 @@ def main(arguments: Sequence[str]) -> int:
 
         make_entry(module, options.entry)
         with progress.stage("check"):
-            findings = check(module, observers=[progress])
+            findings = check(module, hardware=hardware, observers=[progress])
         with progress.stage("explaining every value"):
             text = page(source, module, found, tables, findings, [progress])
         write_text(options.html, text)

@@ -34,7 +34,7 @@ function drawFindings(open) {
   const drawNote = ({ message, place }) =>
     html("p", { class: "note" }, unbroken(message), " ", linkTo(places[place]));
 
-  function draw({ name, severity, message, place, notes }) {
+  function draw({ name, severity, message, place, notes, fix, gain }) {
     const { python } = places[place];
     const kind = html("span", { class: "note" }, `${severity}, ${name}`);
     return html(
@@ -44,6 +44,8 @@ function drawFindings(open) {
       html("p", {}, unbroken(message)),
       python && pythonText(python) && html("pre", {}, pythonText(python).trim()),
       notes.map(drawNote),
+      fix && html("pre", { class: "fix" }, html("strong", {}, "fix: "), fix),
+      gain && html("p", { class: fix ? "good" : "" }, unbroken(gain)),
     );
   }
 

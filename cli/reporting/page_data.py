@@ -73,6 +73,8 @@ class PageData:
             "name": finding.name,
             "severity": finding.severity,
             **self._message(finding, finding.stack.position),
+            "fix": finding.fix and str(finding.fix),
+            "gain": str(finding.saving or finding.cost),
             "notes": [
                 self._message(note, self._stacks.of(note.location).position)
                 for note in finding.notes
