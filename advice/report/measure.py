@@ -116,7 +116,7 @@ def partition(
     pipeline = [PrepareAsXla(), *partitioning()] if partitioner == "xla" else [Partition()]
     pipeline += [FlashAttention()] if attention == "fused" else []
     name = make_entry(module, entry)
-    PassManager(observers).run(module, pipeline)
+    PassManager(observers).run(module, pipeline, verify=False)
     return name
 
 
@@ -124,7 +124,8 @@ def finish(
     module: Module, entry: str, passes: str = "", observers: Sequence[Observer] = ()
 ) -> Func:
     """Turn a partitioned module into the kernels that a device runs, and give its entry."""
-    PassManager(observers).run(module, [*compiling(), *(parse_pipeline(passes) if passes else ())])
+    PassManager(observers).run(module, compiling(), verify=False)
+    PassManager(observers).run(module, parse_pipeline(passes) if passes else ())
     return SymbolTable(module).get(entry, Func)
 
 

@@ -10,7 +10,7 @@ from meshir.ir.diagnostics import Error, collect_diagnostics
 from meshir.passes.partition.estimate import added_traffic
 from meshir.passes.planning.work import Transfer
 
-_NOTICEABLE = 0.1  # of a step, spent on communication
+_NOTICEABLE = 0.1  # of a step, spent waiting for communication
 _MUCH_LESS = 2 / 3
 
 
@@ -24,14 +24,15 @@ def traffic_of_partition(copy: Callable[[], Module], report: Report) -> int | No
     )
     most = _MUCH_LESS * report.traffic
     is_open = any("traffic" in gap.figures for gap in report.gaps)
-    if by_hand >= most or is_open or report.time.communication < _NOTICEABLE * report.time.step:
+    waiting = report.pace.seconds["communication"]
+    if by_hand >= most or is_open or waiting < _NOTICEABLE * report.time.step:
         return None
     try:
         with collect_diagnostics():
-            added = added_traffic(copy())
+            added = added_traffic(copy(), most - by_hand)
     except Error:  # a program that `partition` refuses has no better figure
         return None
-    return added + by_hand if added is not None and added + by_hand <= most else None
+    return None if added is None else added + by_hand
 
 
 def compiled_by_xla(module: Module, entry: str) -> Compiled:
