@@ -15,7 +15,7 @@ from meshir.advice.report.measure import make_entry, report
 from meshir.advice.report.mesh_sizes import with_mesh_sizes
 from meshir.advice.report.tables import TOP, how_to_give, report_tables
 from meshir.advice.report.verdict import heading, verdict
-from meshir.cli.arguments import CommandParser, byte_count, whole_number
+from meshir.cli.arguments import CommandParser, axis_sizes, byte_count, whole_number
 from meshir.cli.files import chosen_module, read_source, write_text
 from meshir.cli.progress import Progress
 from meshir.cli.reporting.schema import comparison_json, report_json
@@ -45,7 +45,7 @@ def _parser() -> CommandParser:
     parser.add_input()
     add = parser.add_argument
     add("--entry", default="main", metavar="NAME", help="default: main")
-    add("--mesh", type=_sizes, metavar="AXIS=SIZE,...", help="give mesh axes other sizes")
+    add("--mesh", type=axis_sizes, metavar="AXIS=SIZE,...", help="give mesh axes other sizes")
     add("--hardware", default=DEFAULT_HARDWARE, help=f"{HARDWARE_HELP} (default: %(default)s)")
     add("--partitioner", choices=("xla", "meshir"), default="xla", help="whose (default: xla)")
     add(
@@ -79,20 +79,6 @@ def _parser() -> CommandParser:
     add("--json", action="store_true", help="print JSON in place of tables")
     add("--html", metavar="FILE", help="also write a self-contained page")
     return parser
-
-
-def _sizes(text: str) -> dict[str, int]:
-    sizes: dict[str, int] = {}
-    for item in text.split(","):
-        name, _, size = map(str.strip, item.rpartition("="))
-        if not name:
-            raise ArgumentTypeError(f"'{item}' must be AXIS=SIZE, as in data=64,model=8")
-        if name in sizes:
-            raise ArgumentTypeError(f"axis '{name}' is given twice")
-        if not size.isdigit() or not whole_number(size):
-            raise ArgumentTypeError(f"the size in '{item}' must be a whole number, 1 or more")
-        sizes[name] = int(size)
-    return sizes
 
 
 def _trip_count(text: str) -> tuple[int | None, int]:
