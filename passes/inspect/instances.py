@@ -40,15 +40,15 @@ class Instances:
             if original := self._copied_from(value):
                 self._originals[value] = original
                 self._of[original].append(Instance(value, _calls_around(value)))
-                clones[_kin(value)].append(value)
+            clones[_kin(value)].append(value)
         ends: dict[Value, Value] = {}
         for old, new in reversed(replaced.items()):
             ends[old] = new if new in live else ends.get(new, new)
         for old in replaced:
             if old not in live and (original := self._copied_from(old)):
                 end = ends[old]
-                heirs = clones[_kin(end)] if self._copied_from(end) else [end] * (end in live)
-                for heir in heirs:
+                is_new = end in live and not self._copied_from(end)
+                for heir in [end] if is_new else clones[_kin(end)]:
                     self._originals.setdefault(heir, original)
                     self._of[original].append(Instance(heir, _calls_around(old)))
 
@@ -98,4 +98,7 @@ def _calls_around(value: Value) -> tuple[Operation, ...]:
 
 
 def _kin(value: Value) -> Hashable:
-    return (value.location, value.index, value.type) if value.op else value
+    """Equal for the copies of one op. A constant changes its class when it is copied."""
+    if (op := value.op) is None:
+        return value
+    return op.location, type(op) if op.operands else None, value.index, value.type

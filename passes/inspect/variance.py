@@ -5,7 +5,7 @@ The analysis errs on one side only: devices that it puts together do hold equal 
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -31,6 +31,7 @@ from meshir.passes.inspect.agreement import Agreement, Agreements
 from meshir.passes.optimize.evaluation import is_evaluable, is_plain, run
 
 _MOST_KNOWN_ELEMENTS = 1 << 16  # of one value, over all its classes
+_MOST_COUNTED_OPS = 1 << 14  # that are followed, trip by trip, through one loop
 
 
 class Fact:
@@ -91,6 +92,7 @@ class Variance:
         self._symbols = symbols
         self._facts: Facts = {}  # of the function being analysed
         self._manual_axes: Axes = ()
+        self._is_counting = False
         self._callers: set[Func] = set()
         self._calls: dict[Hashable, tuple[Sequence[Fact], dict[Collective, None]]] = {}
         self._reached: dict[Collective, None] = {}  # in the region or callee being analysed
@@ -237,7 +239,7 @@ class Variance:
         self, reached: Iterable[Collective], op: Operation, control: Fact, entering: Agreement
     ) -> None:
         """Devices that agree in `entering` go one way. Its arrays, if any, say who enters."""
-        for collective in reached if entering.count > 1 else ():
+        for collective in reached if entering.count > 1 and not self._is_counting else ():
             if pair := self.agreements.parted(collective, entering):
                 class_of, arrays = self.agreements.class_on, entering.arrays
                 device, absent = (
@@ -288,14 +290,38 @@ class Variance:
         is_entered = loop.times or (tests and known and known[0] is not None and all(known[0]))
         with self._reaching() as tested:
             last, goes_on = returned if is_entered else carried, controls(carried)
-        for control in goes_on:
-            self._require_together({**reached, **tested}, op, control, control.agreement)
+        for control in goes_on if reached or tested else ():
+            trips = self._trips(body, initial, controls) if control.agreement.count > 1 else None
+            self._require_together({**reached, **tested}, op, control, trips or control.agreement)
         return [
             Fact(result, last[i].agreement, [last[i]])
             if body.returned[i] is body.arguments[i]
             else self._derived(result, [last[i], *goes_on])
             for i, result in enumerate(loop.results)
         ]
+
+    def _trips(
+        self,
+        body: Region,
+        carried: Sequence[Fact],
+        controls: Callable[[Sequence[Fact]], list[Fact]],
+    ) -> Agreement | None:
+        """Devices that loop equally often, if that can be counted from constants and their ids."""
+        if self._is_counting:
+            return None
+        outer, self._facts, self._is_counting = self._facts, dict(self._facts), True
+        agreements = self.agreements
+        trips: dict[Device, int] = {}
+        for trip in range(_MOST_COUNTED_OPS // sum(len(op.walk()) for op in body.block)):
+            goes_on = controls(carried)[0].agreement
+            if goes_on.arrays is None or len(trips) == len(agreements.devices):
+                break
+            for device in agreements.devices:
+                if not goes_on.arrays[agreements.class_on(goes_on, device)]:
+                    trips.setdefault(device, trip)
+            carried = self._region(body, carried)
+        self._facts, self._is_counting = outer, False
+        return agreements.by(trips.get) if len(trips) == len(agreements.devices) else None
 
     def _either(self, value: Value, old: Fact, new: Fact) -> Fact:
         """A fact about `value` that holds whichever of the two it is: `old`, if that does."""

@@ -77,6 +77,11 @@ def test_different_indices_may_choose_one_branch():
     assert found(manual(branch("%above", summed(ALONG_X)))) == []
 
 
+def test_bounds_may_differ_if_their_distance_does_not():
+    shifted = loop("%i", summed(ALONG_X)).replace("LT, %k, %two", "LT, %k, %above")
+    assert found(manual(shifted)) == []
+
+
 def test_the_devices_are_named_also_through_a_call_that_was_seen_before():
     call = f"func.call @f(%b) : ({T}) -> {T}"
     callee = f"func.func private @f(%b: {T}) -> {T} {{ %s = {summed(ALONG_X)}\n return %s : {T} }}"
