@@ -101,4 +101,4 @@ def _kin(value: Value) -> Hashable:
     """Equal for the copies of one op. A constant changes its class when it is copied."""
     if (op := value.op) is None:
         return value
-    return op.location, type(op) if op.operands else None, value.index, value.type
+    return op.location, op.name if op.operands else None, value.index, value.type
