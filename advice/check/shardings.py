@@ -7,10 +7,7 @@ from collections.abc import Hashable, Iterator
 
 from meshir.advice.check.findings import Finding, first_of_each
 from meshir.dialects.chlo.base import ChloOp
-from meshir.dialects.func import Call
 from meshir.dialects.sdy import SdyOp, ShardingGroup
-from meshir.dialects.stablehlo.calls import Composite
-from meshir.dialects.stablehlo.control_flow import Conditional
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import (
     SHARDING_RULE,
@@ -62,24 +59,17 @@ def _dropped(
     return Finding("dropped-annotation", holder_of(value), message, annotation.location)
 
 
-def ops_without_rule(replay: Replay) -> Iterator[Operation]:
-    """In the propagated copy. Ops that have another way to pass on shardings are left out."""
-    rules = ShardingRules()
-    for op in replay.copy.walk():
-        is_structure = op.is_terminator or isinstance(op, SdyOp | Call) or has_edges(type(op))
-        if op.operands and not is_structure and rules.of(op) is None:
-            yield op
-
-
 def missing_rules(explainer: Explainer) -> Iterator[Finding]:
-    replay = explainer.replay
-    found = ((op, _missing_rule(replay, op)) for op in filter(is_opaque, ops_without_rule(replay)))
+    replay, rules = explainer.replay, ShardingRules()
+    stops = (op for op in replay.copy.walk() if _needs_rule(op) and rules.of(op) is None)
+    found = ((op, _missing_rule(replay, op)) for op in stops)
     return first_of_each(((op_label(op), op.operand_types), f) for op, f in found if f)
 
 
-def is_opaque(op: Operation) -> bool:
-    """Whether XLA, too, is lost without a rule. It sees inside CHLO, branches and composites."""
-    return not isinstance(op, ChloOp | Conditional | Composite)
+def _needs_rule(op: Operation) -> bool:
+    """XLA expands CHLO, and sees inside whatever runs a body."""
+    is_structure = op.is_terminator or op.runs() or has_edges(type(op))
+    return bool(op.operands) and not (is_structure or isinstance(op, SdyOp | ChloOp))
 
 
 def _missing_rule(replay: Replay, op: Operation) -> Finding | None:
