@@ -13,6 +13,7 @@ from meshir.advice.predict.rules import (  # noqa: F401 (importing them adds the
     shapes,
     windows,
 )
+from meshir.dialects.stablehlo.contraction import Product
 from meshir.ir.axes import without
 from meshir.ir.layout import Layout
 from meshir.ir.operation import Access, Operation
@@ -43,6 +44,8 @@ def likeness(op: Operation) -> Hashable:
         return op.signature(), reduction_of(op)
     if op.access is Access.UPDATE:
         return op.signature(), *(index.constant for index in op.operands[2:])
+    if isinstance(op, Product):
+        return op.signature(), products.is_constrained(op)
     return op.signature()
 
 

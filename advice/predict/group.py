@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from meshir.advice.predict.resharding import moves, with_scatters
 from meshir.advice.predict.tiles import Tiles, local_shape, others, used, whole
-from meshir.dialects.sdy import AllReduce, CollectivePermute, ReduceScatter
+from meshir.dialects.sdy import AllReduce, AllSlice, CollectivePermute
 from meshir.ir.layout import Layout
 from meshir.ir.operation import Operation
 from meshir.ir.types import TensorType, Type
@@ -92,7 +92,7 @@ class Group:
             for index, (type, layout) in enumerate(zip(types, layouts))
         ]
         self.exchanges: tuple[Transfer, ...] = ()
-        self._partial: tuple[Atoms, ...] = ()
+        self._sums: tuple[Sequence[Atoms], ...] = ()
 
     @property
     def operands(self) -> list[Tensor]:
@@ -139,15 +139,14 @@ class Group:
         for tensor in self.tensors:
             self.move(tensor, {})
 
-    def settle(self, atoms: Atoms, is_partial: bool = False) -> None:
-        """With `is_partial`, the devices along `atoms` each compute some terms of the results."""
+    def settle(self, atoms: Atoms, sums: Iterable[Atoms] = ()) -> None:
+        """If devices along `atoms` compute terms of the results, `sums` are the all-reduces."""
         self.free = others(self.free, atoms)
         for tensor in self.tensors:
             rest = tuple(others(dim, atoms) for dim in tensor.tiles)
             tensor.settled = tensor.with_settled(tuple(map(others, tensor.tiles, rest)))
             tensor.tiles = rest
-        if is_partial and atoms:
-            self._partial += (atoms,)
+        self._sums += (list(filter(None, sums)),)
 
     def exchange(self, kind: str, atoms: Atoms, payload: int) -> None:
         """The op takes part in a collective while it runs."""
@@ -164,21 +163,20 @@ class Group:
 
     def _finished(self, result: Tensor) -> tuple[Layout, tuple[Step, ...]]:
         """Partial results are combined at once. Where the result is split, they are scattered."""
-        wanted, pending = result.with_settled(result.tiles), used(self._partial)
+        wanted, pending = result.with_settled(result.tiles), used(map(used, self._sums))
         if not pending:
             return self.layout(wanted), result.steps
         reduction = reduction_of(self.op) or "sum"
         tiles = tuple(others(atoms, pending) for atoms in wanted)
         made, steps = self.layout(tiles, pending, reduction), []
-        for atoms in self._partial:
-            pending = others(pending, atoms)
-            scattered = tuple(tuple(atom for atom in dim if atom in atoms) for dim in wanted)
-            if rest := others(atoms, used(scattered)):
-                left = pending + used(scattered)
-                steps.append(Step(AllReduce, self.layout(tiles, left, reduction)))
-            if rest != atoms:
+        for sums in self._sums:
+            for atoms in sums:
+                pending = others(pending, atoms)
+                steps.append(Step(AllReduce, self.layout(tiles, pending, reduction)))
+            scattered = [tuple(atom for atom in dim if atom in used(sums)) for dim in wanted]
+            if any(scattered):
                 tiles = tuple(a + b for a, b in zip(tiles, scattered))
-                steps.append(Step(ReduceScatter, self.layout(tiles, pending, reduction)))
+                steps.append(Step(AllSlice, self.layout(tiles, pending, reduction)))
         if tiles != wanted:
             steps.append(Step(CollectivePermute, self.layout(wanted)))
         return made, with_scatters(made, (*steps, *result.steps))

@@ -6,10 +6,10 @@ every device and slices it again: its log calls that an involuntary full remater
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import pairwise, takewhile
+from itertools import pairwise, permutations
+from operator import add
 
 from meshir.advice.predict.tiles import Tiles, changed, counts, deal, others, take, used, whole
 from meshir.dialects.sdy import (
@@ -50,7 +50,7 @@ def reshard_steps(type: Type, source: Layout, target: Layout) -> tuple[Step, ...
         rest = reshard_steps(type, source.reduced, target)
         return with_scatters(source, (Step(AllReduce, source.reduced), *rest))
     start, end = (tuple(map(atomizer.cut, layout.dims)) for layout in (source, target))
-    found = moves(start, end, atomizer.cut(scope.free_axes))
+    found = moves_by_name(start, end, atomizer.cut(scope.free_axes))
     return tuple(Step(kind, scope.layout(map(atomizer.axes, tiles))) for kind, tiles in found)
 
 
@@ -66,27 +66,35 @@ def with_scatters(source: Layout, steps: Sequence[Step]) -> tuple[Step, ...]:
     for at, (first, second) in enumerate(pairwise(steps)):
         is_pair = first.kind is AllReduce and second.kind is AllSlice
         if is_pair and (both := scattering(befores[at], first.after, second.after)):
-            return (*steps[:at], *both, *steps[at + 2 :])
+            return with_scatters(source, (*steps[:at], *both, *steps[at + 2 :]))
     return tuple(steps)
 
 
 def scattering(partial: Layout, reduced: Layout, sliced: Layout) -> list[Step]:
-    """No steps, unless the slice begins with axes that are reduced."""
+    """No steps, unless the slice is along some of the axes that are reduced."""
     scope, mesh, summed = partial.scope, partial.scope.mesh, reduced_axes(partial, reduced)
-    leading = [
-        tuple(takewhile(lambda axis: not without((axis,), summed, mesh), axes))
-        for axes in added_axes(reduced, sliced)
-    ]
-    if not any(leading):
+    added = added_axes(reduced, sliced)
+    rests = [without(axes, summed, mesh) for axes in added]
+    scattered = [without(axes, rest, mesh) for axes, rest in zip(added, rests)]
+    if not any(scattered):
         return []
-    dims = [axes + more for axes, more in zip(partial.dims, leading)]
-    left = without(partial.unreduced, sum(leading, ()), mesh)
+    dims = [axes + more for axes, more in zip(partial.dims, scattered)]
+    left = without(partial.unreduced, sum(scattered, ()), mesh)
     steps = [
         Step(ReduceScatter, scope.layout(dims, left, partial.reduction)),
         Step(AllReduce, scope.layout(dims, reduced.unreduced, partial.reduction)),
-        Step(AllSlice, sliced),
+        Step(AllSlice, scope.layout(map(add, dims, rests), reduced.unreduced, partial.reduction)),
+        Step(CollectivePermute, sliced),
     ]
     return [steps[0], *(step for last, step in pairwise(steps) if step.after is not last.after)]
+
+
+def moves_by_name(source: Tiles, target: Tiles, devices: Atoms) -> Moves:
+    """Between shardings of the program, whose axes XLA knows, it gathers last if it can."""
+    late = _before_gathering(source, target)
+    if late and (found := _by_pattern(source, late, devices)):
+        return _without_idle(source, (*found, (AllGather, target)))
+    return moves(source, target, devices)
 
 
 @lru_cache(maxsize=1 << 16)
@@ -103,38 +111,75 @@ def _by_pattern(source: Tiles, target: Tiles, devices: Atoms) -> Moves | None:
         return ((AllSlice, target),)
     if not used(target):
         return ((AllGather, target),)
-    if (exchanged := _exchanged(source, target)) is not None:
-        return exchanged
+    if (swapped := _swapped(source, target)) is not None:
+        return swapped
     pairs = list(zip(counts(source), counts(target)))
     if all(after % before == 0 for before, after in pairs):
         return (AllSlice, _refined(source, target, devices)), (CollectivePermute, target)
     if all(before % after == 0 for before, after in pairs):
         return (CollectivePermute, _refined(target, source, devices)), (AllGather, target)
+    if ways(used(source)) == ways(used(target)) and (found := _recut(source, target, devices)):
+        return found
     for between in _stopovers(source, target, devices):
-        if (rest := _by_pattern(between, target, devices)) is not None:
-            return (*moves(source, between, devices), *rest)
+        first, rest = _by_pattern(source, between, devices), _by_pattern(between, target, devices)
+        if first is not None and rest is not None:
+            return first + rest
     return _within_groups(source, target, devices)
 
 
-def _exchanged(source: Tiles, target: Tiles) -> Moves | None:
-    """With equally many tiles, dimensions that have too many hand them to those with too few."""
-    wanted = counts(target)
-    if math.prod(wanted) != ways(used(source)):
+def _before_gathering(source: Tiles, target: Tiles) -> Tiles | None:
+    """The target with the atoms that it does not use, if they can wait where they are."""
+    unused = [others(atoms, used(target)) for atoms in source]
+    late = tuple(kept + more for kept, more in zip(target, unused))
+    can_wait = all(not more or a[: len(b)] == b for a, b, more in zip(source, late, unused))
+    return late if any(unused) and can_wait and late != source else None
+
+
+def _swapped(source: Tiles, target: Tiles) -> Moves | None:
+    """If dimensions only trade their counts, each trade is an all-to-all."""
+    wanted, tiles = counts(target), source
+    if sorted(wanted) != sorted(counts(source)):
         return None
     found: list[Move] = []
-    tiles = source
     while (now := counts(tiles)) != wanted:
-        surplus = [count // math.gcd(count, want) for count, want in zip(now, wanted)]
-        lack = [want // math.gcd(count, want) for count, want in zip(now, wanted)]
-        pairs = ((i, j) for i in range(len(now)) for j in range(len(now)))
-        giver, taker = max(pairs, key=lambda at: math.gcd(surplus[at[0]], lack[at[1]]))
-        given = take(tiles[giver][::-1], math.gcd(surplus[giver], lack[taker]))[::-1]
-        kept = others(tiles[giver], given)
-        if kept + given != tiles[giver]:
-            found.append((CollectivePermute, changed(tiles, {giver: kept + given})))
-        tiles = changed(tiles, {giver: kept, taker: tiles[taker] + given})
-        found.append((AllToAll, tiles))
+        wrong = [dim for dim, count in enumerate(now) if count != wanted[dim]]
+        taker = min(reversed(wrong), key=now.__getitem__)
+        givers = [dim for dim in wrong if now[dim] == wanted[taker]]
+        giver = next((dim for dim in givers if wanted[dim] == now[taker] > 1), givers[0])
+        if wanted[taker] % now[taker]:
+            return None
+        found += _handed_over(tiles, giver, taker, wanted[taker] // now[taker])
+        tiles = found[-1][1]
     return (*found, (CollectivePermute, target))
+
+
+def _handed_over(tiles: Tiles, giver: int, taker: int, count: int) -> Moves:
+    given = take(tiles[giver][::-1], count)[::-1]
+    kept = others(tiles[giver], given)
+    return (
+        (CollectivePermute, changed(tiles, {giver: kept + given})),
+        (AllToAll, changed(tiles, {giver: kept, taker: tiles[taker] + given})),
+    )
+
+
+def _recut(source: Tiles, target: Tiles, devices: Atoms) -> Moves | None:
+    """One dimension joins another; or a dimension keeps a part, and the rest counts as its own."""
+    now, wanted = counts(source), counts(target)
+    wrong = [dim for dim, count in enumerate(now) if count != wanted[dim]]
+    for giver, taker in permutations(wrong, 2):
+        if wanted[giver] == 1 < now[taker] and wanted[taker] == now[taker] * now[giver]:
+            joined = _handed_over(source, giver, taker, now[giver])
+            return joined + moves(joined[-1][1], target, devices)
+    for dim in wrong:
+        kept = take(source[dim], wanted[dim])
+        if ways(kept) == wanted[dim] > 1:
+            rest = others(source[dim], kept)
+            found = moves((*changed(source, {dim: kept}), rest), (*target, ()), devices)
+            return (
+                (CollectivePermute, changed(source, {dim: kept + rest})),
+                *((kind, changed(at[:-1], {dim: at[dim] + at[-1]})) for kind, at in found),
+            )
+    return None
 
 
 def _refined(coarse: Tiles, fine: Tiles, devices: Atoms) -> Tiles:
@@ -146,19 +191,17 @@ def _refined(coarse: Tiles, fine: Tiles, devices: Atoms) -> Tiles:
 
 
 def _stopovers(source: Tiles, target: Tiles, devices: Atoms) -> Iterator[Tiles]:
-    """Layouts on the way that have as many copies as the target."""
-    spare, copies = others(devices, used(source)), ways(others(devices, used(target)))
-    if copies > 1:
-        fitting = (
-            dim for dim, atoms in enumerate(source) if atoms and ways(atoms + spare) == copies
-        )
-        if (dim := next(fitting, None)) is not None:
+    """Layouts to try on the way, where one of the ends has copies."""
+    spare, copies = others(devices, used(source)), others(devices, used(target))
+    if spare and not copies and source[0] == () and target == (*source[1:], spare):
+        yield (*source[1:], ())
+    for dim, atoms in enumerate(source):
+        if atoms and ways(atoms + spare) == ways(copies):
             yield whole(source, [dim])
-    elif spare:
-        empty = (dim for dim, atoms in enumerate(source) if not atoms)
-        dim = next((dim for dim in empty if ways(target[dim]) % ways(spare) == 0), None)
-        if dim is not None:
+            return
+        if spare and not copies and not atoms and ways(target[dim]) % ways(spare) == 0:
             yield changed(source, {dim: spare})
+            return
 
 
 def _within_groups(source: Tiles, target: Tiles, devices: Atoms) -> Moves | None:

@@ -6,6 +6,7 @@ the one that leads to the smallest buffers, and of those the one that sends leas
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -101,7 +102,7 @@ def _take(group: Group, roles: Sequence[int], way: Way) -> bool:
             group.move(tensor, changed(rest, wanted))
         else:
             _give_up(group, tensor, atoms)
-    group.settle(atoms, way.is_partial)
+    group.settle(atoms, reversed(split) if way.is_partial else ())
     return True
 
 
@@ -110,10 +111,11 @@ def _give_up(group: Group, tensor: Tensor, atoms: Atoms) -> None:
     copies = group.copies(tensor)
     if not others(atoms, copies):
         return
-    if ways(copies) % ways(atoms) == 0:
-        group.move(tensor, deal(others(group.free, atoms), counts(tensor.tiles)))
-    else:
-        group.move(tensor, tuple(() if others(dim, atoms) != dim else dim for dim in tensor.tiles))
+    lack, kept = ways(atoms) // math.gcd(ways(atoms), ways(copies)), []
+    for count in counts(tensor.tiles):  # the first dimensions make up for a lack of copies
+        kept.append(count // math.gcd(count, lack))
+        lack //= math.gcd(count, lack)
+    group.move(tensor, deal(others(tensor.atoms() + copies, atoms), kept))
 
 
 def _price(group: Group) -> tuple[int, int]:

@@ -9,14 +9,17 @@ partial result could have been summed.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from meshir.advice.predict.group import Group, Tensor
 from meshir.advice.predict.rules import partition
 from meshir.advice.predict.rules.windows import exchange_halos, halo
-from meshir.advice.predict.tiles import Tiles, changed, counts, deal, others, used, whole
+from meshir.advice.predict.tiles import Tiles, changed, counts, deal, others, take, used, whole
+from meshir.dialects.sdy import Reshard, ShardingConstraint
 from meshir.dialects.stablehlo.contraction import Contraction
 from meshir.dialects.stablehlo.convolution import Convolution
+from meshir.ir.operation import Operation
 from meshir.passes.planning.atoms import Atoms, ways
 
 LHS, RHS, RESULT = range(3)
@@ -82,10 +85,12 @@ class _Product:
 
     def partition(self) -> None:
         """Rules that need no permute come first."""
-        rules = self._all_at_once, self._by_batch, self._by_rows, self._by_depth, self._as_result
+        if not self._slice_result_last() and not is_constrained(self.group.op):
+            self._widen_result()
+        rules = self._all_at_once, self._by_batch, self._by_rows, self._by_depth
         while any(tensor.atoms() for tensor in self.tensors):
             if not any(rule(exact) for exact in (True, False) for rule in rules):
-                self.group.replicate()
+                self._follow(RESULT, self.ties.batch + self.ties.rows + self.ties.columns)
 
     def _dims(self, side: int, ties: Sequence[Tie]) -> list[int]:
         return [tie[side] for tie in ties]
@@ -103,10 +108,11 @@ class _Product:
 
     def _follow(self, leader: int, ties: Sequence[Tie]) -> bool:
         """The leader's split of `ties` takes all devices."""
-        atoms = used(self._split(leader, ties))
+        split = self._split(leader, ties)
+        atoms = used(split)
         for side, tiles in enumerate([self._as(side, leader, ties) for side in range(3)]):
             self.group.move(self.tensors[side], tiles)
-        self.group.settle(atoms, is_partial=ties is self.ties.depth)
+        self.group.settle(atoms, reversed(split) if ties is self.ties.depth else ())
         return True
 
     def _has_copies(self) -> bool:
@@ -128,8 +134,6 @@ class _Product:
             return self._follow(LHS, batch)
         if agree(LHS, RESULT, batch) or agree(RHS, RESULT, batch):
             return self._follow(RESULT, batch)
-        if self._takes_all(LHS, depth) and self._takes_all(RHS, depth):
-            return self._follow(RHS if lhs.group_bytes < rhs.group_bytes else LHS, depth)
         for side, own in self.own.items():
             if agree(side, RESULT, own):
                 return self._follow(RESULT, own)
@@ -140,18 +144,32 @@ class _Product:
                 return self._follow(side, depth)
         return False
 
-    def _as_result(self, exact: bool) -> bool:
-        """Nothing agrees, so the operands are brought to what the result needs."""
+    def _slice_result_last(self) -> bool:
+        """Where the result adds contracted axes to those of an operand, it is sliced at the end."""
+        result, (batch, rows, columns, depth) = self.tensors[RESULT], self.ties
+        if any(self._split(LHS, ties) != self._split(RHS, ties) for ties in (batch, depth)):
+            return False
+        left, right = self._as(RESULT, LHS, batch + rows), self._as(RESULT, RHS, columns)
+        made, summed = tuple(a + b for a, b in zip(left, right)), used(self._split(LHS, depth))
+        pairs = list(zip(made, result.tiles))
+        if not all(b[: len(a)] == a and not others(b[len(a) :], summed) for a, b in pairs):
+            return False
+        if is_longer := any(a and a != b for a, b in pairs):
+            self.group.move(result, made)
+        return is_longer
+
+    def _widen_result(self) -> None:
+        """The result is made with the operands' splits, as far as they do not clash with its own."""
         result = self.tensors[RESULT]
-        copies = self.group.copies(result)
-        if copies and not self.tensors[LHS].atoms() and not self.tensors[RHS].atoms():
-            self.group.settle(copies)
-            return True
-        if not self._has_copies():
-            for ties in self.ties[:3]:
-                if self._takes_all(RESULT, ties):
-                    return self._follow(RESULT, ties)
-        return False
+        tiles = result.tiles
+        sides = sorted(self.own, key=lambda side: -self.tensors[side].group_bytes)
+        for tie in self.ties.batch + self.own[sides[0]] + self.own[sides[1]]:
+            splits = [self.tensors[side].tiles[dim] for side, dim in tie.items()]
+            longest, own = max(splits, key=len), tiles[tie[RESULT]]
+            if all(longest[: len(split)] == split for split in splits):
+                more = takewhile(lambda atom: atom not in used(tiles), longest[len(own) :])
+                tiles = changed(tiles, {tie[RESULT]: (*own, *more)})
+        self.group.move(result, tiles)
 
     def _aligned(
         self, dims: Sequence[int], leader: int, split: Sequence[Atoms], tiles: Tiles
@@ -255,14 +273,29 @@ class _Product:
         if not others(atoms, group.copies(tensor)):
             return
         if ways(group.copies(tensor)) % count == 0:
-            group.move(tensor, self._dealt(tensor.tiles, RESULT, atoms))
+            group.move(tensor, _on_copies(tensor.tiles, atoms, others(group.copies(tensor), atoms)))
             return
-        dims = _dims_split_by(tensor, atoms) or self._dims_to_gather(side, count)
-        if dims:
-            split = deal(atoms, (ways(tensor.tiles[dim]) for dim in dims))
-            if set(tensor.atoms(dims)) != set(atoms):
-                group.move(tensor, self._aligned(dims, RESULT, split, tensor.tiles))
-        group.move(tensor, whole(tensor.tiles, dims or None))
+        dims = [dim for dim, split in enumerate(tensor.tiles) if others(split, atoms) != split]
+        if not others(tensor.atoms(dims), atoms):
+            group.move(tensor, whole(tensor.tiles, dims))
+            return
+        dims = self._dims_to_gather(side, count)
+        if not dims:
+            group.move(tensor, self._suiting(side))
+            return
+        split = deal(atoms, (ways(tensor.tiles[dim]) for dim in dims))
+        if set(tensor.atoms(dims)) != set(atoms):
+            group.move(tensor, self._aligned(dims, RESULT, split, tensor.tiles))
+        group.move(tensor, whole(tensor.tiles, dims))
+
+    def _suiting(self, side: int) -> Tiles:
+        """The tiles that the result and the other operand ask of this one."""
+        ties, taken = self.ties, self.tensors[RESULT].atoms()
+        depth = {
+            tie[side]: tuple(takewhile(lambda atom: atom not in taken, split))
+            for tie, split in zip(ties.depth, self._split(1 - side, ties.depth))
+        }
+        return changed(self._as(side, RESULT, ties.batch + self.own[side]), depth)
 
     def _dims_to_gather(self, side: int, count: int) -> list[int]:
         own, depth = self.own[side], self.ties.depth
@@ -281,14 +314,19 @@ class _Product:
             ties = [tie for tie in ties if self._count(LHS, [tie]) == self._count(RHS, [tie])]
         if self._count(LHS, ties) == 1:
             return False
-        leader = LHS if lhs.local_bytes > rhs.local_bytes else RHS
-        tiles = self._like(1 - leader, leader, ties)
-        if exact and tiles != self.tensors[1 - leader].tiles:
+        split = self._split(LHS, ties)
+        if split != self._split(RHS, ties):
             return False
-        self.group.move(self.tensors[1 - leader], tiles)
-        atoms = used(self._split(LHS, ties))
-        self.group.move(result, self._summed(atoms))
-        self.group.settle(atoms, is_partial=True)
+        atoms = used(split)
+        scattered = [dim for dim in result.tiles if dim and not others(dim, atoms)]
+        rest = others(atoms, used(scattered))
+        has_room = ways(self.group.copies(result)) % ways(atoms) == 0
+        if scattered and not has_room and not others(rest, self.group.copies(result)):
+            self.group.settle(used(scattered), reversed(scattered))
+            self.group.settle(rest, [rest])
+        else:
+            self.group.move(result, self._summed(atoms))
+            self.group.settle(atoms, reversed(split))
         return True
 
     def _summed(self, atoms: Atoms) -> Tiles:
@@ -303,6 +341,22 @@ class _Product:
             split = deal(atoms, (ways(result.tiles[dim]) for dim in dims))
             return self._aligned(dims, LHS, split, result.tiles)
         return whole(result.tiles)
+
+
+def is_constrained(op: Operation) -> bool:
+    """XLA makes a product in no other layout than the one that a constraint on it names."""
+    return any(isinstance(user, Reshard | ShardingConstraint) for user, _ in op.results[0].uses)
+
+
+def _on_copies(tiles: Tiles, atoms: Atoms, copies: Atoms) -> Tiles:
+    """With whole axes along which there are copies in the place of `atoms`."""
+    moved = []
+    for split in tiles:
+        kept = others(split, atoms)
+        names = {atom.name for atom in take(copies, ways(split) // ways(kept))}
+        moved.append(kept + tuple(atom for atom in copies if atom.name in names))
+        copies = others(copies, moved[-1])
+    return tuple(moved)
 
 
 def _dims_split_by(tensor: Tensor, atoms: Atoms) -> list[int]:

@@ -115,9 +115,9 @@ def _reduce(op: Reduce, group: Group) -> None:
     x = group.operands[0]
     run_in(group, x.tiles, group.operands)
     run_in(group, tuple(x.tiles[dim] for dim in op.kept(range(len(x.shape)))), group.results)
-    for atoms in (x.tiles[dim] for dim in op.dimensions):
+    for atoms in [x.tiles[dim] for dim in reversed(op.dimensions)]:
         if len(op.results) == 1 and reduction_of(op):
-            group.settle(atoms, is_partial=True)
+            group.settle(atoms, [atoms])
         else:
             kind = "all_reduce" if len(op.results) == 1 else "all_gather"
             for result in group.results:
