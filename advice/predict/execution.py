@@ -55,8 +55,9 @@ def _by_rule(op: Operation, layouts: Sequence[Layout]) -> Execution:
         return _in_layouts(op, layouts, layouts)
     scope = layouts[0].scope
     if op.is_elementwise and len(op.results) == 1:
-        result = layouts[count]
-        running = [result if len(x.dims) == len(result.dims) else x for x in layouts]
+        # Where several operands agree, XLA moves the one result in their place.
+        lead = layouts[0] if count > 1 and len(set(layouts[:count])) == 1 else layouts[count]
+        running = [lead if len(x.dims) == len(lead.dims) else x for x in layouts]
         return _in_layouts(op, layouts, running)
     atomizer = Atomizer(scope.mesh, (axis for layout in layouts for axis in layout.axes))
     if not atomizer.is_consistent:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import takewhile
 
 from meshir.passes.planning.atoms import Atoms, ways
 
@@ -24,6 +25,11 @@ def used(tiles: Iterable[Atoms]) -> Atoms:
 
 def others(atoms: Atoms, taken: Atoms) -> Atoms:
     return tuple(atom for atom in atoms if atom not in taken)
+
+
+def until(atoms: Atoms, taken: Atoms) -> Atoms:
+    """Those before the first that is taken."""
+    return tuple(takewhile(lambda atom: atom not in taken, atoms))
 
 
 def whole(tiles: Tiles, dims: Iterable[int] | None = None) -> Tiles:

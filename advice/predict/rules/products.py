@@ -9,13 +9,22 @@ partial result could have been summed.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import takewhile
 from typing import NamedTuple
 
 from meshir.advice.predict.group import Group, Tensor
 from meshir.advice.predict.rules import partition
 from meshir.advice.predict.rules.windows import exchange_halos, halo
-from meshir.advice.predict.tiles import Tiles, changed, counts, deal, others, take, used, whole
+from meshir.advice.predict.tiles import (
+    Tiles,
+    changed,
+    counts,
+    deal,
+    others,
+    take,
+    until,
+    used,
+    whole,
+)
 from meshir.dialects.sdy import Reshard, ShardingConstraint
 from meshir.dialects.stablehlo.contraction import Contraction
 from meshir.dialects.stablehlo.convolution import Convolution
@@ -125,7 +134,7 @@ class _Product:
         """Two tensors spend all devices on one kind of dimension."""
         if self._has_copies():
             return False
-        (lhs, rhs, result), (batch, _, _, depth) = self.tensors, self.ties
+        result, (batch, _, _, depth) = self.tensors[RESULT], self.ties
 
         def agree(a: int, b: int, ties: Sequence[Tie]) -> bool:
             return self._takes_all(a, ties) and self._split(a, ties) == self._split(b, ties)
@@ -159,7 +168,7 @@ class _Product:
         return is_longer
 
     def _widen_result(self) -> None:
-        """The result is made with the operands' splits, as far as they do not clash with its own."""
+        """The result is made with the operands' splits, as far as they fit beside its own."""
         result = self.tensors[RESULT]
         tiles = result.tiles
         sides = sorted(self.own, key=lambda side: -self.tensors[side].group_bytes)
@@ -167,8 +176,7 @@ class _Product:
             splits = [self.tensors[side].tiles[dim] for side, dim in tie.items()]
             longest, own = max(splits, key=len), tiles[tie[RESULT]]
             if all(longest[: len(split)] == split for split in splits):
-                more = takewhile(lambda atom: atom not in used(tiles), longest[len(own) :])
-                tiles = changed(tiles, {tie[RESULT]: (*own, *more)})
+                tiles = changed(tiles, {tie[RESULT]: own + until(longest[len(own) :], used(tiles))})
         self.group.move(result, tiles)
 
     def _aligned(
@@ -292,7 +300,7 @@ class _Product:
         """The tiles that the result and the other operand ask of this one."""
         ties, taken = self.ties, self.tensors[RESULT].atoms()
         depth = {
-            tie[side]: tuple(takewhile(lambda atom: atom not in taken, split))
+            tie[side]: until(split, taken)
             for tie, split in zip(ties.depth, self._split(1 - side, ties.depth))
         }
         return changed(self._as(side, RESULT, ties.batch + self.own[side]), depth)
@@ -309,7 +317,7 @@ class _Product:
 
     def _by_depth(self, exact: bool) -> bool:
         """Both operands split what is contracted, so that each device has some of the terms."""
-        (lhs, rhs, result), ties = self.tensors, self.ties.depth
+        result, ties = self.tensors[RESULT], self.ties.depth
         if self._count(LHS, ties) != self._count(RHS, ties):
             ties = [tie for tie in ties if self._count(LHS, [tie]) == self._count(RHS, [tie])]
         if self._count(LHS, ties) == 1:
