@@ -29,10 +29,10 @@ def traffic_of_partition(copy: Callable[[], Module], report: Report) -> int | No
         return None
     try:
         with collect_diagnostics():
-            added = added_traffic(copy(), most - by_hand)
+            added = added_traffic(copy())
     except Error:  # a program that `partition` refuses has no better figure
         return None
-    return None if added is None else added + by_hand
+    return added + by_hand if added is not None and added + by_hand <= most else None
 
 
 def compiled_by_xla(module: Module, entry: str) -> Compiled:

@@ -22,12 +22,12 @@ _LEAST_GAIN = 0.005  # as a share of the cost of the tensor that the search star
 _WORTH_A_SEARCH = ONE_BYTE / 2  # less is only the price that breaks ties
 
 
-def improve(tensors: Sequence[Tensor]) -> None:
+def improve(tensors: Sequence[Tensor], most_trials: int | None = None) -> None:
     """Models repeat themselves, so what a search found is reused wherever things look alike."""
     costly = (tensor for tensor in tensors if tensor.cost() > _WORTH_A_SEARCH)
     pending = deque(sorted(costly, key=Tensor.cost, reverse=True))
     promising: dict[object, Sequence[int]] = {}  # for each kind of place, the moves worth trying
-    budget = _MOST_TRIALS + len(tensors)
+    budget = most_trials or _MOST_TRIALS + len(tensors)
     while pending:
         tensor = pending.popleft()
         if (cost := tensor.cost()) <= _WORTH_A_SEARCH:
