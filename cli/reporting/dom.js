@@ -85,7 +85,8 @@ const collectivesOnRow = groupedBy(data.collectives, ({ place }) => [places[plac
 
 const baseName = (file) => data.python[file].name.replace(/.*[/\\]/, "");
 const pythonName = ([file, line]) => `${baseName(file)}:${line}`;
-const pythonText = ([file, line]) => data.python[file].lines[line - 1]?.trimEnd() ?? "";
+const pythonText = ([file, line]) => data.python[file].lines[line] ?? "";
+const pythonLines = (file) => Object.keys(data.python[file].lines).map(Number);
 
 function placeName({ row, python }) {
   if (python) return pythonName(python);

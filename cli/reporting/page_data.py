@@ -15,6 +15,7 @@ from meshir.advice.report.tables import (
     subject_title,
 )
 from meshir.advice.report.verdict import heading, verdict
+from meshir.cli.reporting.page_python import excerpt
 from meshir.cli.reporting.page_rows import Numbering, Rows
 from meshir.cli.reporting.page_values import Values
 from meshir.cli.reporting.schema import Json
@@ -30,6 +31,7 @@ class PageData:
         self._source, self._explainer, self._report = source, explainer, report
         self._rows, self._stacks = Rows(source, explainer.names.values), explainer.names.stacks
         self._places, self._files = Numbering[Subject](), Numbering[str]()
+        self._used_lines: defaultdict[str, set[int]] = defaultdict(set)
 
     def json(self, tables: Sequence[Table], findings: Sequence[Finding]) -> Json:
         report, rows, places = self._report, self._rows, self._places
@@ -56,11 +58,17 @@ class PageData:
             (subject_title(at), rows.at(at.position), at.value, self._python(at.python))
             for at in places
         ]
-        data["python"] = [{"name": name, "lines": self._stacks.lines(name)} for name in self._files]
+        data["python"] = [
+            {"name": name, "lines": excerpt(self._stacks.lines(name), self._used_lines[name])}
+            for name in self._files
+        ]
         return data
 
     def _python(self, position: FileLocation | None) -> tuple[int, int] | None:
-        return position and (self._files[position.filename], position.line)
+        if position is None:
+            return None
+        self._used_lines[position.filename].add(position.line)
+        return self._files[position.filename], position.line
 
     def _origins(self) -> Iterator[tuple[int, tuple[int, int]]]:
         for op in self._explainer.names.module.walk():

@@ -40,11 +40,11 @@ class PythonView {
     const change = () => {
       const file = this.chooser.selectedIndex;
       const costliest = data.lineCosts.find(({ python }) => python[0] === file);
-      this.visit(costliest?.python ?? [file, this.linesOf(file)[0]]);
+      this.visit(costliest?.python ?? [file, pythonLines(file)[0]]);
     };
     fill(this.chooser, { change }, options);
     const step = (by) => {
-      const lines = this.linesOf(this.file);
+      const lines = pythonLines(this.file);
       this.visit([this.file, lines[clamp(lines.indexOf(this.line) + by, 0, lines.length - 1)]]);
     };
     onKeys(this.view, {
@@ -57,14 +57,6 @@ class PythonView {
       Enter: () => this.visit([this.file, this.line]),
     });
     if (data.python.length) this.draw(0);
-  }
-
-  /** All the lines of a file that is at hand, and of any file those that ops come from. */
-  linesOf(file) {
-    const named = [...pythonOfRow.values(), ...places.map(({ python }) => python)];
-    const used = named.flatMap((python) => (python?.[0] === file ? [python[1]] : []));
-    const all = data.python[file].lines.map((_, index) => index + 1);
-    return [...new Set([...all, ...used])].sort((a, b) => a - b);
   }
 
   /** Each visit to the same line goes to its next op. */
@@ -94,12 +86,12 @@ class PythonView {
 
   draw(file) {
     this.file = this.chooser.selectedIndex = file;
-    byId("python-hint").textContent = data.python[file].lines.length
+    byId("python-hint").textContent = Object.values(data.python[file].lines).some(Boolean)
       ? "Click a line for each of its ops in turn"
       : "The file is not at hand; put it beside the program";
     const names = gutter("", "time", "sent", "at peak");
     const head = html("div", { class: "line head", "aria-hidden": true }, names);
-    const lines = this.linesOf(file).map((line) => this.drawLine([file, line]));
+    const lines = pythonLines(file).map((line) => this.drawLine([file, line]));
     this.view.replaceChildren(html("div", {}, head, lines));
   }
 
@@ -108,9 +100,10 @@ class PythonView {
     const pieces = tokenized(pythonText(python), PYTHON_TOKEN).map(({ text, kind }) =>
       kind ? html("span", { class: kind }, text) : text,
     );
+    const follows = python[1] - 1 in data.python[python[0]].lines;
     const attributes = {
       id: `python-${python[1]}`,
-      class: findingsOnLine.has(lineKey(python)) ? "line blamed" : "line",
+      class: `line ${findingsOnLine.has(lineKey(python)) ? "blamed" : ""} ${follows ? "" : "first"}`,
       role: "option",
       "aria-selected": false,
       style: `--share: ${(cost.seconds / (this.longest || 1)) * 100}%`,

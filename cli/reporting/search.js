@@ -6,7 +6,7 @@ const bare = (text) => text.toLowerCase().replace(/[^\p{L}\p{N}]/gu, "");
 function searchable() {
   const parameters = data.parameters.map((at) => [places[at].title, () => places[at]]);
   const python = data.python.flatMap(({ lines }, file) =>
-    lines.map((text, index) => [text, () => placesOnLine([file, index + 1])[0]]),
+    pythonLines(file).map((line) => [lines[line], () => placesOnLine([file, line])[0]]),
   );
   const named = new Set(values.flatMap(({ alias, row }) => (alias ? [row] : [])));
   const rows = data.rows.flatMap((text, row) => {
@@ -31,7 +31,7 @@ function exactMatches(query) {
   return range(name ? data.python.length : 0)
     .filter((file) => bare(data.python[file].name).endsWith(bare(name)))
     .map((file) => [file, Number(line)])
-    .filter((python) => pythonText(python) || costOfLine.has(lineKey(python)))
+    .filter(([file, line]) => line in data.python[file].lines)
     .map((python) => placesOnLine(python)[0]);
 }
 

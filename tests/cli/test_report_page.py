@@ -3,6 +3,7 @@
 import pytest
 from browser import CHROMIUM, Browser
 
+from meshir.cli.reporting.page_python import excerpt
 from support import ROOT, command
 
 MLP = (ROOT / "samples/mlp.mlir").read_text()
@@ -171,6 +172,19 @@ def test_it_opens_on_the_verdict_and_the_line_of_the_first_finding(layers):
     assert page.texts(".finding pre")[0] == PYTHON.splitlines()[2].strip()
     assert chosen_line(page) == ["3"]
     assert page.texts("#python-3 .sent") == ["7.5 GiB"]  # 40 trips of three shards of 64 MiB
+
+
+def test_only_functions_with_ops_go_into_the_page(tmp_path):
+    (tmp_path / "net.py").write_text(f"{PYTHON}KEY = 'hunter2'\ndef log_in(): return 'sesame'\n")
+    page = write_page(tmp_path, LAYERS).read_text()
+    assert "def layer(params, x):" in page
+    assert "hunter2" not in page and "sesame" not in page
+
+
+def test_of_what_is_around_a_function_only_the_heading_is_shown():
+    text = "def main():\n  key = 1\n  class Net:\n    size = 2\n    def f(x):\n      y = x\n      return -y\n"
+    assert list(excerpt(text.splitlines(True), {7})) == [1, 3, 5, 6, 7]
+    assert excerpt(["not Python at all\n"], {1, 9}) == {1: "not Python at all", 9: ""}
 
 
 def test_python_and_mlir_lead_to_one_another(layers):
