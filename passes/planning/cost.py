@@ -27,7 +27,7 @@ from meshir.passes.planning.op_cost import (
     local_bytes,
 )
 from meshir.passes.planning.unknowns import NOTHING_GIVEN, TIME, TIME_AND_TRAFFIC, Given, Unknown
-from meshir.passes.planning.work import FREE, Cost, HostCopy, Kernel
+from meshir.passes.planning.work import FREE, Cost, HostCopy, Transfer
 
 
 class Expense(NamedTuple):
@@ -253,8 +253,7 @@ class CostModel(Analysis):
             read = sum(map(self._read_in_kernel, function.arguments))
             written = sum(map(self._written_in_kernel, function.body.returned))
             kernel = busiest._replace(flops=inside.flops, bytes_read=read, bytes_written=written)
-            others = {part: n for part, n in inside.counts.items() if not isinstance(part, Kernel)}
-            self._kernels[function] = Cost({kernel: 1, **others}, inside.unknown)
+            self._kernels[function] = Cost.of(kernel) + inside.only(Transfer, HostCopy)
         return self._kernels[function]
 
     def _read_in_kernel(self, value: Value) -> int:

@@ -124,6 +124,10 @@ class Cost:
             return FREE
         return Cost({part: count * times for part, count in self.counts.items()}, self.unknown)
 
+    def only(self, *kinds: type[Part]) -> Cost:
+        counts = {part: count for part, count in self.counts.items() if type(part) in kinds}
+        return Cost(counts, self.unknown)
+
     @property
     def is_known(self) -> bool:
         return not self.unknown

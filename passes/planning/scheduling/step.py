@@ -17,7 +17,7 @@ from meshir.ir.values import Value
 from meshir.passes.planning.cost import CostModel
 from meshir.passes.planning.hardware import Hardware
 from meshir.passes.planning.scheduling.timeline import Duration, Timer
-from meshir.passes.planning.work import ATTENTION, Cost
+from meshir.passes.planning.work import ATTENTION, Cost, HostCopy, Transfer
 
 
 class Stretch(NamedTuple):
@@ -79,7 +79,7 @@ class StepTimer(Timer):
 def _stretch(costs: CostModel, block: Block, movable: Collection[Operation]) -> Stretch:
     own = (c.own if (c := costs.contents(op)) else costs.of(op) for op in block)
     moved = Cost.total(map(costs.of, movable))
-    return Stretch(Cost.total(own), Cost({**moved.transfers}), Cost({**moved.host_copies}))
+    return Stretch(Cost.total(own), moved.only(Transfer), moved.only(HostCopy))
 
 
 def _movable(costs: CostModel, block: Block) -> dict[Operation, None]:
