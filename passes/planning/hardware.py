@@ -24,6 +24,7 @@ class Tuning(NamedTuple):
     memory: float = 1.0  # the share of the memory bandwidth that a kernel reaches
     link: float = 1.0  # the share of the bandwidth of `Hardware.link` that a collective reaches
     overlap: float = 0.0  # the share that is hidden, of the transfers that compute could hide
+    dispatch: float = 0.0  # seconds that the host needs to queue a kernel, while others run
     error: float | None = None
     runs: int = 0
 
@@ -186,17 +187,19 @@ def _tpu(
 # that the device lacks. Launches, latencies, host links and all of "cpu" are round guesses.
 # The tunings are from benchmarks/fit_hardware.py.
 # fmt: off
-_AMPERE = Tuning()
-_HOPPER = Tuning()
-_TPU_128 = Tuning()
-_TPU_256 = Tuning()
+#           products attention memory link overlap dispatch
+_AMPERE  = Tuning(0.78, 0.43, 1.0,  0.54, 0.91, 27e-6, error=0.143, runs=21)
+_HOPPER  = Tuning(0.63, 0.49, 0.72, 0.75, 0.71, 5e-6,  error=0.164, runs=4)
+_TPU_128 = Tuning(0.91, 0.61, 1.0,  0.94, 0.66,        error=0.084, runs=6)
+_TPU_256 = Tuning(0.66, 0.87, 0.99, 0.76, 0.92,        error=0.106, runs=4)
+_BLACKWELL = _HOPPER._replace(error=None, runs=0)  # no run of its own was measured
 PRESETS: Mapping[str, Hardware] = {hardware.name: hardware for hardware in (
     #                  f32   tf32  bf16  f8    i8     GiB     HBM   link network host
     _gpu("a100",      (19.5, 156,  312,  0,    624),  80,    (2039, 300, 25, 32), _AMPERE),
     _gpu("a100-40gb", (19.5, 156,  312,  0,    624),  40,    (1555, 300, 25, 32), _AMPERE),
     _gpu("h100",      (67,   495,  989,  1979, 1979), 79.6,  (3350, 450, 50, 64), _HOPPER),
     _gpu("h200",      (67,   495,  989,  1979, 1979), 140.4, (4800, 450, 50, 64), _HOPPER),
-    _gpu("b200",      (75,   1100, 2250, 4500, 4500), 179,   (8000, 900, 50, 64), _HOPPER),
+    _gpu("b200",      (75,   1100, 2250, 4500, 4500), 179,   (8000, 900, 50, 64), _BLACKWELL),
     #                bf16  f8    i8     GiB   HBM   link host tile
     _tpu("tpu-v4",  (275,  0,    275),  32,  (1200, 45,  16), 128, Torus(3, 4),    _TPU_128),
     _tpu("tpu-v5e", (197,  0,    393),  16,  (819,  50,  16), 128, Torus(2, 16),   _TPU_128),

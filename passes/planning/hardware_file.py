@@ -124,6 +124,8 @@ class _Reader:
             return base
         if given & {"flops", "flops_by_type", "f32_products"}:
             base, tuning = base._replace(tile=1), tuning._replace(products=1.0)
+        if "launch" in given:
+            tuning = tuning._replace(dispatch=0.0)
         if "memory_bandwidth" in given:
             tuning = tuning._replace(memory=1.0)
         return base._replace(tuning=tuning)
@@ -137,6 +139,8 @@ class _Reader:
             path = "tuning", key
             if key == "runs":
                 fields[key] = self._whole(path, number, least=0)
+            elif key == "dispatch":
+                fields[key] = self._number(path, "launch")
             elif key == "error":
                 fields[key] = self._share(path, 0, 100)
             else:

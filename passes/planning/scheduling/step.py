@@ -32,12 +32,12 @@ class Stretch(NamedTuple):
     copies: Cost
 
     def duration(self, hardware: Hardware) -> Duration:
-        compute, sending = (
-            hardware.compute_seconds(self.whole),
-            hardware.transfer_seconds(self.whole),
-        )
+        """Short kernels run no faster than the host can queue them."""
+        tuning, whole = hardware.tuning, self.whole
+        compute = max(hardware.compute_seconds(whole), tuning.dispatch * whole.launches)
+        sending = hardware.transfer_seconds(whole)
         movable = (hardware.transfer_seconds(cost) for cost in (self.transfers, self.copies))
-        hidden = hardware.tuning.overlap * sum(min(seconds, compute) for seconds in movable)
+        hidden = tuning.overlap * sum(min(seconds, compute) for seconds in movable)
         return Duration(compute + sending - hidden, compute, sending)
 
 
@@ -52,17 +52,21 @@ def stretches(costs: CostModel, outermost: Block) -> Iterator[tuple[Stretch, int
 
 
 class StepTimer(Timer):
-    """On hardware whose tuning states no overlap, ops run in the order in which they stand."""
+    """On hardware that was not tuned, ops run in the order in which they stand."""
 
     def _run(self, block: Block) -> tuple[Duration, dict[Operation, float]]:
-        if block in self._blocks or not self._hardware.tuning.overlap:
+        tuning = self._hardware.tuning
+        if block in self._blocks or not (tuning.overlap or tuning.dispatch):
             return super()._run(block)
         movable = _movable(self._costs, block)
-        own = _stretch(self._costs, block, movable).duration(self._hardware)
+        stretch = _stretch(self._costs, block, movable)
+        own = stretch.duration(self._hardware)
+        starved = own.compute - self._hardware.compute_seconds(stretch.whole)
+        hidden = own.compute + own.communication - own.total
         durations = {op: self.of(op) for op in block}
         in_a_row, compute, communication = map(sum, zip(Duration(), *durations.values()))
-        hidden = own.compute + own.communication - own.total
-        total, background = in_a_row - hidden, sum(durations[op].total for op in movable)
+        total = in_a_row + starved - hidden
+        background = sum(durations[op].total for op in movable)
         starts: dict[Operation, float] = {}
         now = link = 0.0
         for op, (seconds, _, _) in durations.items():
@@ -72,7 +76,8 @@ class StepTimer(Timer):
                 now += seconds * (1 - hidden / background)
             else:
                 starts[op], now = now, now + seconds
-        self._blocks[block] = Duration(total, compute, communication), starts
+            now += starved / len(durations)
+        self._blocks[block] = Duration(total, compute + starved, communication), starts
         return self._blocks[block]
 
 

@@ -68,3 +68,11 @@ def test_a_share_of_what_can_be_hidden_is(body, in_a_row, hideable):
     assert timer.of_block(block).total == expected
     assert sum(s.duration(hardware).total * n for s, n in stretches(costs, block)) == expected
     assert all(0 <= event.start <= event.end <= expected for event in timer.events(block))
+
+
+@pytest.mark.parametrize(("dispatch", "seconds"), [(0.25, 2), (3, 6)])
+def test_the_host_queues_kernels_while_others_run(dispatch, seconds):
+    body = dot("a", "x", "x") + dot("y", "a", "a")
+    module = meshir.parse(f"func.func @main(%x: {T}) -> {T} {{\n{body}return %y : {T}\n}}")
+    hardware = TOY._replace(tuning=Tuning(dispatch=dispatch))
+    assert meshir.report(module, hardware=hardware).time.step == seconds
