@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -12,7 +13,7 @@ from meshir.advice.search.donation import root_name
 from meshir.advice.search.edits import After, Argument, Constraint, Result
 from meshir.advice.search.improving import Improvement, Search
 from meshir.advice.search.proposals import Change
-from meshir.advice.search.sites import Member, Site, Sites, size_of, without_numbers
+from meshir.advice.search.sites import Member, Site, Sites, size_of
 from meshir.advice.search.specs import spell_spec
 from meshir.advice.search.trials import Workbench
 from meshir.dialects.func import Func, entry_functions
@@ -28,7 +29,7 @@ from meshir.passes.partition.program import MeshedModule
 from meshir.passes.planning.hardware import Hardware
 
 ABOUT_COST = ("large-gather", "large-replicated", "needless-traffic", "not-donated")
-_ROOM_FOR_NAMES = 240
+_MOST_NAMES = 3
 _WORTH_SAYING = 0.03
 
 
@@ -62,7 +63,7 @@ class _Writer:
     def __init__(self, names: ValueNames, entry: Func, improvement: Improvement) -> None:
         self._names = names
         self._entry = entry
-        self._proposal, self._before, self._after = improvement
+        self._proposal, self._before, self._after, _ = improvement
         self._gain = improvement.gain
         self._saving = Saving(self._before.figures, self._after.figures)
         self._sent: Counter[tuple[str, Axes]] = Counter()
@@ -80,14 +81,13 @@ class _Writer:
         arguments = [self._entry.arguments[index] for index in self._proposal.donations]
         arguments.sort(key=lambda value: -size_of(value))
         titles = tuple(map(self._names.title, arguments))
-        subject, is_one = _subject([titles]), len(titles) == 1
         message = (
-            f"{subject} {'is' if is_one else 'are'} returned updated but not donated, "
+            f"{_subject([titles], 'like')} is returned updated but not donated, "
             "so the old and the new take memory at once"
         )
         text = f"donate {titles[0]}"
         if not titles[0].startswith("%"):
-            text = f"donate_argnames={quoted(root_name(titles[0]))} in jax.jit, or donate_argnums"
+            text = f"name {quoted(root_name(titles[0]))} in donate_argnames or donate_argnums"
         step = Step("donation", f"{text}, if the caller has no more use for it", titles)
         return Finding("not-donated", self._entry, message, location_of(arguments[0])), [step]
 
@@ -106,7 +106,7 @@ class _Writer:
                 subject = f"propagation, in the result of {op_label(op)},"
         else:
             op, location = self._entry, location_of(self._written(member))
-            titles = _subject([step.names for step in steps if step.names])
+            titles = _subject([step.names for step in steps if step.names], "like that of")
             subject = f"the spec of {titles}" if site.sharding else f"propagation, in {titles},"
         fault = _difference(self._old(site), sharding)
         message = f"{subject} {fault}, so {self._outcome()}"
@@ -162,8 +162,8 @@ class _Writer:
         parts = []
         if self._sends_less():
             (((kind, axes), _),) = self._sent.most_common(1)
-            verb = _VERBS.get(kind, "exchanges")
-            parts.append(f"{verb} along {axes_label(axes)}" if axes else f"{verb} data")
+            verb = _VERBS.get(kind, "exchanges blocks")
+            parts.append(f"{verb} along {axes_label(axes)}" if axes else verb)
         if self._works_less():
             parts.append("repeats the work of others")
         if self._gain.memory >= _WORTH_SAYING or not parts:
@@ -171,24 +171,26 @@ class _Writer:
         return f"each device {listed(parts)}"
 
 
-_VERBS = {"all_gather": "gathers", "all_reduce": "sums", "reduce_scatter": "sums"}
+_VERBS = {
+    "all_gather": "gathers tensors",
+    "all_reduce": "sums partial results",
+    "reduce_scatter": "sums partial results",
+}
 
 
 def _total_size(site: Site) -> int:
     return sum(size_of(member.value) for member in site.members)
 
 
-def _subject(groups: Sequence[Sequence[str]]) -> str:
-    """Some of the names: the first of each group, and then those that are of other layers."""
-    distinct: dict[str, str] = {}
+def _subject(groups: Sequence[Sequence[str]], like: str) -> str:
+    """Some of the names: the first of each group, and then those that end in other keys."""
+    distinct: dict[tuple[str, ...], str] = {}
     for name in (*(group[0] for group in groups), *(name for group in groups for name in group)):
-        distinct.setdefault(without_numbers(name) or name, name)
-    shown: list[str] = []
-    for name in distinct.values():
-        if len(shown) < 4 and (not shown or sum(map(len, shown)) + len(name) <= _ROOM_FOR_NAMES):
-            shown.append(name)
-    rest = sum(map(len, groups)) - len(shown)
-    return listed([*shown, f"{rest} more"] if rest else shown)
+        distinct.setdefault(tuple(re.findall(r"[A-Za-z_]+", name)[-2:]), name)
+    first, *others = list(distinct.values())[:_MOST_NAMES]
+    if rest := sum(map(len, groups)) - 1 - len(others):
+        others.append(f"{rest} more")
+    return f"{first} ({like} {listed(others)})" if others else first
 
 
 def _difference(old: TensorSharding, new: TensorSharding | None) -> str:
@@ -200,6 +202,9 @@ def _difference(old: TensorSharding, new: TensorSharding | None) -> str:
         for axis, dim in wanted.items()
         if was.get(axis, dim) != dim
     ]
+    if len(moved) == 2 and sorted(was.values()) == sorted(wanted.values()):
+        swapped = [str(axis) for axis, dim in was.items() if wanted.get(axis, dim) != dim]
+        moved = [f"{listed(swapped)} swapped"]
     missing = [f"{axis} on dimension {dim}" for axis, dim in wanted.items() if axis not in was]
     extra = [f"dimension {dim} along {axis}" for axis, dim in was.items() if axis not in wanted]
     kinds = (("has", moved), ("leaves out", missing), ("splits", extra))

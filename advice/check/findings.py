@@ -116,12 +116,19 @@ class Finding(Diagnostic):
 
     def _rendered(self, part: Diagnostic, paint: Painter) -> str:
         if not (self.stacks and (python := self._python_at(part))):
-            return Diagnostic(part.severity, part.location, part.message, part.excerpt).render(
-                paint
-            )
+            place = self._place_in_text(part)
+            return Diagnostic(part.severity, place, part.message, part.excerpt).render(paint)
         text = self.stacks.text(python)[:_WIDEST_LINE]
         said = Diagnostic(part.severity, None, part.message, text and printable(f"    {text}"))
         return printable(f"{python.filename}:{python.line}: ") + said.render(paint)
+
+    def _place_in_text(self, part: Diagnostic) -> Location | None:
+        """A JAX user has never seen the text, and knows an argument by its name."""
+        position = part.location.position()
+        if position and position.filename == "<jax>" and self.name != "invalid":
+            return None
+        names = self.fix.steps[0].names if self.fix else ()
+        return position if names and not names[0].startswith(("%", "result ")) else part.location
 
     def _as_json(self, part: Diagnostic) -> dict[str, Any]:
         position = part.location.position()

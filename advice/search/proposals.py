@@ -15,8 +15,9 @@ from meshir.advice.search.trials import Trial
 from meshir.advice.search.wastes import Waste
 from meshir.ir.sharding import Axes, TensorSharding
 
-_LEAST_PROMISE = 0.01
+_LEAST_PROMISE = 0.015
 _WASTES_TO_CONSTRAIN = 6
+_SMALL = 1000  # a bias or a scale, beside a weight
 
 # How often each kind of guess mends what lies near it. Only their order of size matters.
 _ODDS = {
@@ -29,6 +30,7 @@ _ODDS = {
     "drop": 0.1,
     "new": 0.5,
 }
+_OF_A_CLASS = ("swap", "spread", "drop")  # together, these change all of a class of dimensions
 _UNSUSPECTED = 0.2  # the odds shrink so, where the annotation agrees with the others
 
 
@@ -40,11 +42,12 @@ class Change(NamedTuple):
 
 
 class Proposal(NamedTuple):
-    """`promise` guesses the share of the step that it saves."""
+    """`promise` guesses the share of the step that it saves, and `most_memory` bounds that part."""
 
     changes: tuple[Change, ...] = ()
     donations: Mapping[int, int] = {}
     promise: float = 0.0
+    most_memory: float = 1.0
 
     @property
     def edit(self) -> Edit:
@@ -211,25 +214,30 @@ class Proposer:
         return tuple(chosen.get(dim, ()) for dim in range(len(own)))
 
     def _proposal(self, guesses: Sequence[_Guess]) -> Proposal:
+        kind = guesses[0].kind
+        if len(guesses) > 1 and kind not in _OF_A_CLASS:
+            least = max(size_of(guess.site.largest) for guess in guesses) / _SMALL
+            guesses = [guess for guess in guesses if size_of(guess.site.largest) >= least]
         reach: dict[Waste, float] = defaultdict(float)
         for guess in guesses:
-            for waste, weight in self._reach(guess):
+            for waste, weight in self._reach(guess, guesses):
                 reach[waste] = max(reach[waste], weight)
         promise = sum(waste.share * weight for waste, weight in reach.items())
         changes = tuple(
             Change(site, None if dims is None else site.scope.layout(dims).sharding)
             for _, _, site, dims in guesses
         )
-        kind = guesses[0].kind
         if promise * _ODDS[kind] < _LEAST_PROMISE:
             return Proposal()
         if kind == "open":
             is_suspect = any(self._of_peers(site, False) != self._dims(site) for site, _ in changes)
         else:
             is_suspect = kind in ("spread", "state") or self.restores_agreement(changes)
-        return Proposal(changes, {}, promise * _ODDS[kind] * (1 if is_suspect else _UNSUSPECTED))
+        promise *= _ODDS[kind] * (1 if is_suspect else _UNSUSPECTED)
+        memory = sum(waste.share for waste in reach if waste.kind == "memory")
+        return Proposal(changes, {}, promise, min(1.0, memory))
 
-    def _reach(self, guess: _Guess) -> Iterator[tuple[Waste, float]]:
+    def _reach(self, guess: _Guess, group: Sequence[_Guess]) -> Iterator[tuple[Waste, float]]:
         """How likely it is to change each waste: one that is near, on the axes that it moves."""
         site, near = guess.site, self._near(guess.site)
         if guess.dims is None:
@@ -240,10 +248,13 @@ class Proposer:
             for key, old, new in zip(self._classes(site.largest), self._dims(site), guess.dims)
             if old != new
         ]
+        floor = 0.1
+        if guess.kind == "spread":  # it goes as far as no other annotation stops it
+            floor = max(floor, len(group) / max(len(self._voters[moved[0][0]]), len(group)))
         for waste, classes in self._wastes.items():
             if keys := [key for key, axes in moved if not waste.axes.isdisjoint(axes)]:
                 weight = near.get(waste, 0.0)
-                yield waste, weight / 2 if classes.isdisjoint(keys) else max(weight, 0.1)
+                yield waste, weight / 2 if classes.isdisjoint(keys) else max(weight, floor)
 
     def _near(self, site: Site) -> dict[Waste, float]:
         if site not in self._nearness:

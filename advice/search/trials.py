@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from meshir.advice.predict.memory import memory_once_compiled
-from meshir.advice.predict.pipeline import partitioning
+from meshir.advice.predict.predictor import Prediction, Predictor
 from meshir.advice.search.edits import Edit
 from meshir.dialects.builtin import Module
 from meshir.dialects.func import Func
@@ -18,10 +18,9 @@ from meshir.ir.operation import Operation
 from meshir.ir.sharding import TensorSharding
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.values import Value
-from meshir.passes.call_graph import CallGraph
 from meshir.passes.manager import PassManager
 from meshir.passes.origins import origin_of, tracked_copy
-from meshir.passes.planning.cost import CostModel, Expense
+from meshir.passes.planning.cost import Expense
 from meshir.passes.planning.hardware import Hardware
 from meshir.passes.planning.memory.profile import MemoryProfile
 from meshir.passes.planning.work import Cost
@@ -48,15 +47,12 @@ class Figures(NamedTuple):
 class Trial:
     """`entry` is the edited program as XLA partitions it, with global types and explicit moves."""
 
-    def __init__(self, edit: Edit, module: Module, name: str, hardware: Hardware) -> None:
-        with collect_diagnostics():
-            PassManager().run(module, partitioning(), verify=False)
-        symbols = SymbolTable(module)
+    def __init__(self, edit: Edit, prediction: Prediction) -> None:
         self.edit = edit
-        self.entry = symbols.get(name, Func)
-        self._costs = CostModel(module, symbols, CallGraph(module, symbols))
-        self.cost = self._costs.of(self.entry)
-        self.seconds, self.least_seconds = seconds_of(self.cost, hardware)
+        self.entry = prediction.function
+        self.cost = prediction.cost
+        self.seconds, self.least_seconds = seconds_of(self.cost, prediction.hardware)
+        self._prediction = prediction
 
     @cached_property
     def memory(self) -> MemoryProfile:
@@ -70,7 +66,7 @@ class Trial:
 
     @cached_property
     def expenses(self) -> list[Expense]:
-        return list(self._costs.runs(self.entry))
+        return list(self._prediction.expenses())
 
     def sharding_of(self, prepared: Value) -> TensorSharding | None:
         """What propagation gives a prepared result of an op, or an argument of the entry."""
@@ -110,12 +106,14 @@ class Workbench:
         self.entry = self.symbols.get(entry, Func)
         self.ops = self.prepared.walk()
         self.work = 0
+        self._predictor = Predictor(hardware, entry)
 
     def trial(self, edit: Edit) -> Trial:
         """Raises `Error` if Shardy or XLA would reject the edited program."""
         self.work += len(self.ops)
         copy = edit.applied(self.prepared, self.entry.sym_name, self.copies)
-        return Trial(edit, copy, self.entry.sym_name, self.hardware)
+        with collect_diagnostics():
+            return Trial(edit, self._predictor.predict(copy))
 
     def copies(self, op: Operation) -> Sequence[Operation]:
         """The prepared ops that compute what the user's `op` does: one for each inlined call."""
