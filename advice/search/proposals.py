@@ -42,12 +42,16 @@ class Change(NamedTuple):
 
 
 class Proposal(NamedTuple):
-    """`promise` guesses the share of the step that it saves, and `most_memory` bounds that part."""
+    """`promise` guesses the share of the step that it saves, and `most_memory` bounds that part.
+
+    One that `is_indivisible` gives an axis to a class of dimensions wherever that is annotated.
+    """
 
     changes: tuple[Change, ...] = ()
     donations: Mapping[int, int] = {}
     promise: float = 0.0
     most_memory: float = 1.0
+    is_indivisible: bool = False
 
     @property
     def edit(self) -> Edit:
@@ -219,8 +223,9 @@ class Proposer:
             least = max(size_of(guess.site.largest) for guess in guesses) / _SMALL
             guesses = [guess for guess in guesses if size_of(guess.site.largest) >= least]
         reach: dict[Waste, float] = defaultdict(float)
+        coverage = self._coverage(guesses) if kind == "spread" else 0.0
         for guess in guesses:
-            for waste, weight in self._reach(guess, guesses):
+            for waste, weight in self._reach(guess, max(0.1, coverage)):
                 reach[waste] = max(reach[waste], weight)
         promise = sum(waste.share * weight for waste, weight in reach.items())
         changes = tuple(
@@ -235,9 +240,16 @@ class Proposer:
             is_suspect = kind in ("spread", "state") or self.restores_agreement(changes)
         promise *= _ODDS[kind] * (1 if is_suspect else _UNSUSPECTED)
         memory = sum(waste.share for waste in reach if waste.kind == "memory")
-        return Proposal(changes, {}, promise, min(1.0, memory))
+        return Proposal(changes, {}, promise, min(1.0, memory), coverage == 1)
 
-    def _reach(self, guess: _Guess, group: Sequence[_Guess]) -> Iterator[tuple[Waste, float]]:
+    def _coverage(self, guesses: Sequence[_Guess]) -> float:
+        """An axis spreads over a class of dimensions as far as no other annotation stops it."""
+        site, dims = guesses[0].site, guesses[0].dims or ()
+        pairs = zip(self._classes(site.largest), self._dims(site), dims)
+        key = next(key for key, old, new in pairs if old != new)
+        return len(guesses) / max(len(self._voters[key]), len(guesses))
+
+    def _reach(self, guess: _Guess, floor: float) -> Iterator[tuple[Waste, float]]:
         """How likely it is to change each waste: one that is near, on the axes that it moves."""
         site, near = guess.site, self._near(guess.site)
         if guess.dims is None:
@@ -248,9 +260,6 @@ class Proposer:
             for key, old, new in zip(self._classes(site.largest), self._dims(site), guess.dims)
             if old != new
         ]
-        floor = 0.1
-        if guess.kind == "spread":  # it goes as far as no other annotation stops it
-            floor = max(floor, len(group) / max(len(self._voters[moved[0][0]]), len(group)))
         for waste, classes in self._wastes.items():
             if keys := [key for key, axes in moved if not waste.axes.isdisjoint(axes)]:
                 weight = near.get(waste, 0.0)
