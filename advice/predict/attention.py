@@ -169,7 +169,7 @@ class _Scores:
         return any(
             self._orders_positions(value) or _is_triangle(value.constant)
             for value in _reached([self._exp.x], sources)
-            if value not in self.values and sum(size > 1 for size in _shape(value)) > 1
+            if value not in self.values and _is_square(value)
         )
 
     def _orders_positions(self, value: Value) -> bool:
@@ -196,8 +196,10 @@ def _is_product(value: Value) -> bool:
     return isinstance(value.op, Contraction)
 
 
-def _shape(value: Value) -> Sequence[int]:
-    return value.shape if isinstance(value.type, TensorType) else ()
+def _is_square(value: Value) -> bool:
+    """A few queries at the end of many keys see nearly all of them."""
+    sizes = [size for size in value.shape if size > 1] if _count(value) else []
+    return len(set(sizes)) < len(sizes)
 
 
 def _count(value: Value) -> int:

@@ -27,7 +27,7 @@ from meshir.passes.planning.op_cost import (
     local_bytes,
 )
 from meshir.passes.planning.unknowns import NOTHING_GIVEN, TIME, TIME_AND_TRAFFIC, Given, Unknown
-from meshir.passes.planning.work import FREE, Cost, HostCopy, Transfer
+from meshir.passes.planning.work import FREE, Cost, HostCopy, Transfer, packed
 
 
 class Expense(NamedTuple):
@@ -215,7 +215,7 @@ class CostModel(Analysis):
             self._like_ops[key] = OpCost(op, shardings, meshes, self._symbols).total()
         cost = self._like_ops[key]
         if (space := destination(op)) and (space == "host") != (op.operands[0] in self._on_host):
-            return cost + Cost.of(HostCopy(self.bytes_of(op.operands[0]) or 0))
+            return cost + Cost.of(HostCopy(self._stored(op.operands[0])))
         if cost.is_known or not any(part.op for part in cost.unknown):
             return cost
         flops = self._given_flops(op) if any(part.missing for part in cost.unknown) else None
@@ -256,11 +256,14 @@ class CostModel(Analysis):
             self._kernels[function] = Cost.of(kernel) + inside.only(Transfer, HostCopy)
         return self._kernels[function]
 
+    def _stored(self, value: Value) -> int:
+        return packed(value.type, self.bytes_of(value) or 0)
+
     def _read_in_kernel(self, value: Value) -> int:
-        whole, total = self.bytes_of(value) or 0, 0
+        whole, total = self._stored(value), 0
         for user, index in value.uses:
             if index == 0 and user.access is Access.WINDOW:
-                total += self.bytes_of(user.result) or 0
+                total += self._stored(user.result)
             elif is_free(user) and len(user.results) == 1:
                 total += self._read_in_kernel(user.result)
             elif index != 0 or user.access is not Access.UPDATE:
@@ -271,7 +274,7 @@ class CostModel(Analysis):
         op = value.op
         if op and op.access is Access.UPDATE and op.operands[0].op is None:
             value = op.operands[1]
-        return self.bytes_of(value) or 0
+        return self._stored(value)
 
 
 def _line_of(op: Operation) -> int | None:

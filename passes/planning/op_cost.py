@@ -28,7 +28,7 @@ from meshir.passes.planning.unknowns import (
     Missing,
     Unknown,
 )
-from meshir.passes.planning.work import ATTENTION, FREE, Cost, Kernel, Part, Transfer
+from meshir.passes.planning.work import ATTENTION, FREE, Cost, Kernel, Part, Transfer, packed
 from meshir.passes.sharding.exporting.factor_choice import choose_as_shardy
 from meshir.passes.sharding.exporting.op_reshards import OpPlan, ShardedOp, working_mesh
 from meshir.passes.sharding.rules import sharding_rule_of
@@ -114,7 +114,9 @@ class OpCost:
         return size or 0
 
     def _operand_bytes(self, count: int) -> int:
-        return sum(self._bytes(at, self.shardings[at]) for at in range(count))
+        return sum(
+            packed(self.types[at], self._bytes(at, self.shardings[at])) for at in range(count)
+        )
 
     def _add_collective(self, transfer: Transfer | None) -> None:
         if transfer:
@@ -171,7 +173,8 @@ class OpCost:
     def _add_kernel(self, running: Shardings) -> None:
         op, count = self.op, len(self.op.operands)
         sizes = [self._bytes(index, sharding) for index, sharding in enumerate(running)]
-        read, written = sizes[:count], sum(sizes[count:])
+        stored = list(map(packed, self.types, sizes))
+        read, written = stored[:count], sum(stored[count:])
         if op.access is Access.WINDOW:
             read[0] = min(read[0], written)
         elif op.access is Access.UPDATE:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from meshir.ir.operation import ProductShape
 from meshir.ir.sharding import Axes, Mesh
-from meshir.ir.types import TensorType
+from meshir.ir.types import TensorType, Type
 from meshir.passes.planning.unknowns import Unknown
 
 ATTENTION = "attention"  # the kind of a fused attention kernel
@@ -181,3 +181,9 @@ FREE = Cost({})
 def element_bytes(type: TensorType) -> int:
     """An element of unknown width counts as a byte."""
     return type.element_type.byte_width or 1
+
+
+def packed(type: Type, size: int) -> int:
+    """What `size` bytes with one element in each take on a device. Booleans are not packed."""
+    width = type.element_type.bit_width if isinstance(type, TensorType) else 0
+    return -(-size * width // 8) if width in (2, 4) else size

@@ -84,6 +84,12 @@ def test_a_constant_mask():
     assert fused(attend) == (2 if is_argument else 1, False)
 
 
+def test_few_queries_skip_nothing_of_a_long_cache():
+    keys = jax.ShapeDtypeStruct((BATCH, 10 * SEQ, HEADS, WIDTH), jnp.float32)
+    seen = lambda: jnp.arange(10 * SEQ) <= 9 * SEQ + jnp.arange(SEQ)[:, None]  # noqa: E731
+    assert fused(by_hand(lambda s: jnp.where(seen(), s, -1e9)), keys)[0] == 20
+
+
 def test_grouped_heads():
     keys = jax.ShapeDtypeStruct((BATCH, SEQ, 2, WIDTH), jnp.float32)
     assert fused(trained(causal), keys) == (3.5, False)

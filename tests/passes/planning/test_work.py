@@ -137,6 +137,10 @@ def test_a_ragged_exchange_sends_what_an_even_one_does():
     ]
 
 
+def test_small_integers_are_read_packed():
+    assert cost_of(f"%0 = stablehlo.convert %x : (TYPE) -> {T}", "tensor<8x16xi4>").bytes_read == 64
+
+
 def test_a_copy_to_the_host_is_no_traffic():
     cost = cost_of("""%0 = stablehlo.custom_call @MoveToHost(%x) : (TYPE) -> TYPE
       %1 = stablehlo.custom_call @MoveToDevice(%0) : (TYPE) -> TYPE
