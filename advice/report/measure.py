@@ -113,8 +113,8 @@ def partition(
     """Partition a valid module with `sdy` shardings in place, and give the name of its entry."""
     _check_choice("partitioner", partitioner, "xla", "meshir")
     _check_choice("attention", attention, "written", "fused")
-    pipeline = [PrepareAsXla(), *partitioning()] if partitioner == "xla" else [Partition()]
-    pipeline += [FlashAttention()] if attention == "fused" else []
+    first = [PrepareAsXla(), *partitioning()] if partitioner == "xla" else [Partition()]
+    pipeline = [*first, FlashAttention()] if attention == "fused" else first
     name = make_entry(module, entry)
     PassManager(observers).run(module, pipeline, verify=False)
     return name
@@ -152,6 +152,7 @@ def _check_choice(name: str, value: object, *choices: str) -> None:
 
 
 def _given(trips: int | Mapping[int | None, int] | None, flops: Mapping[int | str, int]) -> Given:
+    counts: Mapping[int | None, int]
     counts = trips if isinstance(trips, Mapping) else {} if trips is None else {None: trips}
     for figure in (*counts.values(), *flops.values()):
         if not isinstance(figure, int) or figure < 0:

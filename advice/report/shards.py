@@ -29,6 +29,6 @@ def moved_types(op: Operation, payload: int, symbols: SymbolTable) -> tuple[Type
         return operands
     if payload in sizes:
         return (types[sizes.index(payload)],)
-    first = types[0]
-    is_tensor = isinstance(first, TensorType)
-    return (first.with_shape((payload // element_bytes(first),)),) if is_tensor else operands
+    if isinstance(first := types[0], TensorType):
+        return (first.with_shape((payload // element_bytes(first),)),)
+    return operands

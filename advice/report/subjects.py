@@ -18,7 +18,7 @@ from meshir.ir.values import Value
 from meshir.passes.inspect.names import ValueNames, jax_name, location_of, python_name, values_in
 from meshir.passes.inspect.wording import op_label
 from meshir.passes.kernels import is_kernel
-from meshir.passes.origins import origin_of, tracked_copy
+from meshir.passes.origins import Original, origin_of, tracked_copy
 from meshir.passes.sharding.data_flow import definer
 
 
@@ -32,7 +32,7 @@ class Subjects:
         self.copy = tracked_copy(module)
         self._names = ValueNames(module)
         self._aliases: dict[Hashable, str] = {}
-        self._described: dict[tuple[Location, str | None], Subject] = {}
+        self._described: dict[tuple[Location, int | None, bool], Subject] = {}
 
     def learn_names(self) -> None:
         """Note which values hold the data of an argument, before kernels hide that."""
@@ -41,8 +41,14 @@ class Subjects:
                 self._aliases[self._identity(value)] = name
 
     def of(self, made: Operation | Value) -> Subject:
-        if (key := (made.location, _result_index(made))) not in self._described:
-            self._described[key] = self._describe(made)
+        is_move = isinstance(made.op if isinstance(made, Value) else made, sdy.Collective)
+        if (key := (made.location, _result_index(made), is_move)) not in self._described:
+            constraint = _constraint_on(origin_of(made)) if is_move else None
+            self._described[key] = (
+                self._describe(constraint, constraint.location, None)
+                if constraint
+                else self._describe(origin_of(made), *key[:2])
+            )
         alias = isinstance(made, Value) and self._aliases.get(self._identity(made))
         return self._described[key]._replace(alias=alias) if alias else self._described[key]
 
@@ -51,7 +57,7 @@ class Subjects:
         op = made.op if isinstance(made, Value) else made
         if op and is_kernel(op):
             op = self._symbols.get(op.callees()[0], Func).body.returned[-1].op or op
-        return op and op.name
+        return op.name if op else None
 
     def _identity(self, value: Value) -> Hashable:
         """The same before and after fusion."""
@@ -83,18 +89,28 @@ class Subjects:
             op = value.op
         return self.of(op)
 
-    def _describe(self, made: Operation | Value) -> Subject:
-        original, python = origin_of(made), self._names.stacks.of(made.location).position
+    def _describe(
+        self, original: Original | None, location: Location, result: int | None
+    ) -> Subject:
+        python = self._names.stacks.of(location).position
         if original is None:
             return Subject()
         if isinstance(original, Value):
             position = location_of(original).position()
             return Subject(None, self._names.label(original), jax_name(original), position, python)
-        value, result = None, _result_index(made)
+        value = None
         if original.results:
             value = self._names.label(original.results[result or 0])
             value = value.partition("#")[0] if result is None else value
         return Subject(op_label(original), value, None, original.location.position(), python)
+
+
+def _constraint_on(original: Original | None) -> Operation | None:
+    """An elementwise op needs no move of its own: it takes the sharding of its constraint."""
+    if not (isinstance(original, Operation) and original.is_elementwise and original.results):
+        return None
+    users = () if isinstance(original, sdy.SdyOp) else original.results[0].users
+    return next((user for user in users if isinstance(user, sdy.ShardingConstraint)), None)
 
 
 def _result_index(made: Operation | Value) -> int | None:

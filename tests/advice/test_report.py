@@ -189,6 +189,13 @@ def test_a_gather_names_what_it_moves():
     assert (cause.subject.value, cause.moved.value) == ("%y", "%t")
 
 
+def test_a_constraint_is_blamed_and_not_the_op_that_takes_its_sharding():
+    body = f"""%t = stablehlo.tanh %b : {T}
+  %y = sdy.sharding_constraint %t <@mesh, [{{}}, {{}}]> : {T} loc("m.py":4:1)"""
+    ((cause,),) = (group.causes for group in reported(program(body)).collectives)
+    assert (cause.subject.value, cause.subject.python.line) == ("%y", 4)
+
+
 def test_loops_multiply_and_unknown_ones_are_marked():
     (known,) = reported(program(loop("%five"))).collectives
     assert (known.times, known.doubts) == (5, ())
