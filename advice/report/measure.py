@@ -264,11 +264,11 @@ def _activities(
 
 
 def _pace(cost: Cost, time: Time, hardware: Hardware) -> Pace:
-    arithmetic, memory, launches = hardware.compute_parts(cost)
+    arithmetic, memory, _ = hardware.compute_parts(cost)
     seconds: dict[Bound, float] = {
         "arithmetic": arithmetic,
         "memory bandwidth": memory,
-        "launches": launches,
+        "launches": max(time.compute - arithmetic - memory, 0.0),  # and waiting for the host
         "communication": max(time.step - time.compute, 0.0),
     }
     return Pace(seconds, hardware.peak_seconds(cost) / (time.step or 1), hardware.tuning.error)

@@ -30,7 +30,11 @@ function showSome(parent, items, count, draw) {
 }
 
 function drawFindings(open) {
-  const linkTo = (place) => placeName(place) && link(placeName(place), () => open(place));
+  function linkTo(place) {
+    const [only, ...others] = valuesOnRow.get(place.row) ?? [];
+    const name = (!others.length && only?.alias) || placeName(place);
+    return name && link(breakable(name), () => open(place));
+  }
   const drawNote = ({ message, place }) =>
     html("p", { class: "note" }, unbroken(message), " ", linkTo(places[place]));
 
