@@ -13,7 +13,7 @@ from meshir.advice.predict.rules import (  # noqa: F401 (importing them adds the
     shapes,
     windows,
 )
-from meshir.dialects.stablehlo.contraction import Product
+from meshir.advice.predict.rules.factors import is_constrained, widen_results
 from meshir.ir.axes import without
 from meshir.ir.layout import Layout
 from meshir.ir.operation import Access, Operation
@@ -40,30 +40,22 @@ def execution_of(op: Operation, layouts: Sequence[Layout]) -> Execution:
 
 def likeness(op: Operation) -> Hashable:
     """Ops that are equal in this run alike."""
-    if op.regions:
-        return op.signature(), reduction_of(op)
-    if op.access is Access.UPDATE:
-        return op.signature(), *(index.constant for index in op.operands[2:])
-    if isinstance(op, Product):
-        return op.signature(), products.is_constrained(op)
-    return op.signature()
+    starts = op.operands[2:] if op.access is Access.UPDATE else ()
+    combiner = reduction_of(op) if op.regions else None
+    return op.signature(), is_constrained(op), combiner, *(start.constant for start in starts)
 
 
 def _by_rule(op: Operation, layouts: Sequence[Layout]) -> Execution:
-    count = len(op.operands)
-    if all(layout.is_replicated for layout in layouts):
+    scope, is_uniform = layouts[0].scope, op.is_elementwise and len(set(layouts)) == 1
+    if is_uniform or all(layout.is_replicated for layout in layouts):
         return _in_layouts(op, layouts, layouts)
-    scope = layouts[0].scope
-    if op.is_elementwise and len(op.results) == 1:
-        # Where several operands agree, XLA moves the one result in their place.
-        lead = layouts[0] if count > 1 and len(set(layouts[:count])) == 1 else layouts[count]
-        running = [lead if len(x.dims) == len(lead.dims) else x for x in layouts]
-        return _in_layouts(op, layouts, running)
     atomizer = Atomizer(scope.mesh, (axis for layout in layouts for axis in layout.axes))
     if not atomizer.is_consistent:
         types = op.operand_types + op.result_types
         return _in_layouts(op, layouts, list(map(scope.replicated, types)))
     group = Group(op, layouts, atomizer)
+    if not is_constrained(op):
+        widen_results(op, group)
     partition(op, group)
     return group.execution()
 

@@ -78,7 +78,10 @@ class PartitionAsXla(Pass[Module], preserves=(SymbolTable,)):
         return self._layout(value.sharding, value.type, scope)
 
     def _reshard(self, op: sdy.Reshard, scope: Scope) -> None:
-        self._deliver(op, 0, self._layout_of(op.result, scope), scope)
+        source, target = self._layout_of(op.input, scope), self._layout_of(op.result, scope)
+        if source is not target and source.scope is target.scope and not source.unreduced:
+            self._deliver(op, 0, execution_of(op, [source, target.reduced]).taken[0], scope)
+        self._deliver(op, 0, target, scope)
         if not any(isinstance(user, sdy.Collective) for user, _ in op.result.uses):
             op.result.replace_uses(op.input)
             op.erase()

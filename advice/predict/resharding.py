@@ -50,7 +50,7 @@ def reshard_steps(type: Type, source: Layout, target: Layout) -> tuple[Step, ...
         rest = reshard_steps(type, source.reduced, target)
         return with_scatters(source, (Step(AllReduce, source.reduced), *rest))
     start, end = (tuple(map(atomizer.cut, layout.dims)) for layout in (source, target))
-    found = moves_by_name(start, end, atomizer.cut(scope.free_axes))
+    found = moves(start, end, atomizer.cut(scope.free_axes))
     return tuple(Step(kind, scope.layout(map(atomizer.axes, tiles))) for kind, tiles in found)
 
 
@@ -89,14 +89,6 @@ def scattering(partial: Layout, reduced: Layout, sliced: Layout) -> list[Step]:
     return [steps[0], *(step for last, step in pairwise(steps) if step.after is not last.after)]
 
 
-def moves_by_name(source: Tiles, target: Tiles, devices: Atoms) -> Moves:
-    """Between shardings of the program, whose axes XLA knows, it gathers last if it can."""
-    late = _before_gathering(source, target)
-    if late and (found := _by_pattern(source, late, devices)):
-        return _without_idle(source, (*found, (AllGather, target)))
-    return moves(source, target, devices)
-
-
 @lru_cache(maxsize=1 << 16)
 def moves(source: Tiles, target: Tiles, devices: Atoms) -> Moves:
     """Among the devices that differ in these atoms."""
@@ -125,14 +117,6 @@ def _by_pattern(source: Tiles, target: Tiles, devices: Atoms) -> Moves | None:
         if first is not None and rest is not None:
             return first + rest
     return _within_groups(source, target, devices)
-
-
-def _before_gathering(source: Tiles, target: Tiles) -> Tiles | None:
-    """The target with the atoms that it does not use, if they can wait where they are."""
-    unused = [others(atoms, used(target)) for atoms in source]
-    late = tuple(kept + more for kept, more in zip(target, unused))
-    can_wait = all(not more or a[: len(b)] == b for a, b, more in zip(source, late, unused))
-    return late if any(unused) and can_wait and late != source else None
 
 
 def _swapped(source: Tiles, target: Tiles) -> Moves | None:

@@ -56,7 +56,7 @@ class _LowerToHlo(Pass[Module], preserves=(SymbolTable,)):
                 continue
             emit = rewriter.before(op)
             emit.on_insert = lambda new: pending.extend(new.walk())
-            if isinstance(op, ChloOp) and (rule := _rule_of_expansion(op)):
+            if isinstance(op, ChloOp) and (rule := rule_of_expansion(op)):
                 op.set_attribute(SHARDING_RULE, op.attributes.get(SHARDING_RULE) or rule)
             elif SHARDING not in op.attributes and (values := _simplified(op, emit)):
                 rewriter.replace(op, values)
@@ -82,7 +82,7 @@ def _as_reshape(op: BroadcastInDim, emit: Builder) -> Value | None:
     return emit(Reshape(op.x, op.type)) if is_increasing(op.broadcast_dimensions) else None
 
 
-def _rule_of_expansion(op: ChloOp) -> ShardingRule | None:
+def rule_of_expansion(op: Operation) -> ShardingRule | None:
     """For an op that stays whole, and is sharded as what XLA makes of it would be."""
     types = op.operand_types + op.result_types
     if not all(isinstance(type, TensorType) and type.is_static for type in types):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from meshir.advice.predict.group import Group, Tensor
 from meshir.advice.predict.rules import partition
-from meshir.advice.predict.tiles import changed, counts, deal, others, used, whole
+from meshir.advice.predict.tiles import changed, counts, deal, others, until, used, whole
 from meshir.dialects.sdy import AllSlice
 from meshir.dialects.stablehlo.gather import Gather
 from meshir.dialects.stablehlo.indexing import Indexing
@@ -79,12 +79,13 @@ def _partition(group: Group, roles: Sequence[int], batch: Way, ways: Sequence[Wa
 
 def _outcomes(group: Group, roles: Sequence[int], ways: Sequence[Way]) -> Iterator[Group]:
     """One for each order of the ways that apply."""
-    is_final = True
-    for way in ways:
-        if _take(trial := group.fork(), roles, way):
-            is_final = False
-            yield from _outcomes(trial, roles, [other for other in ways if other is not way])
-    if is_final:
+    trials = [(way, trial) for way in ways if _take(trial := group.fork(), roles, way)]
+    if group.tensors[roles.index(SLICES)].group_bytes >= group.tensors[OPERAND].group_bytes:
+        # An operand that is no larger than the slices keeps its rows split only as a last resort.
+        trials = [(way, trial) for way, trial in trials if len(way.ties[0]) > 1] or trials
+    for way, trial in trials:
+        yield from _outcomes(trial, roles, [other for other in ways if other is not way])
+    if not trials:
         group.replicate()
         yield group
 
@@ -98,7 +99,10 @@ def _take(group: Group, roles: Sequence[int], way: Way) -> bool:
         if role in way.ties[0]:
             wanted = {tie[role]: each for tie, each in zip(way.ties, split)}
             rest = whole(tensor.tiles, wanted)
-            rest = tuple(() if others(dim, atoms) != dim else dim for dim in rest)
+            if tensor.is_result:
+                rest = tuple(until(dim, atoms) for dim in rest)
+            elif others(used(rest), atoms) != used(rest):
+                rest = whole(rest)
             group.move(tensor, changed(rest, wanted))
         else:
             _give_up(group, tensor, atoms)

@@ -25,10 +25,8 @@ from meshir.advice.predict.tiles import (
     used,
     whole,
 )
-from meshir.dialects.sdy import Reshard, ShardingConstraint
 from meshir.dialects.stablehlo.contraction import Contraction
 from meshir.dialects.stablehlo.convolution import Convolution
-from meshir.ir.operation import Operation
 from meshir.passes.planning.atoms import Atoms, ways
 
 LHS, RHS, RESULT = range(3)
@@ -94,8 +92,7 @@ class _Product:
 
     def partition(self) -> None:
         """Rules that need no permute come first."""
-        if not self._slice_result_last() and not is_constrained(self.group.op):
-            self._widen_result()
+        self._slice_result_last()
         rules = self._all_at_once, self._by_batch, self._by_rows, self._by_depth
         while any(tensor.atoms() for tensor in self.tensors):
             if not any(rule(exact) for exact in (True, False) for rule in rules):
@@ -153,31 +150,17 @@ class _Product:
                 return self._follow(side, depth)
         return False
 
-    def _slice_result_last(self) -> bool:
+    def _slice_result_last(self) -> None:
         """Where the result adds contracted axes to those of an operand, it is sliced at the end."""
         result, (batch, rows, columns, depth) = self.tensors[RESULT], self.ties
         if any(self._split(LHS, ties) != self._split(RHS, ties) for ties in (batch, depth)):
-            return False
+            return
         left, right = self._as(RESULT, LHS, batch + rows), self._as(RESULT, RHS, columns)
         made, summed = tuple(a + b for a, b in zip(left, right)), used(self._split(LHS, depth))
         pairs = list(zip(made, result.tiles))
-        if not all(b[: len(a)] == a and not others(b[len(a) :], summed) for a, b in pairs):
-            return False
-        if is_longer := any(a and a != b for a, b in pairs):
+        fits = all(b[: len(a)] == a and not others(b[len(a) :], summed) for a, b in pairs)
+        if fits and any(a and a != b for a, b in pairs):
             self.group.move(result, made)
-        return is_longer
-
-    def _widen_result(self) -> None:
-        """The result is made with the operands' splits, as far as they fit beside its own."""
-        result = self.tensors[RESULT]
-        tiles = result.tiles
-        sides = sorted(self.own, key=lambda side: -self.tensors[side].group_bytes)
-        for tie in self.ties.batch + self.own[sides[0]] + self.own[sides[1]]:
-            splits = [self.tensors[side].tiles[dim] for side, dim in tie.items()]
-            longest, own = max(splits, key=len), tiles[tie[RESULT]]
-            if all(longest[: len(split)] == split for split in splits):
-                tiles = changed(tiles, {tie[RESULT]: own + until(longest[len(own) :], used(tiles))})
-        self.group.move(result, tiles)
 
     def _aligned(
         self, dims: Sequence[int], leader: int, split: Sequence[Atoms], tiles: Tiles
@@ -329,7 +312,8 @@ class _Product:
         scattered = [dim for dim in result.tiles if dim and not others(dim, atoms)]
         rest = others(atoms, used(scattered))
         has_room = ways(self.group.copies(result)) % ways(atoms) == 0
-        if scattered and not has_room and not others(rest, self.group.copies(result)):
+        is_agreed = self._split(LHS, self.ties.depth) == self._split(RHS, self.ties.depth)
+        if is_agreed and scattered and not has_room and not others(rest, self.group.copies(result)):
             self.group.settle(used(scattered), reversed(scattered))
             self.group.settle(rest, [rest])
         else:
@@ -349,11 +333,6 @@ class _Product:
             split = deal(atoms, (ways(result.tiles[dim]) for dim in dims))
             return self._aligned(dims, LHS, split, result.tiles)
         return whole(result.tiles)
-
-
-def is_constrained(op: Operation) -> bool:
-    """XLA makes a product in no other layout than the one that a constraint on it names."""
-    return any(isinstance(user, Reshard | ShardingConstraint) for user, _ in op.results[0].uses)
 
 
 def _on_copies(tiles: Tiles, atoms: Atoms, copies: Atoms) -> Tiles:

@@ -14,7 +14,9 @@ from meshir.advice.predict.rules.factors import (
     tiles_of,
 )
 from meshir.advice.predict.tiles import used, whole
+from meshir.dialects.chlo.top_k import TopK
 from meshir.dialects.stablehlo.constant import ConstantLike
+from meshir.dialects.stablehlo.linear_algebra import Fft
 from meshir.dialects.stablehlo.random import Rng, RngBitGenerator
 from meshir.dialects.stablehlo.reduction import Reduce
 from meshir.dialects.stablehlo.shape import Concatenate, Iota, Reshape
@@ -33,9 +35,20 @@ def _generate(op: Operation, group: Group) -> None:
         group.move(operand, {})
 
 
-@partition.register
-def _random_bits(op: RngBitGenerator, group: Group) -> None:
+@partition.register(TopK | RngBitGenerator)
+def _replicate(op: Operation, group: Group) -> None:
+    """Shardings propagate through these, but XLA does not split them."""
     group.replicate()
+
+
+@partition.register
+def _fft(op: Fft, group: Group) -> None:
+    """If a transformed dimension is split, the batch is gathered too."""
+    x = group.operands[0]
+    if any(x.tiles[-len(op.fft_length) :]):
+        group.replicate()
+    else:
+        run_in(group, x.tiles)
 
 
 @partition.register

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from meshir.advice.predict.group import Group, Tensor
 from meshir.advice.predict.rules import partition
 from meshir.advice.predict.rules.factors import run_in
-from meshir.advice.predict.tiles import whole
+from meshir.advice.predict.tiles import others, whole
+from meshir.dialects.sdy import CollectivePermute
 from meshir.dialects.stablehlo.shape import Reverse
 from meshir.dialects.stablehlo.slicing import Pad, Slice
 from meshir.dialects.stablehlo.sliding import WindowDim
@@ -36,7 +37,13 @@ def halo(window: WindowDim, size: int, positions: int, count: int) -> int | None
 
     left = max(0, *(index * block - first(index) for index in (1, count - 1)))
     right = max(0, *(end(index) - (index + 1) * block for index in (0, count - 2)))
-    return None if left + right >= block * count and max(left, right) > block else left + right
+    step = block_size(each * window.stride, window.base_dilation)
+    reach = end(0) - first(0)
+    if reach >= size and max(left, right) > block:
+        return None
+    # If the windows lie far from their blocks, each device is sent just its window.
+    readers = min(count - 1, block_size(block, max(step, 1)))
+    return min(left + right, readers * reach)
 
 
 def exchange_halos(group: Group, x: Tensor, slides: Slides) -> None:
@@ -59,13 +66,20 @@ def _slide(group: Group, windows: list[WindowDim], positions: Tensor) -> None:
         for dim, (window, count) in slides.items()
         if halo(window, x.shape[dim], count, result.count([dim])) is None
     ]
+    spare = group.copies(x)  # along these a device has what it needs already
     run_in(group, whole(result.tiles, too_wide))
+    slides = {dim: slide for dim, slide in slides.items() if others(x.tiles[dim], spare)}
     for operand in group.operands[: len(group.results)]:
         exchange_halos(group, operand, slides)
 
 
 @partition.register
 def _slice(op: Slice, group: Group) -> None:
+    """Of a single row, the device that has it adds it to the zeros of the others."""
+    x, result = group.tensors
+    for dim, size in enumerate(result.shape):
+        if size == 1 and not result.tiles[dim] and not others(x.tiles[dim], group.copies(result)):
+            group.settle(x.tiles[dim], [x.tiles[dim]])
     windows = [WindowDim(1, stride, -start) for start, stride in zip(op.start_indices, op.strides)]
     _slide(group, windows, group.results[0])
 
@@ -92,7 +106,8 @@ def _select_and_scatter(op: SelectAndScatter, group: Group) -> None:
 def _reverse(op: Reverse, group: Group) -> None:
     """Each block goes to the device at the other end."""
     x, result = group.tensors
-    run_in(group, result.tiles)
-    group.exchange("collective_permute", x.atoms(op.dimensions), x.local_bytes)
+    run_in(group, x.tiles)
+    if all(step.kind is not CollectivePermute for step in result.steps):
+        group.exchange("collective_permute", x.atoms(op.dimensions), x.local_bytes)
     uneven = {dim: -x.shape[dim] % x.count([dim]) for dim in op.dimensions}
     exchange_halos(group, x, {d: (WindowDim(low=-gap), x.shape[d]) for d, gap in uneven.items()})
