@@ -133,6 +133,7 @@ class _Sweep:
     def __init__(self, block: Block, roles: dict[Operation, Role | None]) -> None:
         self._block, self._roles = block, roles
         self._holders: dict[Operation, list[Group]] = {}
+        self._updated = {op.operands[0] for op in block if op.access is Access.UPDATE}
         self._repeated: set[tuple[Operation, Group]] = set()  # computed more than once an element
 
     def run(self) -> list[Group]:
@@ -166,8 +167,8 @@ class _Sweep:
 
     def _takers(self, op: Operation, readers: dict[Group, bool]) -> list[Group]:
         willing = [group for group in readers if self._can_hold(group, op)]
-        if not willing or _reads_what_is_updated(op):
-            return []
+        if not willing or (op.access is Access.WINDOW and op.operands[0] in self._updated):
+            return []  # a slice is taken at once, or its source could not be written in place
         if _is_expensive(op):
             return willing if len(readers) == 1 and not readers[willing[0]] else []
         if len(readers) == 1 or _is_generator(op):
@@ -259,10 +260,3 @@ def _is_generator(op: Operation) -> bool:
 def _is_spread(value: Value) -> bool:
     op = value.op
     return not value.rank or isinstance(op, hlo.BroadcastInDim | hlo.Iota) or is_splat(value)
-
-
-def _reads_what_is_updated(op: Operation) -> bool:
-    """A slice is taken at once, or else its source could not be written in place."""
-    return op.access is Access.WINDOW and any(
-        index == 0 and user.access is Access.UPDATE for user, index in op.operands[0].uses
-    )
