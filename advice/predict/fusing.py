@@ -13,6 +13,7 @@ from meshir.dialects import sdy
 from meshir.dialects import stablehlo as hlo
 from meshir.dialects.builtin import Module
 from meshir.dialects.func import functions
+from meshir.dialects.stablehlo.base import is_integer
 from meshir.dialects.stablehlo.pointwise import Approximated
 from meshir.dialects.stablehlo.trip_counts import counting_ops
 from meshir.ir.blocks import Block, ValueMap
@@ -107,7 +108,7 @@ class Fusion:
         for op in self._recipes[value]:
             self._roles[user.block.insert(op.clone(mapping), user)] = self._roles[op]
         self.made_anew.update((new, old) for old, new in mapping.items())
-        self._recipes[mapping[value]] = [op for v in mapping.values() if (op := v.op)]
+        self._recipes[mapping[value]] = [made.op for made in mapping.values() if made.op]
         return mapping[value]
 
     def _capture_generated(self, loop: hlo.While) -> None:
@@ -175,6 +176,8 @@ class _Sweep:
             return willing
         if len(willing) > _MOST_COPIES:
             return []
+        if op in self._masks:
+            return willing
         far = [group for group in readers if self._levels[group.root] > self._levels[op]]
         if sum(not _is_spread(value) for value in set(op.operands)) > 1:
             # Copies would read more than the op writes, and keep all of that alive.
@@ -190,6 +193,20 @@ class _Sweep:
         if role is Role.CONTRACTION:
             return _is_load(op)
         return len(group.ops) < _MOST_OPS or _is_generator(op)
+
+    @cached_property
+    def _masks(self) -> set[Operation | None]:
+        """The ops that spread and compare indices, as those of a one-hot do."""
+        found: set[Operation | None] = set()
+        for op in self._block:
+            if self._roles[op] is Role.LOOP and all(
+                value.op in found
+                or is_splat(value)
+                or (is_integer(value.element_type) and _spreads(op, value))
+                for value in op.operands
+            ):
+                found.add(op)
+        return found
 
     @cached_property
     def _levels(self) -> dict[Operation | None, int]:

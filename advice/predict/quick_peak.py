@@ -49,13 +49,13 @@ class Span(NamedTuple):
 
 
 class Move(NamedTuple):
-    """`op` runs on `size` bytes in place of its operand `index`, as that has to be resharded.
+    """`op` runs on `size` bytes in place of the operand at `position`, which is resharded.
 
     The results are counted on from the operands: those it makes in that size, and then reshards.
     """
 
     op: Operation
-    index: int
+    position: int
     size: int
 
 
@@ -69,7 +69,7 @@ class Peak(NamedTuple):
 class _Result(NamedTuple):
     """A buffer for a result, with the argument that is given for it, and all that it holds."""
 
-    index: int
+    position: int
     donor: Value | None
     held: Sequence[Span]
     steps: Steps
@@ -92,7 +92,7 @@ class QuickPeak:
         with bulk_work():
             self._walk(entry)
         returned = self._end.operands
-        reserved = (Span(returned[result.index], 0, self.length) for result in self._results)
+        reserved = (Span(returned[result.position], 0, self.length) for result in self._results)
         self.spans = [*self._temporaries, *reserved]
 
     def peak(self, size_of: SizeOf, moves: Iterable[Move] = ()) -> Peak:
@@ -104,7 +104,7 @@ class QuickPeak:
             for value, load in added(moves, size_of, loads):
                 values.append(value)
                 loads.append(load)
-        handed = {move.index: move.size for move in moves if move.op is self._end}
+        handed = {move.position: move.size for move in moves if move.op is self._end}
         reserved, lenders = [], []
         for index, donor, held, steps in self._results:
             value = self._end.operands[index]
@@ -161,7 +161,7 @@ class QuickPeak:
 
     def _drafts(self, moves: Sequence[Move], size_of: SizeOf, loads: list[Load]) -> Iterator[Added]:
         """The results as they are made, before they are resharded."""
-        copied = {(move.op, move.index) for move in moves}
+        copied = {(move.op, move.position) for move in moves}
         larger: defaultdict[Block | None, list[tuple[Load, Value]]] = defaultdict(list)
         for op, index, size in moves:
             if index < len(op.operands):

@@ -43,7 +43,7 @@ def _likenesses(group: Group, limits: Limits) -> Iterator[object]:
         for op in group.ops:
             inputs = (v for v in op.operands if v.op not in group.ops and not is_splat(v))
             yield from ((kind, shape, value) for value in inputs if value.shape == shape)
-    works = [traits.work for traits in group.ops.values()]
+    works = [traits.work for traits in group.ops.values() if traits]
     if sum(map(limits.hardware.kernel_seconds, works)) < limits.launch * (len(works) + 1):
         yield kind, tuple(type(op) for op in group.ops if not isinstance(op, VIEWS))
 

@@ -169,6 +169,16 @@ def test_a_donor_holds_only_a_result_of_its_size(donation, result, mib):
     assert memory(text).peak == mib * MIB
 
 
+def test_a_one_hot_is_never_stored():
+    def picked(x, w, labels):
+        hot = jax.nn.one_hot(labels, w.shape[1])
+        return (hot * (x @ w)).sum(1), hot.sum(0)
+
+    labels = jax.ShapeDtypeStruct((512,), jnp.int32)
+    text = jax.jit(picked).lower(floats((512, 4)), floats((4, 512)), labels).as_text()
+    assert memory(text).peak == pytest.approx(MIB, rel=0.05)
+
+
 def test_each_result_has_a_buffer_of_its_own():
     results = ", ".join([SQUARE] * 3)
     lines = (f"%0 = stablehlo.abs %x : {SQUARE}", f"return %x, %0, %0 : {results}")
