@@ -38,7 +38,8 @@ class Improvement(NamedTuple):
         """The annotation to blame is at odds with its peers, is there already, and is alone."""
         changes = self.proposal.changes
         is_new = any(site.is_new for site, _ in changes)
-        return not self.is_slip, is_new, len(changes), not all(new for _, new in changes)
+        count = 0 if self.proposal.is_indivisible else len(changes)
+        return not self.is_slip, is_new, count, not all(new for _, new in changes)
 
     def does_for(self, bolder: Improvement) -> bool:
         """Whether it gains most of what that does, and the rest is no finding of its own."""
@@ -80,11 +81,12 @@ class Search:
             if self._trials_left <= (reserve if found else 0) or proposal.promise < most / 4:
                 break
             found += self._proved(proposal, proposer)
-        changes = _best_of(found).proposal.changes if found else ()
-        for change in changes if len(changes) <= _MOST_SITES_TO_THIN else ():
-            best = _best_of(found).proposal
-            if rest := tuple(other for other in best.changes if other is not change):
-                found += self._proved(best._replace(changes=rest), proposer)
+        best = _best_of(found).proposal if found else Proposal()
+        if len(best.changes) <= _MOST_SITES_TO_THIN and not best.is_indivisible:
+            for change in best.changes:
+                if rest := tuple(other for other in best.changes if other is not change):
+                    found += self._proved(best._replace(changes=rest), proposer)
+                    best = _best_of(found).proposal
         return found
 
     def _donations(self) -> Iterator[Proposal]:
@@ -108,9 +110,8 @@ class Search:
         """None if it cannot be a gain, as far as that shows before memory is weighed."""
         now, edit = self.current.figures, proposal.edit
         saved = self._savings.get(edit)
-        if edit in self._tried_now or (
-            saved and not Gain.between(now, now.minus(saved)).meets(SLIP)
-        ):
+        has_failed = saved and not Gain.between(now, now.minus(saved)).meets(SLIP)
+        if has_failed or edit in self._tried_now:
             return None
         self._tried_now.add(edit)
         self._savings[edit] = now.minus(now)

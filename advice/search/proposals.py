@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import combinations
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from meshir.advice.search.wastes import Waste
 from meshir.ir.sharding import Axes, TensorSharding
 
 _LEAST_PROMISE = 0.015
+_MAJORITY = 1.5
 _WASTES_TO_CONSTRAIN = 6
 _SMALL = 1000  # a bias or a scale, beside a weight
 
@@ -23,6 +24,7 @@ _SMALL = 1000  # a bias or a scale, beside a weight
 _ODDS = {
     "twin": 1.0,
     "peers": 1.0,
+    "peer": 0.7,
     "open": 0.5,
     "swap": 0.25,
     "spread": 0.25,
@@ -79,7 +81,7 @@ class Proposer:
         settled: Mapping[Site, TensorSharding | None],
     ) -> None:
         self._sites = sites
-        self._classes = sites.dimensions.classes
+        self._classes = cache(sites.dimensions.classes)
         self._trial = trial
         self._wastes = {w: {c for v in w.values for c in self._classes(v)} for w in wastes}
         self._open = [site for site in sites.all if site not in settled]
@@ -99,7 +101,7 @@ class Proposer:
         return sorted(found, key=lambda proposal: -proposal.promise)
 
     def restores_agreement(self, changes: Sequence[Change]) -> bool:
-        """Whether the sites then have what their twins have, or more of what their peers have."""
+        """Whether the sites then have what their twins have, or what clearly more peers have."""
         changed, gain = {site for site, _ in changes}, 0.0
         for site, sharding in changes:
             if sharding is None or site.is_new:
@@ -108,7 +110,7 @@ class Proposer:
                 gain += 1
             votes = self._votes(site, changed)
             for tally, old, new in zip(votes, self._dims(site), sharding.dim_axes):
-                gain += tally[new] - tally[old]
+                gain += tally[new] - _MAJORITY * tally[old] if new != old else 0
         return gain > 0
 
     def _guesses(self, site: Site) -> Iterator[_Guess]:
@@ -122,6 +124,12 @@ class Proposer:
         if site.sharding:
             found.append(_Guess("open", None if side else site.sharding, site, None))
         classes = self._classes(site.largest)
+        for dim, tally in enumerate(self._votes(site, (site,))):
+            for axes in filter(None, tally):
+                freed = tuple(tuple(axis for axis in own if axis not in axes) for own in dims)
+                found.append(
+                    _Guess("peer", (axes, classes[dim], dims[dim]), site, _with(freed, dim, axes))
+                )
         for first, second in combinations(range(len(dims)), 2):
             swapped = _with(_with(dims, first, dims[second]), second, dims[first])
             reason = frozenset((classes[first], classes[second])), dims[first], dims[second]
@@ -194,13 +202,16 @@ class Proposer:
         return found
 
     def _votes(self, site: Site, absent: Container[Site]) -> list[defaultdict[Axes, float]]:
-        """For each dimension, what other sites put on its class. Tensors of its kind count most."""
+        """For each dimension, what other sites put on its class. Tensors like it count most."""
         votes = [defaultdict[Axes, float](float) for _ in site.largest.shape]
-        for tally, key in zip(votes, self._classes(site.largest)):
+        classes = self._classes(site.largest)
+        for tally, key in zip(votes, classes):
             for voter, axes in self._voters[key]:
                 if voter not in absent and voter.scope.mesh is site.scope.mesh:
-                    weight = min(1.0, size_of(voter.largest) / size_of(site.largest)) ** 0.25
-                    tally[axes] += weight if voter.is_signature == site.is_signature else weight / 4
+                    size = min(1.0, size_of(voter.largest) / size_of(site.largest))
+                    shared = len({*classes} & {*self._classes(voter.largest)}) / len(classes)
+                    weight = size**0.25 * shared**2
+                    tally[axes] += weight if voter.is_signature == site.is_signature else weight / 2
         return votes
 
     def _of_peers(self, site: Site, fullest: bool) -> Dims:

@@ -210,6 +210,9 @@ class Sites:
         for member in shardings:
             groups[causes.of(member)].append(member)
         for members in groups.values():
+            members.sort(
+                key=lambda m: (isinstance(m.slot, Result), m.value not in self._read_by_model)
+            )
             sharding = shardings[members[0]]
             is_left_to_xla = not sharding and isinstance(members[0].slot, Result)
             if not (is_left_to_xla or (sharding and sharding.unreduced)):

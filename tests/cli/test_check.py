@@ -13,7 +13,13 @@ func.func @main(%a: tensor<4xf32> {sdy.sharding = #sdy.sharding<@m, [{"x"}]>}) {
   return
 }"""
 
-COSTLY = (ROOT / "samples/transformer.mlir").read_text()
+COSTLY = """sdy.mesh @m = <["x"=4]>
+func.func @main(%a: tensor<1024x1024xf32> {sdy.sharding = #sdy.sharding<@m, [{"x"}, {}]>})
+    -> (tensor<1024x1024xf32> {sdy.sharding = #sdy.sharding<@m, [{"x"}, {}]>}) {
+  %b = sdy.sharding_constraint %a <@m, [{}, {}]> : tensor<1024x1024xf32>
+  %c = stablehlo.dot_general %b, %b, batching_dims = [0, 1] x [0, 1], contracting_dims = [] x [] : (tensor<1024x1024xf32>, tensor<1024x1024xf32>) -> tensor<1024x1024xf32>
+  return %c : tensor<1024x1024xf32>
+}"""
 
 
 def manual(body, functions="", devices=2):
@@ -163,3 +169,25 @@ def test_deeply_nested_loops_take_no_exponential_time():
             %r{level} = stablehlo.while(%c{level} = %z{level}) : {T} cond {{ stablehlo.return %on : tensor<i1> }}
             do {{ {body}\n stablehlo.return %r{level + 1} : {T} }}"""
     assert names(manual(f"{body}\n%r = stablehlo.abs %r0 : {T}")) == ["not-replicated"]
+
+
+def test_fix_writes_the_program_with_or_without_findings(checked, tmp_path):
+    out = tmp_path / "out.mlir"
+    assert checked(COSTLY, "--fix", out).status == 0
+    mended = out.read_text()
+    assert '%a <@m, [{"x"}, {}]>' in mended and "loc(" not in mended
+    assert checked(mended, "--fix", "-") == (0, mended, "")
+
+
+def test_fix_leaves_out_what_is_ignored(checked):
+    unchanged = checked(COSTLY, "--ignore", "large-gather", "--fix", "-").stdout
+    assert unchanged.strip() == str(meshir.parse(COSTLY)).strip()
+    marked = COSTLY.replace("[{}, {}]>", '[{}, {}]> {meshir.ignore = "large-gather"}')
+    assert (names(COSTLY), names(marked)) == (["large-gather"], [])
+
+
+def test_fix_writes_nothing_that_would_be_wrong(checked, tmp_path):
+    assert checked("nonsense", "--fix", out := tmp_path / "out.mlir").status == 1
+    assert not out.exists()
+    assert checked(COSTLY, "--fix", tmp_path / "in.mlir").status == 2
+    assert checked(COSTLY, "--fix", "-", "--json").status == 2

@@ -1,0 +1,182 @@
+"""`check` on a JAX train step with planted mistakes: what it blames, and what `--fix` writes."""
+
+import json
+import linecache
+
+import numpy as np
+import pytest
+
+import meshir
+from meshir.advice.check.costs import ABOUT_COST
+from meshir.runtime.xla import evaluate_with_xla
+from support import command
+
+jax = pytest.importorskip("jax")
+jnp, P = jax.numpy, jax.sharding.PartitionSpec
+
+WEIGHTS = {"up": P("data", "model"), "gate": P("data", "model"), "down": P("model", "data")}
+WHOLE = dict.fromkeys(WEIGHTS, P())
+
+
+def mesh():
+    return jax.sharding.Mesh(np.array(jax.devices()[:8]).reshape(4, 2), ("data", "model"))
+
+
+def floats(*shape):
+    return jax.ShapeDtypeStruct(shape, np.float32)
+
+
+def constrain(x, spec):
+    return jax.lax.with_sharding_constraint(x, spec)
+
+
+def train_step(
+    hidden=P("data", "model"), weights=WEIGHTS, moments=None, donated="state", rows=16384, width=4096
+):  # fmt: skip
+    """Two gated layers with momentum, as text."""
+
+    def layer(x, w):
+        wide = constrain(jnp.tanh(x @ w["gate"]) * (x @ w["up"]), hidden)
+        return constrain(x + wide @ w["down"], P("data"))
+
+    def loss(params, x):
+        for w in params:
+            x = layer(x, w)
+        return (x**2).mean()
+
+    def step(state, x):
+        grads = jax.grad(loss)(state["params"], x)
+        moments = jax.tree.map(lambda m, g: 0.9 * m + g, state["moments"], grads)
+        params = jax.tree.map(lambda p, m: p - 0.1 * m, state["params"], moments)
+        return {"params": params, "moments": moments}
+
+    up = floats(width, 4 * width)
+    shapes = [{"up": up, "gate": up, "down": floats(4 * width, width)}] * 2
+    specs = {"params": [weights] * 2, "moments": [moments or weights] * 2}
+    with jax.set_mesh(mesh()):
+        jitted = jax.jit(
+            step, in_shardings=(specs, P("data")), out_shardings=specs, donate_argnames=donated
+        )
+        lowered = jitted.lower({"params": shapes, "moments": shapes}, floats(rows, width))
+    return lowered.as_text(debug_info=True)
+
+
+def findings(text, **options):
+    return meshir.check(meshir.parse(text), **options)
+
+
+def source(finding):
+    position = finding.stack.position
+    return linecache.getline(position.filename, position.line).strip()
+
+
+def test_the_sound_step_has_no_findings():
+    assert findings(train_step()) == []
+
+
+@pytest.mark.parametrize(
+    ("mistake", "said"),
+    [
+        ({"hidden": P(None, "model")}, 'this constraint leaves out "data" on dimension 0'),
+        ({"hidden": P("data")}, 'this constraint leaves out "model" on dimension 1'),
+        ({"hidden": P("model", "data")}, 'this constraint has "model" and "data" swapped'),
+        ({"weights": {**WEIGHTS, "down": P()}}, "the spec of state['params'][0]['down'] (like"),
+        ({"moments": WHOLE}, "the spec of state['moments'][0]"),
+    ],
+    ids=str,
+)
+def test_a_mistake_is_one_finding_whose_fix_undoes_it(mistake, said):
+    found = findings(train_step(**mistake))
+    (finding,) = found
+    assert said in finding.message
+    if "hidden" in mistake:
+        assert source(finding).startswith("wide = constrain(")
+        assert str(finding.fix).startswith('P("data", "model") in place of P(')
+    sound = meshir.parse(train_step())
+    assert str(found.fixed()) == str(sound)
+
+
+def test_donation_is_written_as_jax_would():
+    found = findings(train_step(donated=(), rows=1024), ignore=ABOUT_COST[:3])
+    (finding,) = found
+    assert str(finding.fix).startswith('name "state" in donate_argnames')
+    assert str(found.fixed()) == str(meshir.parse(train_step(rows=1024)))
+
+
+def test_later_findings_are_proved_with_the_earlier_fixes_made():
+    first, second = findings(train_step(hidden=P(None, "model"), moments=WHOLE))
+    assert second.saving.before == first.saving.after
+    assert {step.target for f in (first, second) for step in f.fix.steps} == {"constraint", "signature"}  # fmt: skip
+
+
+def checked(function, *examples, **shardings):
+    with jax.set_mesh(mesh()):
+        return meshir.check(jax.jit(function, **shardings).lower(*examples))
+
+
+def test_an_axis_that_nothing_uses_goes_to_all_of_the_batch():
+    def loss(w, images, targets):
+        return ((jnp.tanh(images @ w) - targets) ** 2).sum()
+
+    batch = floats(65536, 1024)
+    found = checked(jax.grad(loss), floats(1024, 1024), batch, batch, in_shardings=(P(), P("model"), P("model")))  # fmt: skip
+    assert [step.names for step in found[0].fix.steps] == [("images",), ("targets",)]
+    assert str(found[0].fix).startswith('P(("model", "data"), None) in place of P("model", None)')
+
+
+def test_a_replicated_result_goes_by_its_name():
+    def forward(x, w):
+        return {"logits": x @ w}
+
+    specs = {"in_shardings": (P("data"), P(None, "model")), "out_shardings": P()}
+    (finding,) = checked(forward, floats(8192, 512), floats(512, 8192), **specs)
+    assert str(finding).startswith("warning: the spec of result['logits'] leaves out")
+
+
+def test_a_gradient_is_no_update_to_donate_to():
+    def loss(w, x):
+        return jnp.tanh(x @ w).sum()
+
+    both = P(None, ("data", "model"))
+    found = checked(jax.grad(loss), floats(8192, 8192), floats(8, 8192), in_shardings=(both, P()), out_shardings=both)  # fmt: skip
+    assert found == []
+
+
+def test_a_gather_that_no_annotation_mends_has_its_cost():
+    def smooth(u):
+        def advance(_, u):
+            return jax.lax.dynamic_update_slice(u, (u[2:] + u[:-2]) / 2, (1,))
+
+        return jax.lax.fori_loop(0, 100, advance, u)
+
+    split = P(("data", "model"))
+    (finding,) = checked(smooth, floats(1 << 24), in_shardings=split, out_shardings=split, donate_argnums=0)  # fmt: skip
+    assert (finding.name, finding.fix) == ("large-gather", None)
+    assert "dynamic_update_slice" in source(finding)
+    assert finding.cost.startswith("costs ") and "00 gathers" in finding.cost
+
+
+def test_the_hardware_decides_what_is_noticeable(tmp_path):
+    text = train_step(hidden=P("model", "data"), width=1024)
+    (path := tmp_path / "slow.toml").write_text(
+        "flops = 1\nmemory_bandwidth = 1e12\nlaunch = 0\n[link]\nbandwidth = 1e12\nlatency = 0\n"
+    )
+    (usual, *_), (slow, *_) = findings(text), findings(text, hardware=str(path))
+    assert slow.saving.share("seconds") == pytest.approx(slow.saving.share("flops"), abs=0.01)
+    assert usual.saving.share("seconds") != pytest.approx(slow.saving.share("seconds"), abs=0.01)
+
+
+@pytest.mark.parametrize("mistake", [{"hidden": P()}, {"moments": WHOLE}, {"donated": ()}], ids=str)
+def test_the_fixed_program_computes_the_same_on_xla(tmp_path, mistake):
+    (path := tmp_path / "step.mlir").write_text(train_step(**mistake, rows=32, width=16))
+    flags = ("--large", "1", "--json", "--fix", out := tmp_path / "fixed.mlir")
+    finding, *_ = json.loads(command("check", path, *flags).stdout)["findings"]
+    assert finding["fix"]["steps"] and finding["saving"]["text"].startswith("saves ")
+    assert "test_mistakes.py" in out.read_text()
+    before, after = (meshir.parse(file.read_text()) for file in (path, out))
+    rng = np.random.default_rng(0)
+    shapes = [value.shape for value in before.body.block.last.arguments]
+    inputs = [rng.normal(0, 0.1, shape).astype(np.float32) for shape in shapes]
+    ours, theirs = meshir.evaluate(before, *inputs), evaluate_with_xla(after, *inputs)
+    for old, new in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(old, new, atol=1e-5)
