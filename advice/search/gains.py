@@ -10,50 +10,56 @@ _NOISE = 0.01
 
 
 class Standard(NamedTuple):
-    """The share of time, or else of memory, to gain, and what part of that the other may lose."""
+    """The share of `time`, or else of `memory`, to gain, and what part of it the other may lose.
+
+    A gain of time must show in the whole step by at least `whole`.
+    """
 
     time: float
+    whole: float
     memory: float
     loss: float
 
 
 # An annotation that is at odds with its peers is a slip. One that is not was a choice, and to
 # overrule that takes a gain well beyond the predictor's error.
-SLIP = Standard(time=0.05, memory=0.08, loss=1 / 8)
-CHOICE = Standard(time=0.15, memory=0.20, loss=1 / 20)
+SLIP = Standard(time=0.05, whole=0.0, memory=0.08, loss=1 / 8)
+CHOICE = Standard(time=0.15, whole=0.05, memory=0.20, loss=1 / 20)
 
 
 class Gain(NamedTuple):
     """Shares that are saved, which are negative for a loss.
 
-    `time` is of the products and collectives, which no compiler or machine gets around. How long
-    the other ops take depends on both, so a gain in them alone has to be three times as large.
-    `worst_time` is of those two parts together, or of the first if that comes out worse.
+    `least` is of the time of products and collectives, which no compiler or machine gets around.
+    The rest of the `whole` step depends on both, so a gain there counts for a third.
     """
 
-    time: float
-    worst_time: float
+    least: float
+    whole: float
     memory: float
 
     @staticmethod
     def between(old: Figures, new: Figures) -> Gain:
         saved = old.minus(new)
-        whole = _share(saved.seconds, old.seconds)
         floor = old.seconds / 4 if saved.least_seconds < 0 else 0  # a first collective is no ruin
         least = _share(saved.least_seconds, max(old.least_seconds, floor))
-        return Gain(max(least, whole / 3), min(least, whole), _share(saved.peak, old.peak))
+        return Gain(least, _share(saved.seconds, old.seconds), _share(saved.peak, old.peak))
+
+    @property
+    def time(self) -> float:
+        return max(self.least, self.whole / 3)
 
     @property
     def total(self) -> float:
         return self.time + self.memory
 
     def meets(self, standard: Standard) -> bool:
-        def affords(gain: float, other: float) -> bool:
-            return -other <= max(_NOISE, gain * standard.loss)
+        def affords(gain: float) -> bool:
+            return -min(self) <= max(_NOISE, gain * standard.loss)
 
-        if self.time >= standard.time and affords(self.time, min(self.memory, self.worst_time)):
+        if self.time >= standard.time and self.whole >= standard.whole and affords(self.time):
             return True
-        return self.memory >= standard.memory and affords(self.memory, self.worst_time)
+        return self.memory >= standard.memory and affords(self.memory)
 
 
 def _share(part: float, whole: float) -> float:

@@ -15,6 +15,7 @@ jax = pytest.importorskip("jax")
 jnp, P = jax.numpy, jax.sharding.PartitionSpec
 
 WEIGHTS = {"up": P("data", "model"), "gate": P("data", "model"), "down": P("model", "data")}
+HIDDEN = P("data", "model")
 WHOLE = dict.fromkeys(WEIGHTS, P())
 
 
@@ -31,7 +32,7 @@ def constrain(x, spec):
 
 
 def train_step(
-    hidden=P("data", "model"), weights=WEIGHTS, moments=None, donated="state", rows=16384, width=4096
+    hidden=HIDDEN, weights=WEIGHTS, moments=None, donated="state", rows=16384, width=4096
 ):  # fmt: skip
     """Two gated layers with momentum, as text."""
 
