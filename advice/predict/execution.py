@@ -14,6 +14,7 @@ from meshir.advice.predict.rules import (  # noqa: F401 (importing them adds the
     windows,
 )
 from meshir.advice.predict.rules.factors import is_constrained, widen_results
+from meshir.advice.predict.rules.shifts import is_within_shift, shift_of
 from meshir.ir.axes import without
 from meshir.ir.layout import Layout
 from meshir.ir.operation import Access, Operation
@@ -42,12 +43,13 @@ def likeness(op: Operation) -> Hashable:
     """Ops that are equal in this run alike."""
     starts = op.operands[2:] if op.access is Access.UPDATE else ()
     combiner = reduction_of(op) if op.regions else None
-    return op.signature(), is_constrained(op), combiner, *(start.constant for start in starts)
+    context = is_constrained(op), shift_of(op), is_within_shift(op)
+    return op.signature(), context, combiner, *(start.constant for start in starts)
 
 
 def _by_rule(op: Operation, layouts: Sequence[Layout]) -> Execution:
     scope, is_uniform = layouts[0].scope, op.is_elementwise and len(set(layouts)) == 1
-    if is_uniform or all(layout.is_replicated for layout in layouts):
+    if is_uniform or is_within_shift(op) or all(layout.is_replicated for layout in layouts):
         return _in_layouts(op, layouts, layouts)
     atomizer = Atomizer(scope.mesh, (axis for layout in layouts for axis in layout.axes))
     if not atomizer.is_consistent:
@@ -65,7 +67,7 @@ def _in_layouts(op: Operation, stated: Sequence[Layout], running: Sequence[Layou
     taken, made = running[:count], running[count:]
     before = tuple(map(reshard_steps, op.operand_types, stated, taken))
     after = tuple(map(reshard_steps, op.result_types, made, stated[count:]))
-    return Execution(before, taken, made, after)
+    return Execution(before, taken, made, after, (), [frozenset()] * count)
 
 
 def _with_unreduced(op: Operation, layouts: Sequence[Layout]) -> Execution:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from meshir.advice.predict.resharding import moves, with_scatters
@@ -17,7 +17,7 @@ from meshir.dialects.sdy import AllReduce, AllSlice, CollectivePermute
 from meshir.ir.layout import Layout
 from meshir.ir.operation import Operation
 from meshir.ir.types import TensorType, Type
-from meshir.passes.planning.atoms import Atomizer, Atoms, ways
+from meshir.passes.planning.atoms import Atom, Atomizer, Atoms, ways
 from meshir.passes.planning.routes import Step
 from meshir.passes.planning.work import Transfer, element_bytes
 from meshir.passes.sharding.exporting.op_reshards import reduction_of
@@ -28,26 +28,29 @@ class Execution(NamedTuple):
 
     `before` brings each operand into the layout in which it is `taken`. Each result is `made` in a
     layout, which says how the work is shared, and `after` brings it into the one that is wanted.
-    `exchanges` is what the op sends while it runs, such as halos.
+    `exchanges` is what the op sends while it runs, such as halos. Two ops share the move of an
+    operand only if they make it in equal `groups` of devices.
     """
 
     before: Sequence[Sequence[Step]]
     taken: Sequence[Layout]
     made: Sequence[Layout]
     after: Sequence[Sequence[Step]]
-    exchanges: Sequence[Transfer] = ()
+    exchanges: Sequence[Transfer]
+    groups: Sequence[Hashable]
 
 
 class Tensor:
     """An operand or result. Each dimension is split by its `settled` atoms and then by `tiles`."""
 
-    __slots__ = ("type", "shape", "is_result", "settled", "tiles", "steps")
+    __slots__ = ("type", "shape", "is_result", "settled", "tiles", "steps", "group")
 
     def __init__(self, type: Type, tiles: Tiles, is_result: bool) -> None:
         self.type, self.tiles, self.is_result = type, tiles, is_result
         self.shape = type.shape if isinstance(type, TensorType) else ()
         self.settled = whole(tiles)
         self.steps: tuple[Step, ...] = ()
+        self.group: frozenset[Atom] = frozenset()  # what was settled when it first moved
 
     def count(self, dims: Iterable[int] | None = None) -> int:
         """Into how many tiles the group cuts these dimensions, or all."""
@@ -92,6 +95,7 @@ class Group:
             for index, (type, layout) in enumerate(zip(types, layouts))
         ]
         self.exchanges: tuple[Transfer, ...] = ()
+        self._settled: frozenset[Atom] = frozenset()
         self._sums: tuple[Sequence[Atoms], ...] = ()
 
     @property
@@ -128,6 +132,8 @@ class Group:
             tiles = tuple(tiles.get(dim, ()) for dim in range(len(tensor.tiles)))
         if tiles == tensor.tiles:
             return
+        if not tensor.steps:
+            tensor.group = self._settled
         ends = (tiles, tensor.tiles) if tensor.is_result else (tensor.tiles, tiles)
         found = moves(*ends, self.free)
         steps = tuple(Step(kind, self.layout(tensor.with_settled(at))) for kind, at in found)
@@ -141,7 +147,7 @@ class Group:
 
     def settle(self, atoms: Atoms, sums: Iterable[Atoms] = ()) -> None:
         """If devices along `atoms` compute terms of the results, `sums` are the all-reduces."""
-        self.free = others(self.free, atoms)
+        self.free, self._settled = others(self.free, atoms), self._settled.union(atoms)
         for tensor in self.tensors:
             rest = tuple(others(dim, atoms) for dim in tensor.tiles)
             tensor.settled = tensor.with_settled(tuple(map(others, tensor.tiles, rest)))
@@ -159,7 +165,8 @@ class Group:
     def execution(self) -> Execution:
         made, after = zip(*map(self._finished, self.results)) if self.results else ((), ())
         taken = [self.layout(x.with_settled(x.tiles)) for x in self.operands]
-        return Execution([x.steps for x in self.operands], taken, made, after, self.exchanges)
+        before, groups = [x.steps for x in self.operands], [x.group for x in self.operands]
+        return Execution(before, taken, made, after, self.exchanges, groups)
 
     def _finished(self, result: Tensor) -> tuple[Layout, tuple[Step, ...]]:
         """Partial results are combined at once. Where the result is split, they are scattered."""

@@ -121,13 +121,13 @@ class PartitionAsXla(Pass[Module], preserves=(SymbolTable,)):
             return
         own = next(x.scope for x in (*stated[count:], *stated) if not x.is_replicated)
         layouts = [x if x.scope is own else x.replace(scope=own) for x in stated]
-        before, taken, made, after, exchanges = execution_of(op, layouts)
+        before, taken, made, after, exchanges, groups = execution_of(op, layouts)
         for index, steps in enumerate(before):
             if stated[index].scope is not own:
                 self._deliver(op, index, taken[index], scope)
             elif steps:
-                value = self._move(Builder.before(op), op.operands[index], stated[index], steps)
-                op.set_operand(index, value)
+                emit, value = Builder.before(op), op.operands[index]
+                op.set_operand(index, self._move(emit, value, stated[index], steps, groups[index]))
         if any(result.sharding is not x.sharding for result, x in zip(op.results, made)):
             op.set_result_shardings([layout.sharding for layout in made])
         if not (op.is_elementwise or isinstance(op, ManualCollective) or op.access is Access.NONE):
@@ -166,11 +166,18 @@ class PartitionAsXla(Pass[Module], preserves=(SymbolTable,)):
                 emit.location = value.location
             op.set_operand(index, self._move(emit, value, source, steps))
 
-    def _move(self, emit: Builder, value: Value, source: Layout, steps: Sequence[Step]) -> Value:
+    def _move(
+        self,
+        emit: Builder,
+        value: Value,
+        source: Layout,
+        steps: Sequence[Step],
+        group: Hashable = None,
+    ) -> Value:
         if steps and not _is_written_as(value, source, steps[0]):
             value = emit(sdy.Reshard(value, source.sharding))
         for kind, after in steps:
-            key = emit.block, value, kind, after
+            key = emit.block, value, kind, after, group or None
             if (op := self._made.get(key)) is None:
                 attributes = _step_attributes(source, kind, after)
                 op = self._made[key] = emit.insert(kind.create([value], [value.type], attributes))

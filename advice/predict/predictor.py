@@ -63,7 +63,7 @@ class Predictor:
         """What `op` would compute and send, were its operands and results in these layouts."""
         key = likeness(op), op.flops() if op.regions else 0, *layouts
         if (cost := self._costs.get(key)) is None:
-            before, taken, made, after, exchanges = execution_of(op, layouts)
+            before, taken, made, after, exchanges, _ = execution_of(op, layouts)
             running = [layout.sharding for layout in (*taken, *made)]
             parts = [OpCost(op, running, (), symbols).as_it_stands(exchanges)]
             parts += map(cost_of_steps, op.operand_types, layouts, before)

@@ -78,7 +78,8 @@ def _convolution(op: Convolution, group: Group) -> None:
         else:
             tie, kind, positions = {LHS: a, RESULT: c}, ties.rows, result.shape[c]
         count = max(group.tensors[side].count([dim]) for side, dim in tie.items())
-        if halo(window, x.shape[a], positions, count) is not None:
+        is_supported = kind is ties.rows or window.base_dilation == 1
+        if is_supported and halo(window, x.shape[a], positions, count) is not None:
             kind.append(tie)
             slides[a] = window, positions
     _Product(group, ties).partition()

@@ -13,6 +13,8 @@ from meshir.advice.predict.rules.factors import (
     run_in,
     tiles_of,
 )
+from meshir.advice.predict.rules.shifts import shift_of
+from meshir.advice.predict.rules.windows import run_shift
 from meshir.advice.predict.tiles import used, whole
 from meshir.dialects.chlo.top_k import TopK
 from meshir.dialects.stablehlo.constant import ConstantLike
@@ -85,7 +87,10 @@ def _carried_over(group: Group, rule: ShardingRule, side: int) -> Factors:
 
 @partition.register
 def _concatenate(op: Concatenate, group: Group) -> None:
-    run_in(group, moved_aside(group.results[0], [op.dimension]))
+    if shift := shift_of(op):
+        run_shift(group, shift)
+    else:
+        run_in(group, moved_aside(group.results[0], [op.dimension]))
 
 
 @partition.register

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from meshir.advice.predict.group import Group, Tensor
 from meshir.advice.predict.rules import partition
 from meshir.advice.predict.rules.factors import run_in
+from meshir.advice.predict.rules.shifts import Shift, shift_of
 from meshir.advice.predict.tiles import others, whole
 from meshir.dialects.sdy import CollectivePermute
 from meshir.dialects.stablehlo.shape import Reverse
@@ -73,10 +74,23 @@ def _slide(group: Group, windows: list[WindowDim], positions: Tensor) -> None:
         exchange_halos(group, operand, slides)
 
 
+def run_shift(group: Group, shift: Shift) -> None:
+    """No device sends more than its block."""
+    result = group.results[0]
+    for dim, amount in enumerate(shift.amounts):
+        window, shape = WindowDim(low=amount), result.local_shape
+        rows = halo(window, shift.shape[dim], result.shape[dim], result.count([dim]))
+        shape[dim] = shape[dim] if rows is None else min(rows, shape[dim])
+        group.exchange("collective_permute", result.tiles[dim], result.bytes_of(shape))
+
+
 @partition.register
 def _slice(op: Slice, group: Group) -> None:
     """Of a single row, the device that has it adds it to the zeros of the others."""
     x, result = group.tensors
+    if shift := shift_of(op):
+        run_shift(group, shift)
+        return
     for dim, size in enumerate(result.shape):
         if size == 1 and not result.tiles[dim] and not others(x.tiles[dim], group.copies(result)):
             group.settle(x.tiles[dim], [x.tiles[dim]])
