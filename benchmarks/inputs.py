@@ -34,6 +34,10 @@ class Inputs:
 
         return self.saved(f"train_{size}_{variant}".rstrip("_"), make)
 
+    def mixed_model(self) -> Path:
+        """A train step of about 10k ops, whose layers differ in kind and width."""
+        return self.saved("mixed", lambda: str(import_module("mixed_model").train_step(36)))
+
     def forward_pass(self) -> Path:
         return self.saved("forward", lambda: str(import_module("jax_models").forward_pass()))
 

@@ -1,7 +1,7 @@
 """The benchmark models, written in JAX. Each function gives StableHLO text."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=8")
@@ -14,13 +14,13 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 HEADS = 8
 
 
-def _normalized(x: Any, gain: Any) -> Any:
+def normalized(x: Any, gain: Any) -> Any:
     wide = x.astype(jnp.float32)
     scale = jax.lax.rsqrt(jnp.mean(wide * wide, -1, keepdims=True) + 1e-6)
     return (wide * scale).astype(x.dtype) * gain
 
 
-def _attention(x: Any, layer: dict[str, Any]) -> Any:
+def attention(x: Any, layer: dict[str, Any]) -> Any:
     batch, length, width = x.shape
     q, k, v = ((x @ layer[name]).reshape(batch, length, HEADS, -1) for name in "qkv")
     scores = jnp.einsum("bqhd,bkhd->bhqk", q, k).astype(jnp.float32) * (width // HEADS) ** -0.5
@@ -32,26 +32,30 @@ def _attention(x: Any, layer: dict[str, Any]) -> Any:
 def _logits(parameters: dict[str, Any], tokens: Any) -> Any:
     x = parameters["embedding"][tokens]
     for layer in parameters["layers"]:
-        x += _attention(_normalized(x, layer["gain1"]), layer)
-        inner = _normalized(x, layer["gain2"])
+        x += attention(normalized(x, layer["gain1"]), layer)
+        inner = normalized(x, layer["gain2"])
         x += (jax.nn.silu(inner @ layer["gate"]) * (inner @ layer["up"])) @ layer["down"]
     return x @ parameters["embedding"].T
 
 
-def _loss(parameters: dict[str, Any], tokens: Any) -> Any:
-    narrow = jax.tree.map(lambda weight: weight.astype(jnp.bfloat16), parameters)
-    scores = jax.nn.log_softmax(_logits(narrow, tokens).astype(jnp.float32))
-    return -jnp.take_along_axis(scores, jnp.roll(tokens, -1, 1)[..., None], -1).mean()
+def adam_step(logits: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    """The step that trains a model to predict the next token."""
 
+    def loss_of(parameters: dict[str, Any], tokens: Any) -> Any:
+        narrow = jax.tree.map(lambda weight: weight.astype(jnp.bfloat16), parameters)
+        scores = jax.nn.log_softmax(logits(narrow, tokens).astype(jnp.float32))
+        return -jnp.take_along_axis(scores, jnp.roll(tokens, -1, 1)[..., None], -1).mean()
 
-def _adam_step(parameters: Any, means: Any, squares: Any, tokens: Any) -> Any:
-    loss, gradients = jax.value_and_grad(_loss)(parameters, tokens)
-    means = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, means, gradients)
-    squares = jax.tree.map(lambda s, g: 0.99 * s + 0.01 * g * g, squares, gradients)
-    parameters = jax.tree.map(
-        lambda p, m, s: p - 1e-3 * (m / (jnp.sqrt(s) + 1e-8) + 0.1 * p), parameters, means, squares
-    )
-    return parameters, means, squares, loss
+    def updated(parameter: Any, mean: Any, square: Any) -> Any:
+        return parameter - 1e-3 * (mean / (jnp.sqrt(square) + 1e-8) + 0.1 * parameter)
+
+    def step(parameters: Any, means: Any, squares: Any, tokens: Any) -> Any:
+        loss, gradients = jax.value_and_grad(loss_of)(parameters, tokens)
+        means = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, means, gradients)
+        squares = jax.tree.map(lambda s, g: 0.99 * s + 0.01 * g * g, squares, gradients)
+        return jax.tree.map(updated, parameters, means, squares), means, squares, loss
+
+    return step
 
 
 def _specs(width: int, hidden_sizes: Sequence[int], batch: tuple[int, int], mesh: Any) -> Any:
@@ -78,7 +82,7 @@ def train_step(layers: int, distinct: bool = False, debug_info: bool = False) ->
     mesh = jax.make_mesh((2, 2, 2), ("data", "fsdp", "model"), (AxisType.Auto,) * 3)
     hidden_sizes = [8192 + 256 * index * distinct for index in range(layers)]
     parameters, tokens = _specs(2048, hidden_sizes, (16, 1024), mesh)
-    step = jax.jit(_adam_step, donate_argnums=(0, 1, 2))
+    step = jax.jit(adam_step(_logits), donate_argnums=(0, 1, 2))
     return str(
         step.lower(parameters, parameters, parameters, tokens).as_text(debug_info=debug_info)
     )

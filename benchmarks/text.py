@@ -23,7 +23,8 @@ def rows(bench: Bench, inputs: Inputs) -> Iterator[Row]:
         "30k ops": inputs.model("30k"),
         "10k ops with locations": inputs.model("10k", "debug_info"),
         "10k ops, generic": inputs.model("10k", "generic"),
-        "10k ops, all layers different": inputs.model("10k", "distinct"),
+        "10k ops, hidden sizes all different": inputs.model("10k", "distinct"),
+        "10k ops, layers of five kinds and all widths": inputs.mixed_model(),
     }.items():
         ours, peer = meshir_opt(path, f"--{PIPELINE}"), jaxlib_opt(path, PIPELINE)
         yield bench.compare(f"Propagation, {what}", ours, "jaxlib", peer)
