@@ -85,10 +85,12 @@ class Printer:
     def _template(self, op: Operation, default_dialect: str) -> list[str] | None:
         """The op's text with a gap for each operand, if it writes each of them once, in order."""
         stand_ins = [Value(value.type, None, 0) for value in op.operands]
-        self._names.update((v, f"{_HOLE}{index}{_HOLE}") for index, v in enumerate(stand_ins))
+        numbers = list(map(str, range(len(stand_ins))))
+        for value, number in zip(stand_ins, numbers):
+            self._names[value] = f"{_HOLE}{number}{_HOLE}"
         twin = op.create(stand_ins, op.result_types, op.attributes)
         parts = self._body(twin, default_dialect).split(_HOLE)
-        return parts if parts[1::2] == list(map(str, range(len(stand_ins)))) else None
+        return parts if parts[1::2] == numbers else None
 
     def _result_names(self, op: Operation) -> str:
         if len(op.results) == 1:
