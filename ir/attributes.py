@@ -110,6 +110,9 @@ class DenseArray(Attribute):
             items = comma_separated(spell_integer(value, element) for value in self.values)
         return f"array<{element}: {items}>" if items else f"array<{element}>"
 
+    def children(self) -> Iterable[Attribute]:
+        return ()
+
 
 class Dictionary(Attribute):
     """Named attributes, sorted by name. Build one with `Dictionary.of`."""
@@ -143,7 +146,7 @@ class Dictionary(Attribute):
         return self.without((name,)) if value is None else self.of({**self.entries, name: value})
 
     def without(self, names: Container[str]) -> Dictionary:
-        return Dictionary(tuple(item for item in self.items if item[0] not in names))
+        return Dictionary(tuple([item for item in self.items if item[0] not in names]))
 
     def children(self) -> Iterable[Attribute]:
         return self.entries.values()

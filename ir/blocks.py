@@ -25,7 +25,7 @@ class Block:
     erase later ops.
     """
 
-    __slots__ = ("arguments", "region", "first", "last", "_positions", "_runs")
+    __slots__ = ("arguments", "region", "first", "last", "_positions", "_walk")
 
     def __init__(self, argument_types: Iterable[Type] = ()) -> None:
         self.arguments: list[BlockArgument] = []
@@ -33,7 +33,7 @@ class Block:
         self.first: Operation | None = None
         self.last: Operation | None = None
         self._positions: dict[Operation, float] | None = None
-        self._runs: list[list[Operation]] | None = None  # kept for `gather` until the next edit
+        self._walk: list[Operation] | None = None  # kept until an op comes or goes, at any depth
         for type in argument_types:
             self.add_argument(type)
 
@@ -76,7 +76,8 @@ class Block:
             op.block.unlink(op)
         previous = self.last if before is None else before.prev
         op.block, op.prev, op.next = self, previous, before
-        self._runs = None
+        if self._walk is not None:
+            self.forget_walk()
         EDITS.count += 1
         if previous is None:
             self.first = op
@@ -100,7 +101,9 @@ class Block:
             self.last = op.prev
         else:
             op.next.prev = op.prev
-        op.block = op.prev = op.next = self._runs = None
+        op.block = op.prev = op.next = None
+        if self._walk is not None:
+            self.forget_walk()
         EDITS.count += 1
 
     def position(self, op: Operation) -> float:
@@ -123,25 +126,23 @@ class Block:
         return found
 
     def gather(self, found: list[Operation]) -> None:
-        if self._runs is None:
-            self._runs = self._cut_into_runs()
-        for run in self._runs:
-            found += run
-            for region in run[-1].regions:
-                for block in region.blocks:
-                    block.gather(found)
+        if self._walk is None:
+            walk, op = [], self.first
+            while op is not None:
+                walk.append(op)
+                for region in op.regions:
+                    for block in region.blocks:
+                        block.gather(walk)
+                op = op.next
+            self._walk = walk
+        found += self._walk
 
-    def _cut_into_runs(self) -> list[list[Operation]]:
-        """The ops of this block, in lists that end at each op with regions."""
-        runs: list[list[Operation]] = []
-        run, op = [], self.first
-        while op is not None:
-            run.append(op)
-            if op.regions or op.next is None:
-                runs.append(run)
-                run = []
-            op = op.next
-        return runs
+    def forget_walk(self) -> None:
+        """A block remembers its walk only while all blocks within it do."""
+        block: Block | None = self
+        while block is not None and block._walk is not None:
+            block._walk = None
+            block = owner.block if (owner := block.parent_op) else None
 
     def __iter__(self) -> Iterator[Operation]:
         op = self.first
@@ -170,8 +171,13 @@ class Region:
     def append(self, block: Block) -> Block:
         block.region = self
         self.blocks.append(block)
-        EDITS.count += 1
+        self._note_edit()
         return block
+
+    def _note_edit(self) -> None:
+        EDITS.count += 1
+        if self.op is not None and self.op.block is not None:
+            self.op.block.forget_walk()
 
     @property
     def block(self) -> Block:
@@ -196,10 +202,14 @@ class Region:
     def take(self) -> Region:
         """A new region with this one's blocks, for moving a body to another op."""
         blocks, self.blocks = self.blocks, []
+        self._note_edit()
         return Region(*blocks)
 
     def walk(self) -> list[Operation]:
-        return [op for block in self.blocks for op in block.walk()]
+        found: list[Operation] = []
+        for block in self.blocks:
+            block.gather(found)
+        return found
 
     def captures(self) -> list[Value]:
         """The values from outside that ops in here use, in order of first use."""

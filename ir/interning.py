@@ -3,11 +3,38 @@
 from __future__ import annotations
 
 from _thread import RLock
-from typing import Any, ClassVar, Self, cast, dataclass_transform
-from weakref import WeakValueDictionary
+from typing import Any, ClassVar, Self, dataclass_transform
+from weakref import ref
 
-_instances: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
-_lock = RLock()
+Fields = tuple[Any, ...]
+
+
+class _Entry(ref[Any]):
+    __slots__ = ("fields",)
+    fields: Fields
+
+
+class _Table:
+    """The live records of one class. A `WeakValueDictionary` would take three times as long."""
+
+    def __init__(self) -> None:
+        self.entries: dict[Fields, _Entry] = {}
+        self._lock = RLock()
+
+    def add(self, fields: Fields, record: object) -> Any:
+        """Gives `record`, or its twin if another thread was quicker."""
+        entry = _Entry(record, self._forget)
+        entry.fields = fields
+        with self._lock:
+            if (first := self.entries.setdefault(fields, entry)()) is not None:
+                return first
+            self.entries[fields] = entry
+        return record
+
+    def _forget(self, entry: _Entry) -> None:
+        with self._lock:
+            if self.entries.get(entry.fields) is entry:
+                del self.entries[entry.fields]
 
 
 @dataclass_transform(eq_default=False, frozen_default=True)
@@ -18,42 +45,43 @@ class Interned:
     """
 
     __match_args__: ClassVar[tuple[str, ...]] = ()
+    _table: ClassVar[_Table]
 
     def __init_subclass__(cls) -> None:
         declared = (
             name for name, kind in cls.__annotations__.items() if "ClassVar" not in str(kind)
         )
         setattr(cls, "__match_args__", (*cls.__match_args__, *declared))  # noqa: B010
+        cls._table = _Table()
 
     def __new__(cls, *values: Any, **named: Any) -> Self:
         if named or len(values) != len(cls.__match_args__):
             values = cls._bind(values, named)
-        key = (cls, values)
-        instance: Self | None = _instances.get(key)
-        if instance is None:
+        entry = cls._table.entries.get(values)
+        record: Self | None = None if entry is None else entry()
+        if record is None:
             created = object.__new__(cls)
             created.__dict__.update(zip(cls.__match_args__, values))
-            with _lock:
-                instance = cast("Self", _instances.setdefault(key, created))
-        return instance
+            record = cls._table.add(values, created)
+        return record
 
     @classmethod
-    def _bind(cls, values: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
-        rest = cls.__match_args__[len(values) :]
+    def _bind(cls, values: Fields, named: dict[str, Any]) -> Fields:
         try:
-            bound = [named.pop(name) if name in named else getattr(cls, name) for name in rest]
+            for name in cls.__match_args__[len(values) :]:
+                values += (named.pop(name) if name in named else getattr(cls, name),)
         except AttributeError as missing:
             raise TypeError(f"{cls.__name__}() needs a value for '{missing.name}'") from None
         if named or len(values) > len(cls.__match_args__):
             raise TypeError(f"{cls.__name__}() takes only {', '.join(cls.__match_args__)}")
-        return (*values, *bound)
+        return values
 
     @classmethod
     def field_names(cls) -> tuple[str, ...]:
         return cls.__match_args__
 
-    def field_values(self) -> tuple[Any, ...]:
-        return tuple(self.__dict__[name] for name in self.__match_args__)
+    def field_values(self) -> Fields:
+        return tuple(map(self.__dict__.__getitem__, self.__match_args__))
 
     def replace(self, **changes: Any) -> Self:
         """The record that differs from this one in the given fields."""

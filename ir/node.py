@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from meshir.ir.attributes import NO_ATTRIBUTES, Attribute, Dictionary
 from meshir.ir.blocks import Block, Region, ValueMap
@@ -83,7 +83,7 @@ class Node:
 
     @property
     def _op(self) -> Operation:
-        return cast("Operation", self)
+        return self  # type: ignore[return-value]
 
     @property
     def result(self) -> Value:
@@ -117,7 +117,8 @@ class Node:
 
     @property
     def parent(self) -> Operation | None:
-        return self.block.parent_op if self.block else None
+        block = self.block
+        return block.region.op if block and block.region else None
 
     def ancestors(self) -> Iterator[Operation]:
         """The enclosing ops, innermost first."""
@@ -143,7 +144,7 @@ class Node:
 
     def walk(self) -> list[Operation]:
         """This op and all within, each before those in its regions: a snapshot, safe to edit."""
-        found = [self._op]
+        found: list[Operation] = [self]  # type: ignore[list-item]
         for region in self.regions:
             for block in region.blocks:
                 block.gather(found)

@@ -178,7 +178,7 @@ class TensorSharding(Attribute):
         reduction: str = "sum",
     ) -> Self:
         reduction = reduction if unreduced else "sum"
-        return super().__new__(cls, mesh, dims, replicated, unreduced, reduction)
+        return Attribute.__new__(cls, mesh, dims, replicated, unreduced, reduction)
 
     @staticmethod
     def open(mesh: SymbolRef | Mesh, rank: int) -> TensorSharding:
@@ -214,15 +214,18 @@ class TensorSharding(Attribute):
     def is_fully_replicated(self) -> bool:
         return not any(self.dim_axes) and not self.unreduced
 
+    def children(self) -> Iterable[Attribute]:
+        return (self.mesh,)
+
     def spell_body(self) -> str:
+        return str(self).removeprefix("#sdy.sharding")
+
+    def spell(self) -> str:
         mesh = f"mesh{self.mesh.spell_body()}" if isinstance(self.mesh, Mesh) else self.mesh
         reduction = "" if self.reduction == "sum" else self.reduction
         lists = (("replicated=", self.replicated), (f"unreduced={reduction}", self.unreduced))
         rest = "".join(f", {label}{spell_axes(axes)}" for label, axes in lists if axes)
-        return f"<{mesh}, {bracketed(self.dims)}{rest}>"
-
-    def spell(self) -> str:
-        return f"#sdy.sharding{self.spell_body()}"
+        return f"#sdy.sharding<{mesh}, {bracketed(self.dims)}{rest}>"
 
 
 class ShardingPerValue(Attribute):
@@ -231,6 +234,9 @@ class ShardingPerValue(Attribute):
     def get(self, index: int) -> TensorSharding | None:
         """None beyond the end, which only IR that is still being verified can reach."""
         return self.shardings[index] if index < len(self.shardings) else None
+
+    def children(self) -> Iterable[Attribute]:
+        return self.shardings
 
     def spell_body(self) -> str:
         return bracketed(sharding.spell_body() for sharding in self.shardings)
@@ -252,6 +258,8 @@ def fill_open(
     shardings: Sequence[TensorSharding | None], types: Sequence[Type]
 ) -> ShardingPerValue | None:
     """One sharding per value, open where there was none; None if there was none at all."""
+    if len(shardings) == len(types) and shardings and None not in shardings:
+        return ShardingPerValue(tuple(shardings))  # type: ignore[arg-type]
     given = [(s, sharded_rank(type)) for s, type in zip(shardings, types, strict=True) if s]
     if not given:
         return None

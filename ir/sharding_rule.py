@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from enum import Enum, auto
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from meshir.ir.attributes import Attribute
 from meshir.ir.sharding import sharded_rank
 from meshir.ir.spelling import bracketed, comma_separated
+from meshir.ir.types import Shape
 from meshir.ir.versions import shardy
 
 if TYPE_CHECKING:
@@ -89,7 +91,7 @@ class RuleBuilder:
         self._operands = [_unmapped(sharded_rank(value.type)) for value in op.operands]
         self._results = [_unmapped(sharded_rank(value.type)) for value in op.results]
         self._sizes: list[int] = []
-        self._kinds: list[FactorKind] = []
+        self._marked: dict[FactorKind, tuple[int, ...]] = {}
         self._blocked: list[int] = []
 
     def add(
@@ -107,11 +109,14 @@ class RuleBuilder:
         """
         factor = len(self._sizes)
         self._sizes.append(size)
-        self._kinds.append(kind)
+        if kind is not FactorKind.PLAIN:
+            self._marked[kind] = (*self._marked.get(kind, ()), factor)
         if blocked:
             self._blocked.append(factor)
         for tensors, dims in ((self._operands, operands), (self._results, results)):
-            each = dims if isinstance(dims, Sequence) else [dims] * len(tensors)
+            if dims is None:
+                continue
+            each = [dims] * len(tensors) if isinstance(dims, int) else dims
             for tensor, dim in zip(tensors, each):
                 if dim is not None and tensor and (size != 1 or not tensor[dim]):
                     tensor[dim].append(factor)
@@ -132,16 +137,14 @@ class RuleBuilder:
                     self.add(1)
         return ShardingRule(
             tuple(self._sizes),
-            tuple(tuple(map(tuple, tensor)) for tensor in self._operands),
-            tuple(tuple(map(tuple, tensor)) for tensor in self._results),
-            self._of_kind(FactorKind.REDUCTION),
-            self._of_kind(FactorKind.NEED_REPLICATION),
-            self._of_kind(FactorKind.PERMUTATION),
+            tuple([tuple(map(tuple, tensor)) for tensor in self._operands]),
+            tuple([tuple(map(tuple, tensor)) for tensor in self._results]),
+            self._marked.get(FactorKind.REDUCTION, ()),
+            self._marked.get(FactorKind.NEED_REPLICATION, ()),
+            self._marked.get(FactorKind.PERMUTATION, ()),
             tuple(self._blocked),
+            False,
         )
-
-    def _of_kind(self, kind: FactorKind) -> tuple[int, ...]:
-        return tuple(factor for factor, found in enumerate(self._kinds) if found is kind)
 
 
 def unsplit_kind() -> FactorKind:
@@ -152,7 +155,18 @@ def unsplit_kind() -> FactorKind:
 def pointwise_rule(op: Node) -> ShardingRule:
     """One plain factor per dimension of the first result, shared by all tensors."""
     first = op.results[0]
-    return RuleBuilder(op).add_pointwise(first.shape if sharded_rank(first.type) else ()).build()
+    shape = first.shape if sharded_rank(first.type) else ()
+    if all(sharded_rank(value.type) == len(shape) for value in (*op.operands, *op.results)):
+        return identity_rule(shape, len(op.operands), len(op.results))
+    return RuleBuilder(op).add_pointwise(shape).build()
+
+
+@lru_cache(maxsize=1024)
+def identity_rule(shape: Shape, operand_count: int = 1, result_count: int = 1) -> ShardingRule:
+    """The rule that ties some operands and results of this shape, dimension by dimension."""
+    mapping: TensorMapping = tuple((dim,) for dim in range(len(shape)))
+    operands, results = (mapping,) * operand_count, (mapping,) * result_count
+    return ShardingRule(shape, operands, results, (), (), (), (), False)
 
 
 def _unmapped(rank: int) -> list[list[int]]:

@@ -16,7 +16,7 @@ from meshir.ir.sharding import (
     sharded_rank,
     spell_axes,
 )
-from meshir.ir.sharding_rule import ShardingRule
+from meshir.ir.sharding_rule import ShardingRule, identity_rule
 from meshir.ir.spelling import bracketed
 from meshir.ir.types import TensorType
 from meshir.ir.values import Value
@@ -26,7 +26,7 @@ from meshir.passes.inspect.names import holder_of, location_of
 from meshir.passes.inspect.replay import Replay
 from meshir.passes.inspect.wording import axes_label, op_label
 from meshir.passes.sharding.data_flow import definer, has_edges, shown_as
-from meshir.passes.sharding.rules import ShardingRules, identity_rule
+from meshir.passes.sharding.rules import ShardingRules
 
 
 def dropped_annotations(explainer: Explainer) -> Iterator[Finding]:

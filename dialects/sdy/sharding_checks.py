@@ -119,16 +119,16 @@ def check_unbound(op: Operation, subject: str, names: Iterable[str]) -> None:
 
 
 def _axis_owners(op: Operation) -> Mapping[str, Operation]:
-    return {
-        name: outer
-        for outer in op.ancestors()
-        if isinstance(outer, SdyOp)
-        for name in outer.bound_axes()
-    }
+    owners: dict[str, Operation] = {}
+    for outer in op.ancestors():
+        if isinstance(outer, SdyOp):
+            owners.update(dict.fromkeys(outer.bound_axes(), outer))
+    return owners
 
 
-@lru_cache(maxsize=4096)
 def sharding_fault(sharding: TensorSharding, mesh: Mesh, type: Type | None) -> Fault | None:
+    if isinstance(type, TensorType) and type.rank == len(sharding.dims) and mesh.axes:
+        return _own_fault(sharding, mesh)
     is_bare = not sharding.dims and not sharding.all_axes
     bare = TensorSharding(sharding.mesh, ()).spell_body()
     if mesh.is_maximal:
@@ -147,6 +147,12 @@ def sharding_fault(sharding: TensorSharding, mesh: Mesh, type: Type | None) -> F
             f"{sharding.spell_body()} describes {counted(len(sharding.dims), 'dimension')}, but "
             f"{type} has {rank}; write one {{...}} for each"
         )
+    return _own_fault(sharding, mesh)
+
+
+@lru_cache(maxsize=4096)
+def _own_fault(sharding: TensorSharding, mesh: Mesh) -> Fault | None:
+    """What is wrong with the sharding on any tensor of its rank."""
     for index, dim in enumerate(sharding.dims):
         if dim.priority is not None and dim.is_closed and not dim.axes:
             problem = f"dimension {index} is closed and has no axes, so it cannot have a priority"

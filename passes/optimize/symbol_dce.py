@@ -9,6 +9,8 @@ from meshir.ir.rewriter import Rewriter
 from meshir.ir.symbols import SymbolTable, referenced_symbols, symbol_name
 from meshir.passes.base import Pass, requires
 
+_HIDDEN = (StringAttr("private"), StringAttr("nested"))
+
 
 class SymbolDce(Pass[Module], name="symbol-dce", preserves=(SymbolTable,)):
     """Removes private symbols that no public one refers to, however indirectly."""
@@ -17,17 +19,17 @@ class SymbolDce(Pass[Module], name="symbol-dce", preserves=(SymbolTable,)):
 
     def run(self, root: Module, rewriter: Rewriter) -> None:
         unreached = {name: op for name, op in self.symbols.symbols.items() if _is_private(op)}
-        pending = [op for op in root.body.block if symbol_name(op) not in unreached]
+        reached = [op for op in root.body.block if symbol_name(op) not in unreached]
         seen: set[Dictionary] = set()
-        found = {root.attributes}
-        while unreached and (found or pending):
-            pending += (unreached.pop(n) for n in referenced_symbols(*found) if n in unreached)
+        while unreached and (reached or not seen):
+            found = {root.attributes, *(op.attributes for top in reached for op in top.walk())}
+            names = referenced_symbols(*found - seen)
+            reached = [unreached.pop(name) for name in names if name in unreached]
             seen |= found
-            found = {op.attributes for op in pending.pop().walk()} - seen if pending else set()
         self.statistics["symbols removed"] += len(unreached)
         for op in unreached.values():
             self.symbols.erase(op)
 
 
 def _is_private(op: Operation) -> bool:
-    return op.attributes.get("sym_visibility") in (StringAttr("private"), StringAttr("nested"))
+    return op.attributes.get("sym_visibility") in _HIDDEN

@@ -12,7 +12,7 @@ from meshir.ir.blocks import Block
 from meshir.ir.flow import DataFlowEdge, loop_body, passed_through
 from meshir.ir.layout import Layout, Scope
 from meshir.ir.operation import Operation
-from meshir.ir.sharding_rule import ShardingRule
+from meshir.ir.sharding_rule import ShardingRule, identity_rule
 from meshir.ir.types import TensorType, Type
 from meshir.ir.values import Use, Value
 from meshir.passes.partition.costs import Chooser, Tensor, first_choice
@@ -20,7 +20,6 @@ from meshir.passes.partition.forms import Form, Strategy, is_absorbed
 from meshir.passes.partition.program import MeshedModule
 from meshir.passes.partition.strategies import Catalog, Strategies
 from meshir.passes.planning.routes import shard_bytes
-from meshir.passes.sharding.rules import identity_rule
 
 _ALIASES = frozenset(
     {

@@ -47,7 +47,7 @@ def convert_to_local(module: Operation, symbols: SymbolTable) -> list[Lowering]:
         else:
             function.set_argument_shardings([None] * len(body.arguments))
             function.set_output_shardings([None] * len(body.terminator.operands))
-        function.body.blocks.clear()
+        function.body.take()
         function.body.append(body)
         function.update_type()
     return [lowering for *_, lowering in lowered]

@@ -74,7 +74,8 @@ def map_shardings(root: Operation, function: ShardingMap) -> None:
     """Replace every sharding in `root`. `function` is called once for each distinct one."""
     mapped = _MappedAttributes(function)
     for op in root.walk():
-        op.set_attributes(mapped[op.attributes])
+        if (attributes := mapped[op.attributes]) is not op.attributes:
+            op.set_attributes(attributes)
 
 
 class _MappedAttributes(dict[Attribute, Any]):
@@ -86,13 +87,11 @@ class _MappedAttributes(dict[Attribute, Any]):
         return result
 
     def _rebuilt(self, attribute: Attribute) -> Attribute:
-        match attribute:
-            case TensorSharding():
-                return self._function(attribute)
-            case ShardingPerValue(shardings):
-                return ShardingPerValue(tuple([self[sharding] for sharding in shardings]))
-            case ArrayAttr(items):
-                return ArrayAttr(tuple([self[item] for item in items]))
-            case Dictionary(entries):
-                return Dictionary(tuple([(name, self[value]) for name, value in entries]))
-        return attribute
+        if isinstance(attribute, Dictionary):
+            items = tuple([(name, self[value]) for name, value in attribute.items])
+            return attribute if items == attribute.items else Dictionary(items)
+        if isinstance(attribute, ShardingPerValue):
+            return ShardingPerValue(tuple([self[sharding] for sharding in attribute.shardings]))
+        if isinstance(attribute, ArrayAttr):
+            return ArrayAttr(tuple([self[item] for item in attribute.items]))
+        return self._function(attribute) if isinstance(attribute, TensorSharding) else attribute

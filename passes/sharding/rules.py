@@ -6,7 +6,7 @@ from collections.abc import Hashable
 
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import SHARDING_RULE
-from meshir.ir.sharding_rule import ShardingRule, TensorMapping
+from meshir.ir.sharding_rule import ShardingRule
 
 
 def sharding_rule_of(op: Operation, conservative: bool = False) -> ShardingRule | None:
@@ -15,15 +15,6 @@ def sharding_rule_of(op: Operation, conservative: bool = False) -> ShardingRule 
     if isinstance(written, ShardingRule):
         return written
     return op.conservative_sharding_rule() if conservative else op.sharding_rule()
-
-
-def identity_rule(
-    shape: tuple[int, ...], operand_count: int = 1, result_count: int = 1
-) -> ShardingRule:
-    """The rule that ties some operands and results of this shape, dimension by dimension."""
-    mapping: TensorMapping = tuple((dim,) for dim in range(len(shape)))
-    operands, results = (mapping,) * operand_count, (mapping,) * result_count
-    return ShardingRule(shape, operands, results, (), (), (), (), False)
 
 
 class ShardingRules:

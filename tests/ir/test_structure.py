@@ -127,3 +127,22 @@ def test_moving_an_op_above_its_operand_is_caught(main):
     add.move_before(negate)
     with pytest.raises(meshir.Error, match=r"operand 0 \(%a\) is used before it is defined"):
         meshir.verify(main.parent)
+
+
+def test_a_walk_sees_edits_at_any_depth():
+    module = meshir.parse("""
+        func.func @main(%x: tensor<4xf32>, %zero: tensor<f32>) {
+          %0 = stablehlo.reduce(%x init: %zero) applies stablehlo.add across dimensions = [0]
+            : (tensor<4xf32>, tensor<f32>) -> tensor<f32>
+          return
+        }""")
+    before = module.walk()
+    reduce, add = before[2:4]
+    copy = add.block.insert(add.clone(), add)
+    assert module.walk() == [*before[:3], copy, *before[3:]]
+    copy.erase()
+    assert module.walk() == before
+    body = reduce.regions[0].take()
+    assert module.walk() == [*before[:3], before[-1]]
+    reduce.regions[0].append(body.block)
+    assert module.walk() == before

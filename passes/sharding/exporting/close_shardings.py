@@ -2,7 +2,7 @@
 
 from meshir.dialects.builtin import Module
 from meshir.ir.rewriter import Rewriter
-from meshir.ir.sharding import TensorSharding
+from meshir.ir.sharding import DimSharding, TensorSharding
 from meshir.ir.symbols import SymbolTable
 from meshir.passes.base import Pass
 from meshir.passes.sharding.editing import map_shardings
@@ -16,5 +16,5 @@ class CloseShardings(Pass[Module], name="sdy-close-shardings", preserves=(Symbol
 
 
 def closed(sharding: TensorSharding) -> TensorSharding:
-    dims = tuple(dim.replace(is_closed=True).with_axes(dim.axes) for dim in sharding.dims)
-    return sharding.replace(dims=dims, replicated=())
+    dims = [DimSharding(d.axes, True, d.priority if d.axes else None) for d in sharding.dims]
+    return TensorSharding(sharding.mesh, tuple(dims), (), sharding.unreduced, sharding.reduction)

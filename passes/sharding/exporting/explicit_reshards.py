@@ -177,14 +177,14 @@ class InsertExplicitReshards(
             self._rewriter.replace(op, unreduce(emit, op.input, op.sharding, self.symbols))
 
     def _plan(self, op: Operation) -> OpPlan | None:
-        rule = self._rules.of(op)
-        if rule is None or rule.is_custom:
-            return None
         is_full = self.enable_full_version or _always_needs_reshards(op)
         shardings = _shardings(op)
         is_dot = isinstance(op, Dot | DotGeneral)
         output = shardings[len(op.operands)]
-        if not (is_full or (output and (is_dot or output.unreduced))):
+        if not (is_full or (output and output.unreduced) or (is_dot and _may_scatter(shardings))):
+            return None
+        rule = self._rules.of(op)
+        if rule is None or rule.is_custom:
             return None
         key = (op.signature(), rule, is_full, *shardings)
         if key not in self._plans:
@@ -240,6 +240,12 @@ def _operand_sharding(value: Value) -> TensorSharding | None:
     while isinstance(value.op, PropagationBarrier) and shardy().exports_barriers:
         value = value.op.input
     return value.sharding
+
+
+def _may_scatter(shardings: Sequence[TensorSharding | None]) -> bool:
+    """A dot is a reduce-scatter only along an axis that splits both operands and the result."""
+    lhs, *others = ({axis.name for axis in s.splitting_axes} if s else set() for s in shardings)
+    return bool(lhs.intersection(*others))
 
 
 def _always_needs_reshards(op: Operation) -> bool:

@@ -92,4 +92,7 @@ class LaterRounds(Engine):
 
     def _sweep(self, index: int) -> None:
         for node in self._due_ops:
-            self._work_off([node], index)
+            if node.steps[index] is node.settled:
+                node.visited = self._sweep_number
+            else:
+                self._work_off([node], index)

@@ -9,12 +9,12 @@ from meshir.dialects.sdy import PropagationBarrier
 from meshir.dialects.stablehlo import Map
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import TensorSharding, sharded_rank
-from meshir.ir.sharding_rule import PropagationClass, ShardingRule
+from meshir.ir.sharding_rule import PropagationClass, ShardingRule, identity_rule
 from meshir.ir.types import Shape, TensorType, TupleType, UnrankedTensorType
 from meshir.passes.sharding.data_flow import EDGE_OPS, has_edges
 from meshir.passes.sharding.propagation.phases import BOTH, NONE, directions_in
-from meshir.passes.sharding.propagation.step import Meshes, Step, StepKind
-from meshir.passes.sharding.rules import identity_rule, sharding_rule_of
+from meshir.passes.sharding.propagation.step import Meshes, Step, StepKind, outline
+from meshir.passes.sharding.rules import sharding_rule_of
 
 Steps = tuple[Step | None, ...]  # one per sweep; None where nothing would move
 
@@ -64,7 +64,7 @@ class Planner:
 
     def identity_steps(self, shape: Shape, sources: int = 1, direction: str = BOTH) -> Steps:
         """The steps of an edge, a barrier or a function's result: the same in every phase."""
-        key = (shape, sources, direction)
+        key = (len(shape), sources, direction)
         if key not in self._schedules:
             rule, directions = identity_rule(shape, sources), (direction,) * len(shape)
             self._schedules[key] = tuple(
@@ -87,7 +87,7 @@ class Planner:
     def _rule_steps(
         self, rule: ShardingRule, op_class: PropagationClass, is_elementwise: bool
     ) -> Steps:
-        key = (rule, op_class, is_elementwise)
+        key = (outline(rule), op_class, is_elementwise)
         if key not in self._schedules:
             kinds = (
                 StepKind(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from math import prod
 from typing import NamedTuple
 
@@ -49,6 +49,23 @@ class StepKind(NamedTuple):
     is_aggressive: bool
     is_elementwise: bool = False
     is_conservative: bool = False
+
+
+def outline(rule: ShardingRule) -> Hashable:
+    """What an `Exchange` sees of a rule. Rules with the same outline can share their steps.
+
+    Unless a dimension has several factors, sizes only say which tensor outweighs which.
+    """
+    sizes, weights = rule.sizes, []
+    for mapping in rule.operands + rule.results:
+        weight = 1
+        for factors in mapping:
+            if len(factors) != 1:
+                return rule
+            weight *= sizes[factors[0]]
+        weights.append(weight)
+    places = {weight: place for place, weight in enumerate(sorted(weights))}
+    return len(sizes), *rule.field_values()[1:], *map(places.get, weights)
 
 
 class Step(dict[Shardings, Changes]):

@@ -9,13 +9,12 @@ from meshir.dialects.sdy import Collective, PropagationBarrier, Reshard
 from meshir.ir.axes import after_prefix, clip, common_prefix, is_prefix, is_strict_prefix
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import Axes, TensorSharding, sharded_rank
-from meshir.ir.sharding_rule import ShardingRule
+from meshir.ir.sharding_rule import ShardingRule, identity_rule
 from meshir.passes.sharding.data_flow import EDGE_OPS, definer, has_edges, shown_as
 from meshir.passes.sharding.listener import Obstacle, Place, Stop
 from meshir.passes.sharding.propagation.graph import Graph, Junction
 from meshir.passes.sharding.propagation.phases import BACKWARD, BOTH, FORWARD, NONE
 from meshir.passes.sharding.propagation.step import Exchange, Meshes, Shardings, StepKind
-from meshir.passes.sharding.rules import identity_rule
 
 
 def place_of(node: Junction, rule: ShardingRule, position: int, factor: int) -> Place:
