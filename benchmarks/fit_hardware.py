@@ -15,7 +15,7 @@ from statistics import mean
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import least_squares
+from scipy.optimize import OptimizeResult, least_squares
 
 import meshir
 from meshir.advice.report.measure import finish, partition
@@ -90,10 +90,16 @@ def fit(runs: Sequence[Run]) -> Tuning:
         errors = np.log([run.ratio(tuning) for run in runs])
         return np.concatenate([errors, PULL_OF_GUESS * (logs - guess)])
 
-    # A dispatch too short to hold up any run has no slope to follow, so start from a long one.
-    start = guess + [np.log(8) * (name == "dispatch") for name in guesses]
-    bounds = guess - np.log(100), 0
-    found = least_squares(residuals, start, bounds=bounds, loss="soft_l1", f_scale=TYPICAL_ERROR)
+    def descend(start: np.ndarray) -> OptimizeResult:
+        bounds = guess - np.log(100), 0
+        return least_squares(
+            residuals, start, bounds=bounds, loss="soft_l1", f_scale=TYPICAL_ERROR, ftol=1e-4
+        )
+
+    # A dispatch too short to hold up any run has no slope to follow, so longer ones are tried too.
+    longer = np.array([name == "dispatch" for name in guesses])
+    starts = (guess + np.log(factor) * longer for factor in ((1, 5, 7) if is_queued else (1,)))
+    found = min(map(descend, starts), key=lambda result: result.cost)
     return Tuning(**{name: float(f"{x:.2g}") for name, x in zip(guesses, np.exp(found.x))})
 
 

@@ -188,10 +188,10 @@ def _tpu(
 # The tunings are from benchmarks/fit_hardware.py.
 # fmt: off
 #           products attention memory link overlap dispatch
-_AMPERE  = Tuning(0.78, 0.43, 1.0,  0.54, 0.91, 27e-6, error=0.143, runs=21)
-_HOPPER  = Tuning(0.63, 0.49, 0.72, 0.75, 0.71, 5e-6,  error=0.164, runs=4)
-_TPU_128 = Tuning(0.91, 0.61, 1.0,  0.94, 0.66,        error=0.084, runs=6)
-_TPU_256 = Tuning(0.66, 0.87, 0.99, 0.76, 0.92,        error=0.106, runs=4)
+_AMPERE  = Tuning(0.76, 0.44, 1.0,  0.53, 0.95, 27e-6, error=0.148, runs=21)
+_HOPPER  = Tuning(0.63, 0.49, 0.72, 0.75, 0.71, 5e-6,  error=0.166, runs=4)
+_TPU_128 = Tuning(0.9,  0.62, 1.0,  0.95, 0.67,        error=0.086, runs=6)
+_TPU_256 = Tuning(0.66, 0.87, 0.98, 0.76, 0.91,        error=0.104, runs=4)
 _BLACKWELL = _HOPPER._replace(error=None, runs=0)  # no run of its own was measured
 PRESETS: Mapping[str, Hardware] = {hardware.name: hardware for hardware in (
     #                  f32   tf32  bf16  f8    i8     GiB     HBM   link network host

@@ -32,9 +32,10 @@ class Stretch(NamedTuple):
     copies: Cost
 
     def duration(self, hardware: Hardware) -> Duration:
-        """Short kernels run no faster than the host can queue them."""
+        """Short kernels run no faster than the host can queue them, and the collectives."""
         tuning, whole = hardware.tuning, self.whole
-        compute = max(hardware.compute_seconds(whole), tuning.dispatch * whole.launches)
+        queued = sum(whole.counts.values()) if whole.launches else 0
+        compute = max(hardware.compute_seconds(whole), tuning.dispatch * queued)
         sending = hardware.transfer_seconds(whole)
         movable = (hardware.transfer_seconds(cost) for cost in (self.transfers, self.copies))
         hidden = tuning.overlap * sum(min(seconds, compute) for seconds in movable)
