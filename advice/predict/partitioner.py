@@ -11,6 +11,8 @@ from meshir.dialects import sdy
 from meshir.dialects.builtin import Module
 from meshir.dialects.func import Call, Func, functions
 from meshir.dialects.stablehlo.collectives import Collective as ManualCollective
+from meshir.dialects.stablehlo.conversion import Convert
+from meshir.dialects.stablehlo.shape import Reshape, Transpose
 from meshir.ir.blocks import Block
 from meshir.ir.builder import Builder
 from meshir.ir.equality import structural_key
@@ -189,14 +191,30 @@ class PartitionAsXla(Pass[Module], preserves=(SymbolTable,)):
 
     def _scatter(self, op: Operation, partial: Layout, reduced: Layout) -> None:
         """A sum of which each device reads only its own part is a reduce-scatter."""
-        users = op.result.users
-        if len(users) == 1 and isinstance(user := users[0], sdy.AllSlice):
-            sliced = self._layout_of(user.result, reduced.scope)
-            if steps := scattering(partial, reduced, sliced):
-                moved = self._move(Builder.before(op), op.operands[0], partial, steps)
-                user.result.replace_uses(moved)
-                user.erase()
-                op.erase()
+        views, user = [], _sole_user(op)
+        while isinstance(user, Transpose | Reshape | Convert):
+            views.append(user)
+            user = _sole_user(user)
+        if not isinstance(user, sdy.AllSlice):
+            return
+        layouts = [self._layout_of(user.result, reduced.scope)]
+        for view in reversed(views):
+            stated = [reduced.scope.replicated(view.operands[0].type), layouts[0]]
+            execution = execution_of(view, stated)
+            if any(execution.after):
+                return
+            layouts.insert(0, execution.taken[0])
+        if steps := scattering(partial, reduced, layouts[0]):
+            op.result.replace_uses(self._move(Builder.before(op), op.operands[0], partial, steps))
+            for view, layout in zip(views, layouts[1:]):
+                view.set_result_shardings([layout.sharding])
+            user.result.replace_uses(user.tensor)
+            user.erase()
+            op.erase()
+
+
+def _sole_user(op: Operation) -> Operation | None:
+    return op.result.users[0] if len(op.result.uses) == 1 else None
 
 
 def _is_written_as(value: Value, layout: Layout, first: Step) -> bool:

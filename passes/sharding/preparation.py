@@ -15,7 +15,9 @@ from meshir.dialects.stablehlo.control_flow import While
 from meshir.dialects.stablehlo.dims import is_increasing
 from meshir.dialects.stablehlo.shape import BroadcastInDim, Reshape
 from meshir.dialects.stablehlo.targets.rules import top_k
+from meshir.ir.blocks import Block
 from meshir.ir.builder import Builder
+from meshir.ir.effects import ANNOTATES, PURE
 from meshir.ir.operation import Operation
 from meshir.ir.rewriter import Replacement, Rewriter
 from meshir.ir.sharding import SHARDING, SHARDING_RULE, TensorSharding
@@ -37,7 +39,7 @@ class PrepareAsXla(Pipeline):
     """
 
     def passes(self) -> Iterator[Pass[Any]]:
-        yield from (ImportShardings(), _InlineAll(), _LowerToHlo(), Dce())
+        yield from (ImportShardings(), _InlineAll(), _LowerToHlo(), Dce(), _OrderAsHlo())
 
 
 class _InlineAll(Inliner):
@@ -60,6 +62,43 @@ class _LowerToHlo(Pass[Module], preserves=(SymbolTable,)):
                 op.set_attribute(SHARDING_RULE, op.attributes.get(SHARDING_RULE) or rule)
             elif SHARDING not in op.attributes and (values := _simplified(op, emit)):
                 rewriter.replace(op, values)
+
+
+class _OrderAsHlo(Pass[Module], preserves=(SymbolTable,)):
+    """Lists ops depth first from the results, as HLO does. The order decides races of shardings."""
+
+    def run(self, root: Module, rewriter: Rewriter) -> None:
+        for op in root.walk():
+            if isinstance(op, Func) or (op.regions and op.runs()):
+                for block in (block for region in op.regions for block in region.blocks):
+                    for member in _depth_first(block):
+                        block.insert(member, None)
+
+
+def _depth_first(block: Block) -> list[Operation]:
+    """Ops with effects stay in their order."""
+    ends = [op for op in block if op.is_unused or _may_have_effects(op)]
+    pending = [(op, False) for op in reversed(ends)]
+    order: list[Operation] = []
+    seen = set()
+    while pending:
+        op, is_ready = pending.pop()
+        if is_ready:
+            order.append(op)
+        elif op not in seen:
+            seen.add(op)
+            makers = (value.op for value in reversed(op.values_read()))
+            pending += [(op, True), *((at, False) for at in makers if at and at.block is block)]
+    return order
+
+
+def _may_have_effects(op: Operation) -> bool:
+    members = op.walk() if op.regions else (op,)
+    return any(
+        member.callees() or member.own_effects() not in (PURE, ANNOTATES)
+        for member in members
+        if not member.is_terminator
+    )
 
 
 def _simplified(op: Operation, emit: Builder) -> Replacement | None:
