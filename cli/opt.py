@@ -28,7 +28,7 @@ _SWITCHES = {
     "--list-passes": "list the passes with their options",
     "--verify-each": "verify after every pass inside pipelines too",
     "--verify-values": "run the program around each pass, and fail if a result changes",
-    "--strict": "reject manual axes that are unsorted or left out of in and out shardings",
+    "--strict": "reject short forms, and manual axes that are unsorted or left out of shardings",
     "--mlir-print-op-generic": "print the generic form",
     "--mlir-print-debuginfo": "print locations",
     "--mlir-print-local-scope": "print locations where they are used, without aliases",
@@ -174,7 +174,7 @@ class _Job:
     def _transform(self, source: Source) -> str:
         options = self.options
         with self.timing.stage("parse and verify"), self.progress.stage("parse and verify"):
-            module = parse_source(source, options.allow_unregistered_dialect)
+            module = parse_source(source, options.allow_unregistered_dialect, strict=options.strict)
             if options.module is not None:
                 (module,) = chosen_modules(module, options)
             if options.strict:

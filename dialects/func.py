@@ -208,6 +208,9 @@ class Call(Operation, dialect=FUNC):
     def callees(self) -> Sequence[str]:
         return (self.callee,)
 
+    def default_types(self, symbols: SymbolTable) -> Sequence[Type]:
+        return called_function(self, self.callee, symbols).function_type.results
+
     def verify_in_context(self, symbols: SymbolTable) -> None:
         verify_call(self, self.callee, symbols)
 
@@ -215,12 +218,17 @@ class Call(Operation, dialect=FUNC):
         return machine.call(self.callee, operands)
 
 
-def verify_call(op: Operation, callee: str, symbols: SymbolTable) -> None:
-    """Check that `callee` is a function from the operands of `op` to its results."""
+def called_function(op: Operation, callee: str, symbols: SymbolTable) -> Func:
     function = symbols.lookup(callee, Func)
     if function is None:
         hint = did_you_mean(callee, symbols.names(Func), lambda name: f"@{name}")
         raise op.error(f"calls @{callee}, which is not a function of this module{hint}")
+    return function
+
+
+def verify_call(op: Operation, callee: str, symbols: SymbolTable) -> None:
+    """Check that `callee` is a function from the operands of `op` to its results."""
+    function = called_function(op, callee, symbols)
     _match_types(op, "passes", "argument", op.operand_types, function, is_result=False)
     _match_types(op, "expects", "result", op.result_types, function, is_result=True)
 
@@ -302,6 +310,10 @@ class _Signature(RegionHeader):
         super().__init__([found for found in self.parameters if isinstance(found, Argument)])
 
 
+def _types(listed: Iterable[Argument | _AnnotatedType]) -> tuple[Type, ...]:
+    return tuple(found.type for found in listed if found.type)
+
+
 FUNC.actions["function_signature"] = _Signature
 
 
@@ -324,7 +336,7 @@ class FunctionSignature(Directive):
         draft.set(
             sym_name=parsed.name,
             sym_visibility=parsed.visibility,
-            function_type=FunctionType(*(tuple(x.type for x in xs) for xs in (inputs, results))),
+            function_type=FunctionType(_types(inputs), _types(results)),
             arg_attrs=_unless_all_empty(parameter.attributes for parameter in inputs),
             res_attrs=_unless_all_empty(result.attributes for result in results),
         )

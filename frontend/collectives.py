@@ -12,7 +12,13 @@ import numpy as np
 from meshir import ir
 from meshir.dialects import stablehlo as hlo
 from meshir.dialects.stablehlo.combiner import binary_combiner
-from meshir.dialects.stablehlo.process_groups import Groups, groups_along, id_table
+from meshir.dialects.stablehlo.process_groups import (
+    DEVICE_CHANNEL,
+    Groups,
+    groups_along,
+    id_table,
+    pairs_within,
+)
 from meshir.frontend import emit
 from meshir.frontend.emit import axis_in, lift, replaced
 from meshir.frontend.functions.shapes import expand_dims, moveaxis
@@ -24,9 +30,7 @@ from meshir.frontend.signature import value_name
 from meshir.frontend.symbolic import Dim
 from meshir.frontend.tracer import Operand, Tracer, is_weak, tensor_type
 from meshir.frontend.trees import TreeT, map_leaves
-from meshir.ir.diagnostics import did_you_mean
-
-_CHANNEL = hlo.ChannelHandle(1, 1)  # any channel makes ids those of partitions, not of replicas
+from meshir.ir.diagnostics import Error, did_you_mean
 
 
 def _binder(axis: str) -> ManualScope:
@@ -89,7 +93,7 @@ def _all_reduce(cls: type[ir.Operation], x: TreeT, axes: AxisNames) -> TreeT:
 
     def reduced(x: Tracer) -> Tracer:
         combiner = binary_combiner(cls, x.value.element_type)
-        return emit.emit(x.shape, hlo.AllReduce, [x], combiner, table, _CHANNEL, True)
+        return emit.emit(x.shape, hlo.AllReduce, [x], combiner, table, DEVICE_CHANNEL, True)
 
     return map_leaves(lambda leaf: reduced(lift(leaf)).weakened(is_weak(leaf)), x)
 
@@ -125,7 +129,9 @@ def all_gather(x: TreeT, axes: AxisNames, *, axis: int = 0, tiled: bool = False)
         dim = axis_in(axis, x.ndim)
         shape = replaced(x.shape, dim, x.shape[dim] * len(groups[0]))
         types = [tensor_type(shape, x.dtype)]
-        return emit.emit(shape, hlo.AllGather, [x], types, dim, id_table(groups), _CHANNEL, True)
+        return emit.emit(
+            shape, hlo.AllGather, [x], types, dim, id_table(groups), DEVICE_CHANNEL, True
+        )
 
     return map_leaves(gathered, x)
 
@@ -148,7 +154,7 @@ def psum_scatter(
         _check_split(x, dim, count, tiled)
         shape = replaced(x.shape, dim, divided(x.shape[dim], count, x))
         type, combiner = tensor_type(shape, x.dtype), binary_combiner(hlo.Add, x.value.element_type)
-        fields = type, combiner, dim, id_table(groups), _CHANNEL, True
+        fields = type, combiner, dim, id_table(groups), DEVICE_CHANNEL, True
         block = emit.emit(shape, hlo.ReduceScatter, x, *fields)
         return block if tiled else emit.reshape(block, replaced(shape, dim))
 
@@ -172,7 +178,7 @@ def all_to_all(
         shape = replaced(x.shape, source, divided(x.shape[source], count, x))
         shape = replaced(shape, joined, shape[joined] * count)
         result = emit.emit(
-            shape, hlo.AllToAll, [x], source, joined, count, id_table(groups), _CHANNEL
+            shape, hlo.AllToAll, [x], source, joined, count, id_table(groups), DEVICE_CHANNEL
         )
         return result if tiled else moveaxis(result, source, target)
 
@@ -181,17 +187,12 @@ def all_to_all(
 
 def ppermute(x: TreeT, axes: AxisNames, perm: Iterable[tuple[int, int]]) -> TreeT:
     """Send along `(source, target)` pairs of positions. A device that is no target gets zeros."""
-    groups, pairs = _groups(axes), [tuple(pair) for pair in perm]
-    positions = range(len(groups[0]))
-    is_valid = all(len(pair) == 2 and all(at in positions for at in pair) for pair in pairs)
-    if not is_valid or any(len(set(side)) < len(pairs) for side in zip(*pairs)):
-        raise fault(
-            f"perm must pair positions from 0 to {positions[-1]}, each at most once as a source "
-            f"and once as a target, but is {pairs}"
-        )
-    table = id_table(([group[at] for at in pair] for group in groups for pair in pairs), 2)
+    try:
+        table = pairs_within(_groups(axes), [tuple(pair) for pair in perm], "perm")
+    except Error as error:
+        raise error.locate(here()) from None
 
     def permuted(x: Tracer) -> Tracer:
-        return emit.emit(x.shape, hlo.CollectivePermute, x, table, _CHANNEL)
+        return emit.emit(x.shape, hlo.CollectivePermute, x, table, DEVICE_CHANNEL)
 
     return map_leaves(lambda leaf: permuted(lift(leaf)), x)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from meshir.ir.attributes import Attribute, EnumAttr, StructAttr, plain_value
 from meshir.ir.diagnostics import Error, did_you_mean
 from meshir.ir.kinds import Kind
-from meshir.ir.syntax import Directive, StructField
+from meshir.ir.syntax import Directive, Expansion, ShortForm, StructField
 from meshir.ir.types import Type
 
 if TYPE_CHECKING:
@@ -50,6 +50,7 @@ class Dialect:
         self.revision = 0  # tells the parser that ops were added or defined anew
         self.actions: dict[str, Callable[..., Any]] = {}
         self.directives: dict[str, Directive] = {}
+        self.short_forms: dict[str, ShortForm] = {}  # by the name of the op
         self.attributes: dict[str, Reader] = {}
         self.types: dict[str, Reader] = {}
         (_partial if is_partial else _registry)[name] = self
@@ -67,6 +68,21 @@ class Dialect:
         """Decorate a directive, to make it available as `custom<Name>`."""
         self.directives[cls.__name__] = cls()
         return cls
+
+    def short_form(self, cls: type[Operation], usage: str) -> Callable[[ActionT], ActionT]:
+        """Decorate a function that reads the rule of its name, as a further way to write `cls`.
+
+        It gets the draft and the rule's children. It gives the values that the statement defines,
+        made by ops that are in no block yet, or else the op if there are none.
+        """
+
+        def register(build: ActionT) -> ActionT:
+            self.short_forms[cls.name] = ShortForm(build.__name__, usage)
+            self.actions[build.__name__] = lambda *children: Expansion(build, children)
+            self.revision += 1
+            return build
+
+        return register
 
     def add_attribute(
         self, mnemonic: str, rule: str, build: Callable[[Any], Attribute] | None = None

@@ -12,13 +12,21 @@ from meshir.ir.spelling import comma_separated, counted
 from meshir.ir.values import Value
 
 
-def check_fields(op: Operation) -> None:
+def check_fields(op: Operation, with_results: bool = True) -> None:
     """After this, every field of the op can be read."""
     layout = op.layout
     _check_count(op, "operand", layout.operands, len(op.operands))
     _check_count(op, "region", layout.regions, len(op.regions))
-    if layout.results:
-        _check_count(op, "result", layout.results, len(op.results))
+    results = layout.results if with_results else ()
+    if results:
+        _check_count(op, "result", results, len(op.results))
+    check_attributes(op)
+    _check_types(op, "operand", layout.operands, op.operands)
+    _check_types(op, "result", results, op.results)
+
+
+def check_attributes(op: Operation) -> None:
+    layout = op.layout
     for key, field in layout.attributes.items():
         found = op.attributes.get(key)
         if found is None and field.default is REQUIRED:
@@ -27,8 +35,23 @@ def check_fields(op: Operation) -> None:
             raise op.error(f"requires the attribute '{key}', {field.kind.description}{hint}")
         if found is not None and (problem := wrong_kind(type(op), key, found)):
             raise op.error(problem)
-    _check_types(op, "operand", layout.operands, op.operands)
-    _check_types(op, "result", layout.results, op.results)
+
+
+def check_regions(op: Operation) -> None:
+    for index, region in enumerate(op.regions):
+        if op.single_block and len(region.blocks) != 1:
+            blocks = counted(len(region.blocks), "block")
+            raise op.error(f"region {index} must have exactly one block, but has {blocks}")
+        if op.is_symbol_table or (not op.is_registered and len(region.blocks) == 1):
+            continue
+        for block in region.blocks:
+            if block.last is None:
+                raise op.error(f"region {index} has an empty block; end it with a return")
+            if block.last.is_registered and not block.last.is_terminator:
+                early = next((found for found in block if found.is_terminator), None)
+                if early is not None:
+                    raise early.error("must be the last op in its block")
+                raise block.last.error("is the last op in its block; add a return after it")
 
 
 def wrong_kind(cls: type[Operation], key: str, value: Attribute) -> str:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from meshir.ir.dense import DenseElements
     from meshir.ir.derivatives import Batch, Derivatives, Derived
     from meshir.ir.dialect import Dialect
+    from meshir.ir.layout import Scope
     from meshir.ir.machine import Machine
     from meshir.ir.symbols import SymbolTable
 
@@ -174,6 +175,21 @@ class Operation(Node):
     def inferred_types(self) -> Sequence[Type] | None:
         inferred = self.infer()
         return (inferred,) if isinstance(inferred, Type) else inferred
+
+    def default_types(self, symbols: SymbolTable) -> Sequence[Type] | None:
+        """The result types where the text leaves them out; None if they must be written.
+
+        The op has no results yet. Override this if they are fields, but have a usual value.
+        """
+        return None if self.layout.results else self.inferred_types()
+
+    def default_argument_types(self, symbols: SymbolTable) -> Sequence[Type] | None:
+        """The same for its region's arguments. The op has only what is written before those."""
+        return None
+
+    def manual_scope(self, symbols: SymbolTable) -> Scope | None:
+        """The mesh and axes along which its region runs per device, from its attributes alone."""
+        return None
 
     def accepts_result(self, inferred: Type, written: Type) -> bool:
         return compatible(inferred, written)

@@ -9,22 +9,26 @@
     custom<Name>                   a `Directive` of the op's dialect
 
 Operand types that the syntax leaves out are those of the values; result types are inferred.
+A reader may also leave out a `:` and the types after it, or write only `-> results` for them.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 from meshir.ir.attributes import NO_ATTRIBUTES, Attribute, Dictionary
 from meshir.ir.blocks import Region
+from meshir.ir.diagnostics import Error
 from meshir.ir.fields import AttributeField, Field
 from meshir.ir.locations import Location, TextLocation
 from meshir.ir.types import Type
 from meshir.ir.values import Value
 
 if TYPE_CHECKING:
+    from meshir.ir.layout import Scope
     from meshir.ir.operation import Operation
 
 
@@ -36,11 +40,44 @@ class ValueName(NamedTuple):
 
 
 class Argument(NamedTuple):
-    """`%x: tensor<f32> {attributes} loc(...)`: the value of the rule `argument`."""
+    """`%x: tensor<f32> {attributes} loc(...)`: the value of the rule `argument`.
+
+    Without a type, it has that of the value `like`, or else its op's `default_argument_types`.
+    """
 
     value: ValueName
-    type: Type
+    type: Type | None
     attributes: Dictionary = NO_ATTRIBUTES
+    like: ValueName | None = None
+
+
+class OmittedTypes(NamedTuple):
+    """Nothing, or `-> results`, in place of an op's types: the value of `omitted_types`."""
+
+    results: Sequence[Type] | None
+    location: TextLocation  # of the arrow, or else of the next token
+
+
+class ShortForm(NamedTuple):
+    rule: str
+    usage: str  # a sketch of what follows the op's name
+
+
+class Expansion(NamedTuple):
+    """The value of the rule of a `ShortForm`."""
+
+    build: Callable[..., Sequence[Value] | Operation]
+    children: Sequence[Any]
+
+
+class Site(Protocol):
+    """What the parser knows of the place where an op stands."""
+
+    def value(self, name: ValueName) -> Value: ...
+
+    def scope(self) -> Scope | None:
+        """The mesh and the manual axes, inside a manual computation."""
+        ...
 
 
 class StructField(NamedTuple):
@@ -54,6 +91,8 @@ class StructField(NamedTuple):
 class RegionHeader:
     """A rule whose action returns one of these gives its `arguments` to the regions after it."""
 
+    is_short = False  # then `return` is that of the op's dialect
+
     def __init__(self, arguments: Sequence[Argument]) -> None:
         self.arguments = arguments
 
@@ -61,14 +100,27 @@ class RegionHeader:
 class Draft:
     """The parts of an op, as far as they have been read. Operands go in the order of the fields."""
 
-    def __init__(self, cls: type[Operation], location: Location) -> None:
+    omitted: OmittedTypes | None = None
+    # For the parser alone.
+    is_short = False
+    is_lost = False  # a type that it needs is unknown, because of a fault already reported
+    read_so_far: Sequence[Any] = ()
+
+    def __init__(self, cls: type[Operation], location: TextLocation, site: Site) -> None:
         self.cls = cls
         self.location = location
+        self.site = site
         self.operands: list[ValueName] = []
         self.operand_types: Sequence[Type] | None = None
         self.result_types: Sequence[Type] | None = None
         self.attributes: dict[str, Attribute] = {}
         self.regions: list[Region] = []
+
+    def omit(self, types: OmittedTypes) -> None:
+        self.omitted, self.result_types = types, types.results
+
+    def error(self, message: str) -> Error:
+        return Error.at(self.location, f"'{self.cls.name}' op {message}")
 
     def set(self, **values: Any) -> None:
         """Store attribute fields from their Python values, even defaults. None stores nothing."""
@@ -104,6 +156,8 @@ class Directive:
 
     # The attributes that it writes, which `attr-dict` then leaves out.
     attributes: ClassVar[Collection[str]] = ()
+    is_types: ClassVar[bool] = False  # it writes only types, so that it may be left out
+    opens_region: ClassVar[bool] = False  # whose ops and arguments may depend on what comes before
 
     def read(self, draft: Draft, parsed: Any) -> None:
         """Put the rule's value into the draft. Raise `Error.at(None, ...)` if it makes no sense."""
@@ -159,6 +213,12 @@ class Syntax:
         except (KeyError, IndexError) as unknown:
             raise TypeError(f"the syntax of {cls.name} is wrong at {unknown}") from None
         self.slots = list(_slots(self.elements))  # the elements that stand for a part of the op
+        self.types = _type_run(self.elements)  # what may be left out, from the `:` on
+        typed = list(_slots(self.types))
+        first = next((i for i, slot in enumerate(self.slots) if typed and slot is typed[0]), 0)
+        self.type_slots = range(first, first + len(typed))
+        if sum(map(_is_types, self.slots)) > len(typed):
+            self.types, self.type_slots = (), range(0)
         self.written_attributes: set[str] = set()  # those that `attr-dict` leaves out
         for slot in self.slots:
             match slot:
@@ -183,6 +243,29 @@ def _slots(elements: Iterable[Element]) -> Iterator[Element]:
             yield from _slots(element.elements)
         elif not isinstance(element, Literal):
             yield element
+
+
+def _is_types(element: Element) -> bool:
+    if isinstance(element, Custom):
+        return element.directive.is_types
+    return isinstance(element, Types | FunctionalType)
+
+
+def _type_run(elements: Sequence[Element]) -> Sequence[Element]:
+    for start, element in enumerate(elements):
+        if isinstance(element, Group) and (run := _type_run(element.elements)):
+            return run
+        if element == Literal(":"):
+            run = list(takewhile(_belongs_to_types, elements[start:]))
+            while run and not _is_types(run[-1]) and run[-1] != Literal(")"):
+                run.pop()
+            if any(map(_is_types, run)):
+                return run
+    return ()
+
+
+def _belongs_to_types(element: Element) -> bool:
+    return isinstance(element, Literal) or _is_types(element)
 
 
 def _sequence(

@@ -8,10 +8,9 @@ from meshir.ir.blocks import Block, Region
 from meshir.ir.diagnostics import Diagnostic, Error
 from meshir.ir.dialect import loaded_dialect
 from meshir.ir.dominance import dominator_tree
-from meshir.ir.invariants import check_fields, check_inferred_types
+from meshir.ir.invariants import check_fields, check_inferred_types, check_regions
 from meshir.ir.limits import MAX_ERRORS, bulk_work
 from meshir.ir.operation import Operation
-from meshir.ir.spelling import counted
 from meshir.ir.symbols import OpT, SymbolTable, symbol_name
 from meshir.ir.values import Value
 
@@ -76,7 +75,7 @@ class _Verifier:
         faults_before = len(self.faults)
         try:
             self._check_attributes(op)
-            self._check_region_structure(op)
+            check_regions(op)
             if (signature := op.signature()) not in self._valid:
                 self._check_declaration(op)
                 op.verify()
@@ -102,22 +101,6 @@ class _Verifier:
             prefix, dot, _ = name.partition(".")
             if dot and (dialect := loaded_dialect(prefix)):
                 dialect.verify_op_attribute(op, name, self._symbols)
-
-    def _check_region_structure(self, op: Operation) -> None:
-        for index, region in enumerate(op.regions):
-            if op.single_block and len(region.blocks) != 1:
-                blocks = counted(len(region.blocks), "block")
-                raise op.error(f"region {index} must have exactly one block, but has {blocks}")
-            if op.is_symbol_table or (not op.is_registered and len(region.blocks) == 1):
-                continue
-            for block in region.blocks:
-                if block.last is None:
-                    raise op.error(f"region {index} has an empty block; end it with a return")
-                if block.last.is_registered and not block.last.is_terminator:
-                    early = next((found for found in block if found.is_terminator), None)
-                    if early is not None:
-                        raise early.error("must be the last op in its block")
-                    raise block.last.error("is the last op in its block; add a return after it")
 
     def _check_regions(self, op: Operation) -> None:
         outer = self._visible, self._symbols

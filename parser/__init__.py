@@ -33,18 +33,26 @@ def parse(
 
 
 def parse_source(
-    source: Source, allow_unregistered: bool = False, use_caches: bool = True
+    source: Source, allow_unregistered: bool = False, use_caches: bool = True, strict: bool = False
 ) -> Module:
+    """With `strict`, short forms are faults."""
     reader = Reader(source, allow_unregistered, use_caches)
     with bulk_work():
         try:
-            module = _as_module(reader.read_file(), reader)
+            top_level = reader.read_file()
+            if reader.around.looked_ahead:
+                reader = Reader(source, allow_unregistered, use_caches, reader.around)
+                top_level = reader.read_file()
+            module = _as_module(top_level, reader)
         except FatalError as error:
             raise Error((reader.faults + error.diagnostics)[:MAX_ERRORS]) from None
         recovery.define_stand_ins(reader.values.stand_ins)
         later = recovery.independent_faults(
-            find_faults(module, reader.lost_symbols), reader.skipped
+            find_faults(module, reader.around.lost_symbols), reader.skipped
         )
+    for draft in reader.short_forms if strict else ():
+        problem = "is in a short form, which other tools cannot read; `meshir opt` writes it out"
+        reader.faults += draft.error(problem).diagnostics
     if faults := sorted(reader.faults, key=lambda fault: fault.line) + later + reader.unimplemented:
         raise Error(faults[:MAX_ERRORS])
     return module
@@ -52,7 +60,7 @@ def parse_source(
 
 def _as_module(top_level: Block, reader: Reader) -> Module:
     """The file's one module, with any bare meshes beside it moved in; or else one around it all."""
-    meshes = [op for op in reader.bare_meshes if op.block is top_level]
+    meshes = [op for op in reader.around.bare_meshes if op.block is top_level]
     match [op for op in top_level if op not in meshes]:
         case [Module() as module] if module.regions and module.body.blocks:
             first = module.body.block.first

@@ -10,12 +10,16 @@ from meshir.ir.attributes import NO_ATTRIBUTES, Dictionary
 from meshir.ir.diagnostics import Error
 from meshir.ir.limits import MAX_INTEGER_WIDTH
 from meshir.ir.locations import Location
-from meshir.ir.syntax import Argument, RegionHeader, StructField, ValueName
+from meshir.ir.syntax import Argument, OmittedTypes, RegionHeader, StructField, ValueName
 from meshir.ir.types import Type
 
 T = TypeVar("T")
 _ESCAPE = re.compile(rb"\\(?:([0-9A-Fa-f]{2})|(.))", re.DOTALL)
 _ESCAPED = {b"n": b"\n", b"t": b"\t", b'"': b'"', b"\\": b"\\"}
+
+
+class Head(list[Any]):
+    """The children of an op's rule that stand before its region."""
 
 
 def whole_number(text: str) -> int:
@@ -72,5 +76,9 @@ COMMON_ACTIONS: dict[str, Callable[..., Any]] = {
     "true": lambda: True,
     "false": lambda: False,
     "region_arguments": lambda *arguments: RegionHeader(arguments),
+    "bare_argument": lambda value: Argument(value, None),
+    "omitted_types": lambda located: OmittedTypes(*located),
+    "no_types": lambda: None,
+    "head": lambda *children: Head(children),
     "struct_field": lambda key, value: StructField(key[0], value, key[1]),
 }

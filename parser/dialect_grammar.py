@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from meshir.ir.dialect import Dialect
 from meshir.ir.fields import AttributeField, Field, OperandField, PositionalField
@@ -29,17 +29,16 @@ _grammars: dict[Dialect, DialectGrammar] = {}
 class DialectGrammar(Grammar):
     def __init__(self, dialect: Dialect) -> None:
         self.extent = _extent(dialect)
-        bodies = {
-            cls: _lark_sequence(syntax_of(cls).elements, in_group=False)
-            for cls in dialect.ops.values()
-            if cls.syntax is not None
-        }
+        heads: dict[str, str] = {}
+        bodies = {cls: body for cls in dialect.ops.values() if (body := _op_rule(cls, heads))}
         names = {body: f"op_{i}" for i, body in enumerate(sorted(set(bodies.values())))}
         self.op_rules: dict[type[Operation], str] = {cls: names[bodies[cls]] for cls in bodies}
         readers = {
             reader.rule for reader in (*dialect.attributes.values(), *dialect.types.values())
         }
-        self.text = "\n".join([dialect.grammar, *(f"{names[body]}: {body}" for body in names)])
+        rules = [f"{name}: {body}" for body, name in names.items()]
+        rules += [f"{name}: {body} -> head" for body, name in heads.items()]
+        self.text = "\n".join([dialect.grammar, *rules])
         tables = load_tables(dialect.name, self.text, [*sorted(readers), *names.values()])
         super().__init__(tables, COMMON_ACTIONS | dialect.actions)
 
@@ -56,8 +55,34 @@ def _extent(dialect: Dialect) -> int:
     return dialect.revision + len(dialect.attributes) + len(dialect.types)
 
 
-def _lark_sequence(elements: Iterable[Element], in_group: bool) -> str:
-    return " ".join(filter(None, (_lark(element, in_group) for element in elements)))
+def _op_rule(cls: type[Operation], heads: dict[str, str]) -> str:
+    """What stands before a region gets a rule in `heads`, so that it can be read from there."""
+    forms = []
+    if cls.syntax is not None:
+        syntax = syntax_of(cls)
+        elements, head = syntax.elements, ""
+        opening = (isinstance(found, Custom) and found.directive.opens_region for found in elements)
+        if cut := next((index for index, opens in enumerate(opening) if opens), 0):
+            body = _lark_sequence(elements[:cut], (), in_group=False)
+            elements, head = elements[cut:], heads.setdefault(body, f"head_{len(heads)}")
+        forms.append(f"{head} {_lark_sequence(elements, syntax.types, in_group=False)}")
+    if short := cls.dialect.short_forms.get(cls.name):
+        forms.append(f'{short.rule} [DICTIONARY] (":" TYPE | omitted_types)')
+    return " | ".join(forms)
+
+
+def _lark_sequence(elements: Sequence[Element], types: Sequence[Element], in_group: bool) -> str:
+    """`types` is the run of elements that may be left out."""
+    parts = []
+    for element in elements:
+        if not isinstance(element, Group):
+            part = _lark(element, in_group)
+        else:
+            part = _lark_sequence(element.elements, types, in_group=True)
+            part = part if list(element.elements) == types else f"[{part}]"
+        opens, closes = (bool(types) and element is types[end] for end in (0, -1))
+        parts.append("(" * opens + part + " | omitted_types)" * closes)
+    return " ".join(filter(None, parts))
 
 
 def _lark(element: Element, in_group: bool) -> str:
@@ -83,8 +108,7 @@ def _lark(element: Element, in_group: bool) -> str:
             return '["attributes" located_dictionary]' if with_keyword else "[located_dictionary]"
         case Custom(directive):
             return snake_case(type(directive).__name__)
-        case Group(elements):
-            return f"[{_lark_sequence(elements, in_group=True)}]"
+    raise TypeError(element)
 
 
 def _is_single(subject: Field | str) -> bool:

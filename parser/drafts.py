@@ -10,29 +10,42 @@ from meshir.ir.diagnostics import Error, did_you_mean
 from meshir.ir.fields import AttributeField, Field, OperandField, ResultField
 from meshir.ir.invariants import wrong_kind
 from meshir.ir.locations import Location
-from meshir.ir.spelling import counted
+from meshir.ir.spelling import comma_separated, counted
 from meshir.ir.syntax import (
     AttrDict,
     Custom,
     Draft,
     FunctionalType,
+    OmittedTypes,
     Types,
     ValueName,
     Variable,
     syntax_of,
 )
 from meshir.ir.types import FunctionType, Type
+from meshir.parser.actions import Head
 from meshir.parser.op_names import FROM_NEWER_JAX
 
 OperandTypes = dict[ValueName, Type]
 
 
 def fill_custom(draft: Draft, children: Sequence[Any]) -> OperandTypes:
-    """Fill in the draft, and give the types that were written for its operands."""
+    """Fill in the draft, and give the types that were written for its operands.
+
+    The children may be only those of a `Head`.
+    """
+    syntax = syntax_of(draft.cls)
+    slots, run = syntax.slots, syntax.type_slots
+    if children and type(children[0]) is Head:
+        children = [*children[0], *children[1:]]
+    if run and run.start < len(children) and type(children[run.start]) is OmittedTypes:
+        draft.omit(children[run.start])
+        slots = [*slots[: run.start], *slots[run.stop :]]
+        children = [*children[: run.start], *children[run.start + 1 :]]
     operands: dict[Field | str, list[ValueName]] = {}
     types: dict[Field | str, Sequence[Type]] = {}
     extra_attributes = None
-    for element, child in zip(syntax_of(draft.cls).slots, children, strict=True):
+    for element, child in zip(slots, children):
         match element:
             case Types(subject):
                 types[subject] = _as_list(child)
@@ -57,7 +70,7 @@ def fill_custom(draft: Draft, children: Sequence[Any]) -> OperandTypes:
     if "results" in types:
         draft.result_types = types.pop("results")
     elif any(isinstance(subject, ResultField) for subject in types):
-        draft.result_types = [type for field in layout.results for type in types.pop(field, ())]
+        draft.result_types = [found for field in layout.results for found in types.pop(field, ())]
     written: OperandTypes = {}
     if draft.operand_types is not None:
         written |= pair_types(draft, draft.operands, draft.operand_types)
@@ -99,6 +112,25 @@ def pair_types(draft: Draft, names: Sequence[ValueName], types: Sequence[Type]) 
         found = f"{counted(len(names), 'operand')}, but {counted(len(types), 'type')} for them"
         raise Error.at(None, f"'{draft.cls.name}' op has {found}")
     return dict(zip(names, types))
+
+
+def check_written_types(
+    draft: Draft, written: Type | OmittedTypes, operands: Sequence[Type], results: Sequence[Type]
+) -> None:
+    """A short form that expands needs no types, but those that it has must be right."""
+    found: Sequence[Type] | None
+    match written:
+        case OmittedTypes():
+            found = written.results
+        case FunctionType(inputs, found):
+            if list(inputs) != list(operands[: len(inputs)]):
+                wrong = comma_separated(inputs)
+                raise draft.error(f"takes ({comma_separated(operands)}), not ({wrong})")
+        case _:
+            found = [written]
+    if found is not None and list(found) != list(results):
+        gives = comma_separated(results) or "nothing"
+        raise draft.error(f"gives {gives}, but is written as {comma_separated(found)}")
 
 
 def function_type(type: Type, location: Location) -> FunctionType:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -25,6 +26,7 @@ class Grammar:
             (name, length, picks, splices, actions.get(action), inlined)
             for name, length, picks, splices, action, inlined in tables.rules
         ]
+        self.omissions = {~i for i, rule in enumerate(tables.rules) if rule[4] == "no_types"}
         self.islands = [[key for key in _ISLANDS if key in row] for row in tables.rows]
         self.value_terminal = tables.scanner.groupindex["VALUE"]
 
@@ -41,6 +43,10 @@ class Engine:
     def read_island(self, island: int, stack: list[Any]) -> Any:
         """Read from `offset`, the island's first token. `stack` has what came before."""
         raise NotImplementedError
+
+    def ends_op(self, match: re.Match[str]) -> bool:
+        """Whether an op that leaves out its types may end before this token."""
+        return True
 
     def at(self, offset: int) -> TextLocation:
         return TextLocation(self.source, offset)
@@ -75,7 +81,9 @@ class Engine:
                     if state == final_state:
                         return stack[-1]
                     island = END  # whatever follows the rule is for the caller
-                if (action := row.get(island)) is None:
+                if (action := row.get(island)) is None or (
+                    action in grammar.omissions and island == END and not self.ends_op(match)
+                ):
                     viable = [key for key in row if _can_follow(tables, states, key)]
                     raise unexpected_token(self.source, tables, viable, self.offset, match)
             if action >= 0:

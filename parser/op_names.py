@@ -22,10 +22,15 @@ def custom_op(name: str, enclosing_dialect: str) -> type[Operation]:
     if cls is None:
         advice = "; an op of an unknown dialect can only be written in generic form"
         raise _unknown(name, advice)
-    if cls.syntax is None:
+    if cls.syntax is None and cls.name not in cls.dialect.short_forms:
         generic = f'"{cls.name}"(operands) <{{attributes}}> : (types) -> types'
         raise Error.at(None, f"'{cls.name}' has no custom form; write it as {generic}")
     return cls
+
+
+def own_return(enclosing_dialect: str) -> type[Operation]:
+    """What `return` stands for in a short form."""
+    return find_op(f"{enclosing_dialect}.return") or custom_op("return", "")
 
 
 def generic_op(name: str, allow_unregistered: bool) -> type[Operation]:

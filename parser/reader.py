@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from meshir.ir.attributes import Attribute, Dictionary
 from meshir.ir.blocks import Block, Region
+from meshir.ir.builder import Builder
 from meshir.ir.diagnostics import Diagnostic, Error
 from meshir.ir.invariants import check_fields
 from meshir.ir.limits import MAX_ERRORS
 from meshir.ir.locations import Source, TextLocation
 from meshir.ir.operation import Operation
 from meshir.ir.spelling import counted
-from meshir.ir.syntax import Argument, Draft, RegionHeader, ValueName
+from meshir.ir.syntax import Argument, Draft, Expansion, OmittedTypes, RegionHeader, ValueName
 from meshir.ir.types import Type
 from meshir.ir.unregistered import PROPERTIES
+from meshir.ir.values import Value
 from meshir.parser import drafts, op_names, recovery
 from meshir.parser.actions import string
 from meshir.parser.dialect_grammar import grammar_of
 from meshir.parser.scopes import BlockLabels, ValueScopes
 from meshir.parser.stamps import Line, Stamps
+from meshir.parser.surroundings import Surroundings
 from meshir.parser.syntax_errors import UnexpectedToken, describe_token, not_a_statement, usage_of
 from meshir.parser.tables import REGION
 from meshir.parser.terms import FatalError, TermReader
@@ -46,13 +51,25 @@ class Resources(NamedTuple):
 
 
 _STATEMENTS = {"op_head": OpHead, "block_label": BlockLabel, "alias": Alias, "resources": Resources}
+_STARTS_STATEMENT = (
+    "VALUE",
+    "NAME",
+    "STRING",
+    "BLOCK",
+    "SYMBOL",
+    "HASH_NAME",
+    "BANG_NAME",
+    "STRAY",
+)
+ResultNames = Sequence[tuple[ValueName, int | None]]
 
 
 class _Body:
     """The region being read, and the class of the op that it belongs to."""
 
-    def __init__(self, owner: type[Operation] | None) -> None:
+    def __init__(self, owner: type[Operation] | None, is_short: bool = False) -> None:
         self.owner = owner
+        self.is_short = is_short
         self.dialect = owner.name.partition(".")[0] if owner else ""
         self.region = Region()
         self.labels = BlockLabels()
@@ -64,22 +81,27 @@ class _Body:
 class Reader(TermReader):
     """After `read_file`, the IR is complete only if there are no `faults`."""
 
-    def __init__(self, source: Source, allow_unregistered: bool, use_caches: bool = True) -> None:
+    def __init__(
+        self,
+        source: Source,
+        allow_unregistered: bool,
+        use_caches: bool = True,
+        earlier: Surroundings | None = None,
+    ) -> None:
         super().__init__(source, _STATEMENTS, use_caches)
         self.faults: list[Diagnostic] = []
         self.skipped: list[Operation] = []
-        self.lost_symbols: list[str] = []
         self.unimplemented: list[Diagnostic] = []
-        self.bare_meshes: list[Operation] = []
+        self.short_forms: list[Draft] = []  # not counting repeats of a line
         self.values = ValueScopes(self.faults)
+        self.around = Surroundings(self.values, self.faults, earlier)
         self._allow_unregistered = allow_unregistered
         self._stamps = Stamps(self, self.values) if use_caches else None
-        self._open_ops: list[type[Operation]] = []
         self._is_repeatable = False  # whether the op being read could be stamped out again
 
     def read_file(self) -> Block:
         body = _Body(None)
-        with self.values.region(is_isolated=True):
+        with self.values.region(is_isolated=True), self.around.module(-1, body.region):
             self._read_statements(body, closer="")
         self.faults += self.aliases.resolve_deferred()
         return body.block()
@@ -88,17 +110,26 @@ class Reader(TermReader):
         if island != REGION:
             return super().read_island(island, stack)
         header = next((found for found in reversed(stack) if isinstance(found, RegionHeader)), None)
-        return self._read_region(header.arguments if header else ())
+        self.around.open_ops[-1].read_so_far = stack
+        return self._read_region(header or RegionHeader(()))
 
-    def _read_region(self, arguments: Sequence[Argument]) -> Region:
-        owner, opening = self._open_ops[-1], self.at(self.offset)
-        body = _Body(owner)
+    def ends_op(self, match: re.Match[str]) -> bool:
+        kind = match.lastgroup or ""
+        is_on_next_line = "\n" in self.text[self.offset : match.start(kind)]
+        return match[kind] in ("}", "", "loc") or (is_on_next_line and kind in _STARTS_STATEMENT)
+
+    def _read_region(self, header: RegionHeader) -> Region:
+        draft, opening = self.around.open_ops[-1], self.at(self.offset)
+        owner, arguments = draft.cls, header.arguments
+        body = _Body(owner, header.is_short)
+        types = self._argument_types(arguments)
+        symbols = self.around.module(self.offset, body.region) if owner.is_symbol_table else None
         self.take("{")
         self.descend()
         try:
-            with self.values.region(owner.is_isolated):
+            with self.values.region(owner.is_isolated), symbols or nullcontext():
                 if arguments:
-                    self._add_arguments(body.block(), arguments)
+                    self._add_arguments(body.block(), arguments, types)
                 self._read_statements(body, closer="}")
         finally:
             self.depth -= 1
@@ -112,8 +143,14 @@ class Reader(TermReader):
         self._is_repeatable = False
         return body.region
 
-    def _add_arguments(self, block: Block, arguments: Sequence[Argument]) -> None:
-        for written, type, _ in arguments:
+    def _argument_types(self, arguments: Sequence[Argument]) -> list[Type]:
+        written = [argument.type for argument in arguments if argument.type]
+        return written if len(written) == len(arguments) else self.around.argument_types(arguments)
+
+    def _add_arguments(
+        self, block: Block, arguments: Sequence[Argument], types: Sequence[Type]
+    ) -> None:
+        for (written, *_), type in zip(arguments, types):
             argument = block.add_argument(type, written.location)
             argument.name = written.name
             self.aliases.deferred.append(written.location)
@@ -136,9 +173,10 @@ class Reader(TermReader):
                 raise
             except Error as error:
                 self.faults += error.locate(self.at(start)).diagnostics
-                self._skip_statement(body, start)
-            except recovery.Abandon:
-                self._skip_statement(body, start)
+                self._stand_in_for(body, start)
+                self.offset = recovery.next_statement(self.text, start, self.offset)
+            except recovery.Abandon:  # only once the op is read to its end
+                self._stand_in_for(body, start)
             if len(self.faults) >= MAX_ERRORS:
                 raise FatalError([])
 
@@ -146,7 +184,8 @@ class Reader(TermReader):
         token, start = self.peek()
         if token.startswith("@") and body.dialect in ("", "builtin"):
             # Shardy's guides declare a mesh as `@mesh = <[...]>`.
-            self.bare_meshes.append(self._read_op(body, OpHead(None, "sdy.mesh"), start, None))
+            mesh = self._read_op(body, OpHead(None, "sdy.mesh"), start, None)
+            self.around.bare_meshes.append(mesh)
             return
         if not self.can_start(self.core, "statement"):
             raise not_a_statement(self.at(start), token)
@@ -161,7 +200,8 @@ class Reader(TermReader):
                 self._read_op(body, statement, self.offset - len(name), line)
             case BlockLabel(label, header) if body.owner:
                 block = body.region.append(body.labels.define(label))
-                self._add_arguments(block, header.arguments if header else ())
+                arguments = header.arguments if header else ()
+                self._add_arguments(block, arguments, self._argument_types(arguments))
             case Alias(name, value) if not body.owner:
                 self.aliases.define(name, value)
             case Resources(sections) if not body.owner:
@@ -171,59 +211,105 @@ class Reader(TermReader):
                 raise Error.at(None, f"{describe_token(token)} can be defined {place}")
 
     def _read_op(self, body: _Body, head: OpHead, name_offset: int, line: Line | None) -> Operation:
-        location = self.at(name_offset)
+        location, names = self.at(name_offset), head.results or ()
         self._is_repeatable = True
-        faults_before = len(self.faults), len(self.values.stand_ins)
+        before = len(self.faults), len(self.values.stand_ins), self.around.lookups
         try:
-            draft, written_types, successors = self._read_draft(body, head.name, location)
-            op = self._build(draft, written_types)
-            op.successors = successors
-            _check_result_names(op, head.results or [])
+            draft = Draft(self._op_class(body, head.name), location, self.around)
+            self.around.open_ops.append(draft)
+            try:
+                op, results = self._read_rest(body, draft, head.name)
+            finally:
+                self.around.open_ops.pop()
+            _check_result_names(op, results, names)
         except Error as error:
             raise error.locate(location) from None
-        body.block().append(op)
+        except recovery.Abandon:
+            self._read_origin(location)
+            raise
+        if op.block is None:
+            body.block().append(op)
+        if draft.is_short or (draft.omitted and (op.operands or results)):
+            self.short_forms.append(draft)
         if not op.is_registered and not self._allow_unregistered:
             self._is_repeatable = False
             self.unimplemented += op_names.unimplemented(op).diagnostics
-        self._name_results(op, head.results or [])
+        self._name_results(op, results, names)
         following, next_token = self.peek()
         if (
             self._stamps is not None
             and line is not None
             and self._is_repeatable
             and next_token == line.next_token
-            and faults_before == (len(self.faults), len(self.values.stand_ins))
-            and len(head.results or ()) == bool(op.results)
+            and before == (len(self.faults), len(self.values.stand_ins), self.around.lookups)
+            and len(names) == bool(results)
         ):
-            self._stamps.remember(
-                line, op, head.results[0][0] if head.results else None, draft.operands
-            )
+            self._stamps.remember(line, op, names[0][0] if names else None, draft.operands)
+        if following == "loc":
+            self._read_origin(location)
+        return op
+
+    def _read_origin(self, location: TextLocation) -> None:
+        following, next_token = self.peek()
         if following == "loc":
             self.offset = next_token
             self.read_origin(location)
-        return op
 
-    def _read_draft(
-        self, body: _Body, name: str, location: TextLocation
-    ) -> tuple[Draft, drafts.OperandTypes, Sequence[Block]]:
-        is_generic = name[0] == '"'
-        if is_generic:
-            cls = op_names.generic_op(string(name), self._allow_unregistered)
-        else:
-            cls = op_names.custom_op(name, body.dialect)
-        draft = Draft(cls, location)
-        self._open_ops.append(cls)
+    def _op_class(self, body: _Body, name: str) -> type[Operation]:
+        if name[0] == '"':
+            return op_names.generic_op(string(name), self._allow_unregistered)
+        if name == "return" and body.is_short:
+            self._is_repeatable = False
+            return op_names.own_return(body.dialect)
+        return op_names.custom_op(name, body.dialect)
+
+    def _read_rest(self, body: _Body, draft: Draft, name: str) -> tuple[Operation, Sequence[Value]]:
+        """Read what follows an op's name. Gives the op, and the values that the text may name."""
+        cls = draft.cls
+        if name[0] == '"':
+            types, successors = self._fill_generic(body, draft, *self.read(self.core, "generic_op"))
+            op = self._build(draft, types)
+            op.successors = successors
+            return op, op.results
+        grammar = grammar_of(cls.dialect)
         try:
-            if is_generic:
-                return draft, *self._fill_generic(body, draft, *self.read(self.core, "generic_op"))
-            grammar = grammar_of(cls.dialect)
-            return draft, drafts.fill_custom(draft, self.read(grammar, grammar.op_rules[cls])), ()
+            children = self.read(grammar, grammar.op_rules[cls])
         except UnexpectedToken as error:
-            if not is_generic and not cls.layout.regions and (usage := usage_of(cls)):
+            if not (cls.layout.regions and cls.syntax) and (usage := usage_of(cls)):
                 error.note(None, f"the op is written: {usage}")
             raise
-        finally:
-            self._open_ops.pop()
+        if children and type(children[0]) is Expansion:
+            return self._expand(body, draft, *children)
+        types = drafts.fill_custom(draft, children)
+        if name == "return" and draft.omitted:
+            draft.cls = op_names.own_return(body.dialect)
+        op = self._build(draft, types)
+        return op, op.results
+
+    def _expand(
+        self,
+        body: _Body,
+        draft: Draft,
+        expansion: Expansion,
+        attributes: Dictionary | None,
+        written: Type | OmittedTypes,
+    ) -> tuple[Operation, Sequence[Value]]:
+        draft.is_short, self._is_repeatable = True, False
+        self._check_whole(draft, [x for x in expansion.children if isinstance(x, Region)])
+        built = expansion.build(draft, *expansion.children)
+        op, results = (built, ()) if isinstance(built, Operation) else (built[0].op, built)
+        assert op is not None
+        drafts.check_written_types(draft, written, op.operand_types, [v.type for v in results])
+        draft.attributes.update(op.attributes.entries)
+        drafts.add_attributes(draft, attributes)
+        op.set_attributes(Dictionary.of(draft.attributes))
+        return Builder(body.block(), None, draft.location).insert(op), results
+
+    def _check_whole(self, draft: Draft, regions: Sequence[Region]) -> None:
+        """Nothing follows from a region whose arguments or terminator are unknown."""
+        ends = (block.last for region in regions for block in region.blocks)
+        if draft.is_lost or any(end and end.name == recovery.UNREADABLE for end in ends):
+            raise recovery.Abandon
 
     def _fill_generic(
         self,
@@ -234,11 +320,16 @@ class Reader(TermReader):
         properties: Dictionary | None,
         regions: list[Region] | None,
         attributes: Dictionary | None,
-        located_type: tuple[Type, TextLocation],
+        located_type: tuple[Type, TextLocation] | OmittedTypes,
     ) -> tuple[drafts.OperandTypes, Sequence[Block]]:
-        function = drafts.function_type(*located_type)
         draft.operands, draft.regions = operands or [], regions or []
-        draft.result_types = function.results
+        if isinstance(located_type, OmittedTypes):
+            draft.omit(located_type)
+            types = {}
+        else:
+            function = drafts.function_type(*located_type)
+            draft.result_types = function.results
+            types = drafts.pair_types(draft, draft.operands, function.inputs)
         if properties is not None and not draft.cls.is_registered:
             draft.attributes[PROPERTIES] = properties
         elif properties is not None:
@@ -246,9 +337,11 @@ class Reader(TermReader):
         drafts.add_attributes(draft, attributes)
         self._is_repeatable &= not labels
         successors = tuple(body.labels.use(label, draft.location) for label in labels or ())
-        return drafts.pair_types(draft, draft.operands, function.inputs), successors
+        return types, successors
 
     def _build(self, draft: Draft, written_types: drafts.OperandTypes) -> Operation:
+        if draft.is_lost or (draft.omitted and draft.result_types is None):
+            self._check_whole(draft, draft.regions)
         op = draft.cls.create(
             [self.values.use(name, written_types.get(name)) for name in draft.operands],
             draft.result_types or (),
@@ -256,21 +349,26 @@ class Reader(TermReader):
             draft.regions or (),
             draft.location,
         )
-        if draft.result_types is None and type(op).infer is not Operation.infer:
+        if draft.result_types is not None:
+            return op
+        if draft.omitted and not self.around.infer_results(op):
+            problem = "its result type does not follow from the rest; add `-> tensor<...>`"
+            raise Error.at(self.at(self.offset), f"'{op.name}' op needs a type: {problem}")
+        if not draft.omitted and type(op).infer is not Operation.infer:
             check_fields(op)
             op.infer_results()
         return op
 
-    def _name_results(self, op: Operation, names: Sequence[tuple[ValueName, int | None]]) -> None:
-        if names and not op.results:
+    def _name_results(self, op: Operation, results: Sequence[Value], names: ResultNames) -> None:
+        if names and not results:
             self._is_repeatable = False
             self.values.define(names[0][0], op.operands[:1])
             return
         first = 0
         for written, count in names:
-            self.values.define_results(written, op.results[first : (first := first + (count or 1))])
+            self.values.define_results(written, results[first : (first := first + (count or 1))])
 
-    def _skip_statement(self, body: _Body, start: int) -> None:
+    def _stand_in_for(self, body: _Body, start: int) -> None:
         names = [
             n for n in recovery.names_defined_at(self.text, start) if n not in self.values.visible
         ]
@@ -281,14 +379,13 @@ class Reader(TermReader):
         if body.dialect in ("", "builtin") and (
             symbol := recovery.symbol_defined_at(self.text, start)
         ):
-            self.lost_symbols.append(symbol)
-        self.offset = recovery.next_statement(self.text, start, self.offset)
+            self.around.lost_symbols.append(symbol)
 
 
-def _check_result_names(op: Operation, names: Sequence[tuple[ValueName, int | None]]) -> None:
+def _check_result_names(op: Operation, results: Sequence[Value], names: ResultNames) -> None:
     counts = [1 if count is None else count for _, count in names]
     if any(count < 1 for count in counts):
         raise op.error("must give each name at least one result")
-    expected = 1 if op.result_name_aliases_operand and op.operands else len(op.results)
+    expected = 1 if op.result_name_aliases_operand and op.operands else len(results)
     if names and sum(counts) != expected:
-        raise op.error(f"has {counted(len(op.results), 'result')}, but names {sum(counts)}")
+        raise op.error(f"has {counted(len(results), 'result')}, but names {sum(counts)}")

@@ -13,6 +13,7 @@ from meshir.ir.unregistered import unregistered_op
 from meshir.ir.values import Value
 
 UNKNOWN_TYPE = OpaqueType("<unknown>")  # of a value whose definition could not be read
+UNREADABLE = "<unreadable>"  # the name of the op that stands for a skipped statement
 
 _RESULT_NAMES = r"%[\w$.-]+(?::\d+)?(?:, *%[\w$.-]+(?::\d+)?)* *="
 _STATEMENT_START = (
@@ -28,7 +29,7 @@ class Abandon(Exception):
 
 def unreadable(types: Sequence[Type], location: Location) -> Operation:
     """Stands for a statement that was skipped. Being unknown, it is exempt from verification."""
-    return unregistered_op("<unreadable>").create((), types, location=location)
+    return unregistered_op(UNREADABLE).create((), types, location=location)
 
 
 def next_statement(text: str, start: int, reached: int) -> int:

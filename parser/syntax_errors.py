@@ -71,6 +71,8 @@ def unexpected_token(
     names = {key: name for name, key in (*tables.scanner.groupindex.items(), *ISLANDS.items())}
     literals = sorted(key for key in expected if isinstance(key, str))
     described = [_describe(names[key]) for key in expected if isinstance(key, int) and key != END]
+    if ":" in literals:
+        literals = [literal for literal in literals if literal != "->"]  # it stands for `: types`
     if "a number" in described:
         literals = [literal for literal in literals if literal != "-"]
     message = f"expected {_either([*map(repr, literals), *sorted(set(described))])}"
@@ -94,9 +96,16 @@ def unexpected_token(
 
 def usage_of(cls: type[Operation]) -> str:
     """A sketch of an op's custom form, without its optional parts; "" if that says too little."""
+    if cls.syntax is None:
+        return short_usage_of(cls)
     words = [_sketch(element) for element in syntax_of(cls).elements]
     text = " ".join([cls.name, *filter(None, words)])
     return "" if words[:1] == ["..."] else re.sub(r" (?=[,)\]])|(?<=[(\[]) ", "", text)
+
+
+def short_usage_of(cls: type[Operation]) -> str:
+    short = cls.dialect.short_forms.get(cls.name)
+    return f"{cls.name} {short.usage}".replace(" (", "(", 1) if short else ""
 
 
 def _sketch(element: Element) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from meshir.dialects import stablehlo as hlo
 from meshir.dialects.chlo.base import CHLO, ChloOp
 from meshir.dialects.stablehlo import building as build
-from meshir.dialects.stablehlo.base import INTEGERS, TENSOR
+from meshir.dialects.stablehlo.base import INTEGERS, TENSOR, product_types
 from meshir.dialects.stablehlo.contraction import strictest
 from meshir.dialects.stablehlo.numerics import convert, wide_dtype, widen
 from meshir.dialects.stablehlo.terms import Term
@@ -21,7 +21,8 @@ from meshir.ir.fields import attribute, operand, result_type
 from meshir.ir.kinds import array_of, instance_of
 from meshir.ir.operation import ProductShape
 from meshir.ir.spelling import counted
-from meshir.ir.types import I32, Shape, TensorType, shapes_compatible, sizes_compatible
+from meshir.ir.symbols import SymbolTable
+from meshir.ir.types import I32, Shape, TensorType, Type, shapes_compatible, sizes_compatible
 from meshir.ir.values import Value
 
 __all__ = ["RaggedDot", "RaggedDotDimensions"]
@@ -139,6 +140,9 @@ class RaggedDot(ChloOp):
         batch, free, contracting = numbers.lhs_runs(len(lhs))
         leading = (groups,) if numbers.lhs_ragged_dimensions[0] in contracting else ()
         return leading + _sizes(lhs, batch + free) + _sizes(rhs, numbers.rhs_runs(len(rhs))[-1])
+
+    def default_types(self, symbols: SymbolTable) -> Sequence[Type] | None:
+        return product_types(self)
 
     def infer(self) -> TensorType:
         groups = self.group_sizes.shape[-1]

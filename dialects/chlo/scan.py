@@ -18,7 +18,8 @@ from meshir.ir.fields import attribute, operands, region, result_types
 from meshir.ir.flow import Run
 from meshir.ir.kinds import BOOL, I64_ATTR, dense_array
 from meshir.ir.spelling import counted
-from meshir.ir.syntax import Directive, Draft, OpPrinter, ValueName
+from meshir.ir.symbols import SymbolTable
+from meshir.ir.syntax import Directive, Draft, OmittedTypes, OpPrinter, ValueName
 from meshir.ir.types import DYNAMIC, I32, FunctionType, TensorType, Type, spell_function_type
 from meshir.ir.values import BlockArgument, Value
 
@@ -47,7 +48,7 @@ class Scan(ChloOp):
     scan_dim_size: int | None = attribute(I64_ATTR, default=None)
     is_reverse: bool = attribute(BOOL, default=False)
     is_associative: bool | None = attribute(BOOL, default=None)
-    syntax = "`` custom<ScanOperands> attr-dict-with-keyword $body `:` custom<ScanType>"
+    syntax = "`` custom<ScanOperands> attr-dict-with-keyword $body custom<ScanType>"
     is_isolated = True
 
     @property
@@ -114,6 +115,9 @@ class Scan(ChloOp):
     def step_count(self) -> int:
         """How often the body runs, or DYNAMIC."""
         return self._steps([x.shape for x in self.inputs])
+
+    def default_types(self, symbols: SymbolTable) -> Sequence[Type]:
+        return self.infer()
 
     def infer(self) -> Sequence[Type]:
         steps = self.step_count()
@@ -196,9 +200,14 @@ class ScanOperands(Directive):
 
 @CHLO.directive
 class ScanType(Directive):
-    def read(self, draft: Draft, parsed: list[Type]) -> None:
+    def read(self, draft: Draft, parsed: list[Type | OmittedTypes]) -> None:
         (type,) = parsed
         _, carries = _SEGMENTS.unwrap(draft.attributes["operandSegmentSizes"])
+        if isinstance(type, OmittedTypes):
+            draft.omit(type)
+            returned = len(draft.regions[0].signature[1])
+            draft.set(result_segments=(max(returned - carries, 0), carries))
+            return
         if not isinstance(type, FunctionType) or len(type.results) < carries:
             problem = f"needs a function type with a result for each init, not {type}"
             raise Error.at(None, f"'chlo.scan' {problem}")
@@ -206,4 +215,4 @@ class ScanType(Directive):
         draft.set(result_segments=(len(type.results) - carries, carries))
 
     def write(self, op: Scan, printer: OpPrinter) -> str:
-        return spell_function_type(op.operand_types, op.result_types)
+        return f": {spell_function_type(op.operand_types, op.result_types)}"

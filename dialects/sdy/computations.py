@@ -9,14 +9,20 @@ from typing import TYPE_CHECKING, Any
 
 from meshir.dialects.sdy.attributes import ManualAxes
 from meshir.dialects.sdy.base import MANUAL_AXES, SDY, SHARDINGS, SdyOp
-from meshir.dialects.sdy.manual_axes import local_type, with_manual_axes, without_manual_axes
+from meshir.dialects.sdy.manual_axes import (
+    global_type,
+    local_type,
+    with_manual_axes,
+    without_manual_axes,
+)
 from meshir.dialects.sdy.mesh import resolve_mesh, unknown_axis_problem
-from meshir.dialects.sdy.sharding_checks import Fault, check_shardings, check_unbound
+from meshir.dialects.sdy.sharding_checks import Fault, check_shardings, check_unbound, checked_mesh
 from meshir.ir.blocks import Region
 from meshir.ir.diagnostics import Error
 from meshir.ir.fields import attribute, operands, region, result_types
 from meshir.ir.flow import DataFlowEdge, Run, flows
 from meshir.ir.kinds import STRING
+from meshir.ir.layout import Scope
 from meshir.ir.sharding import Mesh, ShardingPerValue, TensorSharding, fill_open
 from meshir.ir.spelling import comma_separated, counted, quoted
 from meshir.ir.symbols import SymbolTable
@@ -91,6 +97,9 @@ class NamedComputation(Computation):
     def infer(self) -> Sequence[Type]:
         return self.body.signature[1]
 
+    def default_argument_types(self, symbols: SymbolTable) -> Sequence[Type]:
+        return self.operand_types
+
     def accepts_result(self, inferred: Type, written: Type) -> bool:
         return inferred is written
 
@@ -153,6 +162,31 @@ class ManualComputation(Computation):
                 break
         return mesh
 
+    def manual_scope(self, symbols: SymbolTable) -> Scope | None:
+        for sharding in chain(self.in_shardings, self.out_shardings):
+            if not (mesh := checked_mesh(self, "sharding", sharding, symbols)).is_empty:
+                self._check_one_mesh(mesh, symbols)
+                return Scope(mesh, sharding.mesh, frozenset(self.manual_axes))
+        return None
+
+    def default_argument_types(self, symbols: SymbolTable) -> Sequence[Type]:
+        ins, types = self.in_shardings, self.operand_types
+        check_shardings(self, "in_shardings", ins, "operand", types, symbols)
+        return [
+            self._local_type(f"operand {index}", sharding, resolve_mesh(sharding, symbols), type)[0]
+            for index, (sharding, type) in enumerate(zip(ins, types))
+        ]
+
+    def default_types(self, symbols: SymbolTable) -> Sequence[Type]:
+        outs, types = self.out_shardings, self.body.signature[1]
+        check_shardings(self, "out_shardings", outs, "result", types, symbols)
+        return [
+            global_type(type, sharding, resolve_mesh(sharding, symbols), self.manual_axes)
+            if isinstance(type, TensorType)
+            else type
+            for sharding, type in zip(outs, types)
+        ]
+
     def execute(self, machine: Machine, operands: Sequence[Any]) -> Sequence[Any]:
         return machine.run_manual(self, operands)
 
@@ -196,9 +230,10 @@ class ManualComputation(Computation):
 
     def _check_one_mesh(self, mesh: Mesh, symbols: SymbolTable) -> None:
         shardings = dict.fromkeys((*self.in_shardings, *self.out_shardings))
-        first = next(s for s in shardings if resolve_mesh(s, symbols) is mesh)
-        for sharding in shardings:
-            if (other := resolve_mesh(sharding, symbols)) is not mesh and not other.is_empty:
+        meshes = {s: checked_mesh(self, "sharding", s, symbols) for s in shardings}
+        first = next(s for s in shardings if meshes[s] is mesh)
+        for sharding, other in meshes.items():
+            if other is not mesh and not other.is_empty:
                 raise self.error(
                     f"needs one mesh for all in and out shardings, but {first.spell_body()} and "
                     f"{sharding.spell_body()} are on different ones"
@@ -223,10 +258,17 @@ class ManualComputation(Computation):
     def _check_local_type(
         self, subject: str, sharding: TensorSharding, mesh: Mesh, outer: Type, inner: Value
     ) -> None:
+        expected, reason = self._local_type(subject, sharding, mesh, outer)
+        is_tensor = isinstance(outer, TensorType) or isinstance(inner.type, TensorType)
+        if is_tensor and inner.type is not expected:
+            raise self._wrong_local_type(subject, outer, expected, inner, reason)
+
+    def _local_type(
+        self, subject: str, sharding: TensorSharding, mesh: Mesh, outer: Type
+    ) -> tuple[Type, str]:
+        """The type in the body, and the reason for it."""
         if not isinstance(outer, TensorType):
-            if isinstance(inner.type, TensorType):
-                raise self._wrong_local_type(subject, outer, outer, inner, "it is not split")
-            return
+            return outer, "it is not split"
         steps = []
         for dim, (size, axes) in enumerate(zip(outer.shape, sharding.dim_axes)):
             manual = [axis for axis in axes if axis.name in self.manual_axes]
@@ -240,10 +282,8 @@ class ManualComputation(Computation):
                     f"{outer} has size {size} and is split {parts} ways ({factors})"
                 )
             steps.append(f"dimension {dim} is {size} / ({factors}) = {size // parts}")
-        expected = local_type(outer, sharding, mesh, self.manual_axes)
-        if inner.type is not expected:
-            reason = comma_separated(steps) or "no manual axis splits it"
-            raise self._wrong_local_type(subject, outer, expected, inner, reason)
+        reason = comma_separated(steps) or "no manual axis splits it"
+        return local_type(outer, sharding, mesh, self.manual_axes), reason
 
     def _wrong_local_type(
         self, subject: str, outer: Type, expected: Type, inner: Value, reason: str
@@ -261,6 +301,8 @@ class ManualComputation(Computation):
 @SDY.directive
 class ComputationBody(Directive):
     """`(%x: tensor<f32>) { ... }`"""
+
+    opens_region = True
 
     def read(self, draft: Draft, parsed: list[Any]) -> None:
         draft.regions.append(parsed[1])

@@ -20,6 +20,17 @@ def local_type(
     return type.with_shape(shape)
 
 
+def global_type(
+    type: TensorType, sharding: TensorSharding, mesh: Mesh, manual_axes: Container[str]
+) -> TensorType:
+    """The whole of which each run of the body has a shard of `type`."""
+    shape = list(type.shape)
+    for dim, axes in enumerate(sharding.dim_axes):
+        if shape[dim] != DYNAMIC:
+            shape[dim] *= mesh.size_of(axis for axis in axes if axis.name in manual_axes)
+    return type.with_shape(shape)
+
+
 @lru_cache(maxsize=1024)
 def without_manual_axes(sharding: TensorSharding, manual_axes: tuple[str, ...]) -> TensorSharding:
     def free(axes: Axes) -> Axes:

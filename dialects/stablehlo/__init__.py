@@ -28,6 +28,7 @@ from meshir.dialects.stablehlo.reduction import *
 from meshir.dialects.stablehlo.rooted import *
 from meshir.dialects.stablehlo.scatter import *
 from meshir.dialects.stablehlo.shape import *
+from meshir.dialects.stablehlo.short_forms import *
 from meshir.dialects.stablehlo.slicing import *
 from meshir.dialects.stablehlo.sorting import *
 from meshir.dialects.stablehlo.transfer import *

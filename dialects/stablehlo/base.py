@@ -194,6 +194,14 @@ def _within_bounds(sized: TensorType, bounded: TensorType) -> bool:
     return all(b == DYNAMIC or size <= b for size, b in zip(sized.shape, bounds_of(bounded)))
 
 
+def product_types(op: Operation) -> Sequence[Type] | None:
+    """By default, a product has the element type of its first two operands, if they share one."""
+    lhs, rhs = (value.element_type for value in op.operands[:2])
+    if lhs is not rhs or is_quantized(lhs):
+        return None
+    return op.rebuild(op.operands, [TensorType((), lhs)]).inferred_types()
+
+
 class HloOp(Operation, abstract=True):
     """What the ops of StableHLO and CHLO share: helpers for verifying and folding."""
 
@@ -319,6 +327,8 @@ class Movement(StableHloOp, abstract=True):
 @STABLEHLO.directive
 class SameType(Directive):
     """One type if the operands and the result all have it, or else a function type."""
+
+    is_types = True
 
     def read(self, draft: Draft, parsed: list[Type]) -> None:
         (type,) = parsed

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from meshir.dialects.func import verify_call
+from meshir.dialects.func import called_function, verify_call
 from meshir.dialects.stablehlo.asynchronous import FUTURE
 from meshir.dialects.stablehlo.base import (
     ANY_VALUE,
@@ -302,6 +302,9 @@ class Composite(StableHloOp):
                 f"name '{self.composite_name}' must be a letter and then words joined by dots, "
                 "as in 'my_dialect.my_op'"
             )
+
+    def default_types(self, symbols: SymbolTable) -> Sequence[Type]:
+        return called_function(self, self.decomposition, symbols).function_type.results
 
     def verify_in_context(self, symbols: SymbolTable) -> None:
         verify_call(self, self.decomposition, symbols)

@@ -138,6 +138,8 @@ class Clamp(
 class SelectOpType(Directive):
     """The types of the predicate and the result if the choices have that too."""
 
+    is_types = True
+
     def read(self, draft: Draft, parsed: list[list[Type]]) -> None:
         match parsed[0]:
             case [FunctionType(inputs, results)]:

@@ -17,6 +17,7 @@ from meshir.dialects.stablehlo.base import (
     bounded_tensor,
     bounds_of,
     is_complex,
+    product_types,
     types_agree,
 )
 from meshir.dialects.stablehlo.dims import DimPairs, spell_shape
@@ -44,6 +45,7 @@ from meshir.ir.kinds import STRING, instance_of
 from meshir.ir.operation import ProductShape
 from meshir.ir.sharding_rule import FactorKind, RuleBuilder, ShardingRule
 from meshir.ir.spelling import bracketed, quoted
+from meshir.ir.symbols import SymbolTable
 from meshir.ir.syntax import Directive, Draft, OpPrinter, ValueName
 from meshir.ir.types import I1, Shape, TensorType, Type, shapes_compatible, sizes_compatible
 from meshir.ir.values import Value
@@ -116,6 +118,9 @@ class Product(Arithmetic, abstract=True):
     __slots__ = ()
     lhs: Value = operand(TENSOR)
     rhs: Value = operand(TENSOR)
+
+    def default_types(self, symbols: SymbolTable) -> Sequence[Type] | None:
+        return product_types(self)
 
     def accepts_result(self, inferred: Type, written: Type) -> bool:
         assert isinstance(inferred, TensorType) and isinstance(written, TensorType)

@@ -27,7 +27,15 @@ from meshir.ir.flow import DataFlowEdge, Run, flows
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import TensorSharding
 from meshir.ir.spelling import comma_separated, counted
-from meshir.ir.syntax import Argument, Directive, Draft, OpPrinter, RegionHeader, ValueName
+from meshir.ir.syntax import (
+    Argument,
+    Directive,
+    Draft,
+    OmittedTypes,
+    OpPrinter,
+    RegionHeader,
+    ValueName,
+)
 from meshir.ir.types import DYNAMIC, I32, TensorType, Type
 from meshir.ir.values import BlockArgument, Value
 
@@ -243,13 +251,30 @@ def _check_one_type_each(count: int, types: Sequence[Type]) -> None:
         raise Error.at(None, f"each operand needs a type, but this op {problem}")
 
 
+def _read_carried(
+    draft: Draft, values: Sequence[ValueName], types: Sequence[Type] | OmittedTypes
+) -> None:
+    draft.operands += values
+    if isinstance(types, OmittedTypes):
+        draft.omit(types)
+    else:
+        _check_one_type_each(len(values), types)
+        draft.operand_types = draft.result_types = types
+
+
 class _Bindings(RegionHeader):
-    def __init__(self, *parts: Any) -> None:
-        bindings: Sequence[tuple[ValueName, ValueName]] = parts[:-1]
+    def __init__(
+        self,
+        bindings: Sequence[tuple[ValueName, ValueName]] = (),
+        types: Sequence[Type] | OmittedTypes = (),
+    ) -> None:
         self.initial = [value for _, value in bindings]
-        self.types: Sequence[Type] = parts[-1] if parts else ()
-        _check_one_type_each(len(bindings), self.types)
-        super().__init__([Argument(name, type) for (name, _), type in zip(bindings, self.types)])
+        self.types = types
+        if isinstance(types, OmittedTypes):
+            super().__init__([Argument(name, None, like=value) for name, value in bindings])
+        else:
+            _check_one_type_each(len(bindings), types)
+            super().__init__([Argument(name, type) for (name, _), type in zip(bindings, types)])
 
 
 STABLEHLO.actions["loop_header"] = _Bindings
@@ -258,8 +283,7 @@ STABLEHLO.actions["loop_header"] = _Bindings
 @STABLEHLO.directive
 class LoopHeader(Directive):
     def read(self, draft: Draft, parsed: _Bindings) -> None:
-        draft.operands += parsed.initial
-        draft.operand_types = draft.result_types = parsed.types
+        _read_carried(draft, parsed.initial, parsed.types)
 
     def write(self, op: While, printer: OpPrinter) -> str:
         if not op.operands:
@@ -284,10 +308,7 @@ class LoopRegions(Directive):
 @STABLEHLO.directive
 class BarrierOperands(Directive):
     def read(self, draft: Draft, parsed: list[Any]) -> None:
-        values, types = parsed or ((), ())
-        _check_one_type_each(len(values), types)
-        draft.operands += values
-        draft.operand_types = draft.result_types = types
+        _read_carried(draft, *parsed or ((), ()))
 
     def write(self, op: Operation, printer: OpPrinter) -> str:
         if not op.operands:

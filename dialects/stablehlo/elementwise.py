@@ -334,6 +334,8 @@ class Imag(Unary, on=FLOATS | COMPLEXES, ufunc="imag", to=part_of):
 class ComplexOpType(Directive):
     """The result's type alone if the operands are its parts, or else a function type."""
 
+    is_types = True
+
     def read(self, draft: Draft, parsed: list[Type]) -> None:
         (type,) = parsed
         if isinstance(type, FunctionType):

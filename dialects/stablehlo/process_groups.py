@@ -48,6 +48,9 @@ class ChannelHandle(StructAttr):
     type: int
 
 
+DEVICE_CHANNEL = ChannelHandle(1, 1)  # any channel makes ids those of partitions, not of replicas
+
+
 @STABLEHLO.struct("mesh_axis")
 class GroupMeshAxis(StructAttr):
     name: str
@@ -99,8 +102,7 @@ class MeshAxesGroups(StructAttr):
             if axis.name not in mesh.sizes:
                 hint = did_you_mean(axis.name, mesh.sizes, quoted)
                 raise Error.at(None, f"replica groups use {axis}, which their mesh lacks{hint}")
-            start, end = axis.span(mesh)
-            if start < 1 or end < start or mesh.sizes[axis.name] % end:
+            if not is_part_of(axis, mesh):
                 raise Error.at(None, f"replica groups use {axis}, which is no part of that axis")
         return groups_along(mesh, axes)
 
@@ -121,8 +123,7 @@ STABLEHLO.add_attribute("axis_ref", "group_axis")
 @STABLEHLO.action
 def group_mesh(axes: list[GroupMeshAxis], device_ids: Attribute | None) -> GroupMesh:
     mesh = Mesh(tuple((axis.name, axis.size) for axis in axes))
-    if min(mesh.sizes.values()) < 1 or mesh.device_count > _MOST_IDS:
-        raise Error.at(None, f"a mesh must have between 1 and {_MOST_IDS} devices")
+    check_device_count(mesh)
     if device_ids is None:
         return GroupMesh(mesh)
     wanted = TensorType((mesh.device_count,), I64)
@@ -142,6 +143,16 @@ def group_mesh_axis(name: str | None, fields: list[StructField]) -> GroupMeshAxi
 @STABLEHLO.action
 def group_axis(name: str, pre_size: int | None, size: int) -> GroupAxis:
     return GroupAxis(AxisRef(name, None if pre_size is None else (pre_size, size)))
+
+
+def check_device_count(mesh: Mesh) -> None:
+    if min(mesh.sizes.values(), default=1) < 1 or mesh.device_count > _MOST_IDS:
+        raise Error.at(None, f"a mesh must have between 1 and {_MOST_IDS} devices")
+
+
+def is_part_of(axis: AxisRef, mesh: Mesh) -> bool:
+    start, end = axis.span(mesh)
+    return 1 <= start <= end and mesh.sizes[axis.name] % end == 0
 
 
 def id_table(rows: Iterable[Iterable[int]], width: int = 0) -> DenseElements:
@@ -217,6 +228,19 @@ def groups_along(mesh: Mesh, axes: tuple[AxisRef, ...]) -> Groups:
     ids = mesh.device_ids or range(mesh.device_count)
     firsts = (at for at in range(len(ids)) if not any(at // by % size for by, size in steps))
     return _Hashed(tuple(ids[first + offset] for offset in offsets) for first in firsts)
+
+
+def pairs_within(groups: Groups, pairs: Sequence[Sequence[int]], what: str) -> DenseElements:
+    """`source_target_pairs`, from pairs of positions in a group."""
+    positions = range(len(groups[0]))
+    is_valid = all(len(pair) == 2 and all(at in positions for at in pair) for pair in pairs)
+    if not is_valid or any(len(set(side)) < len(pairs) for side in zip(*pairs)):
+        raise Error.at(
+            None,
+            f"{what} must pair positions from 0 to {positions[-1]}, each at most once as a source "
+            f"and once as a target, but is {pairs}",
+        )
+    return id_table(([group[at] for at in pair] for group in groups for pair in pairs), 2)
 
 
 class GroupMode(Enum):

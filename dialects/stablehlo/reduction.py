@@ -45,7 +45,15 @@ from meshir.ir.sharding_rule import (
     pointwise_rule,
 )
 from meshir.ir.spelling import bracketed, comma_separated, counted
-from meshir.ir.syntax import Argument, Directive, Draft, OpPrinter, RegionHeader
+from meshir.ir.syntax import (
+    Argument,
+    Directive,
+    Draft,
+    OmittedTypes,
+    OpPrinter,
+    RegionHeader,
+    ValueName,
+)
 from meshir.ir.types import FunctionType, TensorType, Type, element_type_of, spell_function_type
 from meshir.ir.values import Value
 from meshir.ir.versions import shardy
@@ -183,7 +191,7 @@ class Reduce(Reduction):
 class _Signature(NamedTuple):
     dimensions: list[int]
     attributes: Dictionary | None
-    type: Type
+    type: Type | OmittedTypes
 
 
 STABLEHLO.actions["reduce_signature"] = _Signature
@@ -201,28 +209,46 @@ def applied_op(name: str) -> type[Operation]:
     return monoids[name]
 
 
-@STABLEHLO.action
-def reducer_header(*pairs: list[Argument]) -> RegionHeader:
+class _Reducer(RegionHeader):
     """Each pair is an accumulated and a new value, but the block takes all accumulated first."""
-    return RegionHeader([pair[side] for side in (0, 1) for pair in pairs])
+
+    def __init__(
+        self, operands: list[list[ValueName]], signature: _Signature, *pairs: list[Argument]
+    ) -> None:
+        self.operands, self.signature = operands, signature
+        initial = [init for _, init in operands] + [None] * len(pairs)
+        super().__init__(
+            [
+                pair[side]._replace(like=like)
+                for side in (0, 1)
+                for pair, like in zip(pairs, initial)
+            ]
+        )
+
+
+STABLEHLO.actions["reducer_header"] = _Reducer
 
 
 @STABLEHLO.directive
 class ReduceSyntax(Directive):
     def read(self, draft: Draft, parsed: list[Any]) -> None:
         match parsed:
-            case [pairs, _Signature() as signature, _, body] | [pairs, body, signature]:
+            case [_Reducer(operands=pairs, signature=signature), body] | [pairs, body, signature]:
                 dimensions, attributes, type = signature
-        if not (isinstance(type, FunctionType) and type.inputs):
-            raise Error.at(None, f"'stablehlo.reduce' needs `(operands) -> results`, not {type}")
         draft.operands += [pair[side] for side in (0, 1) for pair in pairs]
-        draft.operand_types, draft.result_types = type.inputs, type.results
+        if isinstance(type, OmittedTypes):
+            draft.omit(type)
+        elif isinstance(type, FunctionType) and type.inputs:
+            draft.operand_types, draft.result_types = type.inputs, type.results
+        else:
+            raise Error.at(None, f"'stablehlo.reduce' needs `(operands) -> results`, not {type}")
         draft.attributes.update(attributes.entries if attributes else {})
         if "dimensions" in draft.attributes:
             raise Error.at(None, "'stablehlo.reduce' op gives its dimensions twice")
         draft.set(dimensions=dimensions)
         if not isinstance(body, Region):
-            body = binary_combiner(body, element_type_of(type.inputs[0]), draft.location)
+            first, *_ = draft.operand_types or [draft.site.value(draft.operands[0]).type]
+            body = binary_combiner(body, element_type_of(first), draft.location)
         draft.regions.append(body)
 
     def write(self, op: Reduce, printer: OpPrinter) -> str:

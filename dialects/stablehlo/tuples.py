@@ -87,6 +87,8 @@ class GetTupleElement(_TupleOp):
 class TupleSignature(Directive):
     """The type of the result, which gives those of the operands."""
 
+    is_types = True
+
     def read(self, draft: Draft, parsed: list[Type]) -> None:
         (type,) = parsed
         if not isinstance(type, TupleType):
