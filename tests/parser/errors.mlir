@@ -22,8 +22,8 @@ func.func @third(%x: tensor<4xf32>) -> tensor<4xf32> {
   %a = stablehlo.negate %x : tensor<8xf32>
   // expected-error @+1 {{%a is defined a second time}}
   %a = stablehlo.negate %x : tensor<4xf32>
-  // expected-error @+1 {{expected ',' or ':', but found '}'}}
-  return %x
+  // expected-error @+1 {{expected a value such as %x, but found '}'}}
+  return %x,
 }
 
 // -----
