@@ -5,11 +5,11 @@ func.func @main(
     %a: tensor<8x8xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"x"}, {}]>},
     %b: tensor<8x8xf32>) -> (tensor<8x8xf32>, tensor<8x8xf32>) {
   // With uses, a constraint says how those uses see the value. Here rows become columns.
-  %by_columns = sdy.sharding_constraint %a <@mesh, [{}, {"x"}]> : tensor<8x8xf32>
-  %waves = stablehlo.sine %by_columns : tensor<8x8xf32>
+  %by_columns = sdy.sharding_constraint %a <@mesh, [{}, {"x"}]>
+  %waves = stablehlo.sine %by_columns
 
   // Without uses, it says how the value itself is sharded, and %b follows.
-  %decay = stablehlo.exponential %b : tensor<8x8xf32>
-  %unused = sdy.sharding_constraint %decay <@mesh, [{"x"}, {}]> : tensor<8x8xf32>
-  return %waves, %decay : tensor<8x8xf32>, tensor<8x8xf32>
+  %decay = stablehlo.exponential %b
+  %unused = sdy.sharding_constraint %decay <@mesh, [{"x"}, {}]>
+  return %waves, %decay
 }

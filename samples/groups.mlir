@@ -5,7 +5,7 @@ func.func @main(%weights: tensor<8x4xf32> {sdy.sharding = #sdy.sharding<@mesh, [
     -> tensor<8x4xf32> {
   // Nothing links %momentum to %weights, so without the group it would be replicated.
   %momentum = stablehlo.constant dense<0.0> : tensor<8x4xf32>
-  sdy.sharding_group %weights group_id=0 : tensor<8x4xf32>
-  sdy.sharding_group %momentum group_id=0 : tensor<8x4xf32>
-  return %momentum : tensor<8x4xf32>
+  sdy.sharding_group %weights group_id=0
+  sdy.sharding_group %momentum group_id=0
+  return %momentum
 }

@@ -10,8 +10,8 @@ func.func @main(
     // Gains "x", but `replicated` keeps "y" out of every dimension.
     %no_y: tensor<8x8xf32> {sdy.sharding = #sdy.sharding<@mesh, [{?}, {?}], replicated={"y"}>}
 ) -> tensor<8x8xf32> {
-  %sum = stablehlo.add %a, %open : tensor<8x8xf32>
-  %product = stablehlo.multiply %sum, %closed : tensor<8x8xf32>
-  %y = stablehlo.subtract %product, %no_y : tensor<8x8xf32>
-  return %y : tensor<8x8xf32>
+  %sum = stablehlo.add %a, %open
+  %product = stablehlo.multiply %sum, %closed
+  %y = stablehlo.subtract %product, %no_y
+  return %y
 }

@@ -5,6 +5,6 @@ sdy.mesh @mesh = <["x"=4]>
 func.func @main(
     %a: tensor<8x8xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"x"}p1, {}]>},
     %b: tensor<8x8xf32> {sdy.sharding = #sdy.sharding<@mesh, [{}, {"x"}p0]>}) -> tensor<8x8xf32> {
-  %sum = stablehlo.add %a, %b : tensor<8x8xf32>
-  return %sum : tensor<8x8xf32>
+  %sum = stablehlo.add %a, %b
+  return %sum
 }

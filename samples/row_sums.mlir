@@ -6,18 +6,11 @@ func.func @main(%x: tensor<4x2xf32>) -> tensor<4xf32> {
   %sums = sdy.manual_computation(%x)
       in_shardings=[<@mesh, [{"rows"}, {"columns"}]>]
       out_shardings=[<@mesh, [{"rows"}], replicated={"columns"}>]
-      manual_axes={"rows", "columns"}
-      (%block: tensor<2x1xf32>) {
-    %column = stablehlo.reshape %block : (tensor<2x1xf32>) -> tensor<2xf32>
-    // Devices 0 and 1 hold the upper rows, and devices 2 and 3 the lower ones.
-    %total = "stablehlo.all_reduce"(%column) <{
-        replica_groups = dense<[[0, 1], [2, 3]]> : tensor<2x2xi64>, use_global_device_ids,
-        channel_handle = #stablehlo.channel_handle<handle = 1, type = 1>}> ({
-    ^bb0(%a: tensor<f32>, %b: tensor<f32>):
-      %sum = stablehlo.add %a, %b : tensor<f32>
-      stablehlo.return %sum : tensor<f32>
-    }) : (tensor<2xf32>) -> tensor<2xf32>
-    sdy.return %total : tensor<2xf32>
-  } : (tensor<4x2xf32>) -> tensor<4xf32>
-  return %sums : tensor<4xf32>
+      manual_axes={"rows", "columns"} (%block) {
+    %column = stablehlo.reshape %block -> tensor<2xf32>
+    // Devices 0 and 1 add up the upper rows, and devices 2 and 3 the lower ones.
+    %total = stablehlo.all_reduce %column applies stablehlo.add over {"columns"}
+    return %total
+  }
+  return %sums
 }

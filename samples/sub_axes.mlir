@@ -4,9 +4,9 @@ sdy.mesh @mesh = <["x"=4]>
 func.func @main(%flat: tensor<8xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"x"}]>}) -> tensor<8xf32> {
   // Two rows cannot be split four ways, so "x" splits in two: "x":(1)2 takes the rows, and
   // "x":(2)2 the columns. "x":(m)k is the piece of size k that has a piece of size m before it.
-  %grid = stablehlo.reshape %flat : (tensor<8xf32>) -> tensor<2x4xf32>
-  %squares = stablehlo.multiply %grid, %grid : tensor<2x4xf32>
+  %grid = stablehlo.reshape %flat -> tensor<2x4xf32>
+  %squares = stablehlo.multiply %grid, %grid
   // The pieces join up again.
-  %y = stablehlo.reshape %squares : (tensor<2x4xf32>) -> tensor<8xf32>
-  return %y : tensor<8xf32>
+  %y = stablehlo.reshape %squares -> tensor<8xf32>
+  return %y
 }

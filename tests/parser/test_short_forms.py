@@ -35,7 +35,11 @@ def test_types_of_arithmetic_follow(name):
     assert_types_follow(arithmetic_programs.module_of(*cases))
 
 
-@pytest.mark.parametrize("name", sorted(set(movement_programs.GENERATORS) - {"dynamic_gather"}))
+# Where a size is an operand, the written type can say more than follows from the operand's type.
+SIZED = {"dynamic_gather", "set_dimension_size"}
+
+
+@pytest.mark.parametrize("name", sorted(set(movement_programs.GENERATORS) - SIZED))
 def test_types_of_data_movement_follow(name):
     assert_types_follow(str(movement_programs.generate(name, random.Random(name))))
 
