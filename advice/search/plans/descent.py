@@ -20,7 +20,7 @@ from meshir.advice.search.plans.terms import Form, Prices, Span, Term
 from meshir.ir.sharding import Axes
 
 Step = tuple[Axes, ...]  # groups of axes, each of which moves as one
-_FUSS = 2e-4  # of a step: what a change of layout must gain to be worth a reader's attention
+_FUSS = 5e-4  # of a step: what a change of layout must gain to be worth a reader's attention
 _LEAST_GAIN = 1e-3
 _MOST_CELLS = 6000  # in all tables, for a step that moves every axis on its own
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from meshir.advice.predict.quick_peak import QuickPeak
 from meshir.advice.search.edits import After, Before, Edit, Slot
-from meshir.advice.search.plans.annotating import Annotator
+from meshir.advice.search.plans.annotating import Annotator, stroke_of
 from meshir.advice.search.plans.descent import Descent, Solution
 from meshir.advice.search.plans.python import PlacedConstraint
 from meshir.advice.search.plans.sites import Port
@@ -21,12 +21,13 @@ from meshir.dialects.builtin import Module
 from meshir.ir.layout import Layout
 from meshir.ir.locations import FileLocation
 from meshir.ir.sharding import TensorSharding
-from meshir.passes.origins import CallStacks, Stack
+from meshir.passes.origins import CallStacks
 from meshir.passes.partition.program import MeshedModule
 from meshir.passes.planning.hardware import Hardware
 
 _MOST_CORRECTIONS = 3
 _WORTH_A_CONSTRAINT = 0.002  # of the score; three times as much in the backward pass
+_MOST_LOST = 1.01  # by all the constraints that are dropped
 
 
 class Draft(NamedTuple):
@@ -77,9 +78,9 @@ class Planner:
             for solution in self._descent.descend(self._descent.start, opening, self._limit, spend):
                 self.solutions[place:] = [solution]
 
-    def draft(self, solution: Solution, rounds: int | None = None) -> Draft:
-        annotator = Annotator(self.bench, self.space, self._prices, self.layouts(solution))
-        *_, edit = islice(annotator.edits(solution.seconds, solution.peak), rounds)
+    def draft(self, solution: Solution) -> Draft:
+        layouts, size = self.layouts(solution), (solution.seconds, solution.peak)
+        edit = Annotator(self.bench, self.stacks, self.space, layouts, *size).edit()
         self.drafts.append(Draft(solution, edit, self.bench.trial(edit).figures))
         return self.drafts[-1]
 
@@ -104,23 +105,29 @@ class Planner:
         """Drop the constraints that gain next to nothing, for trials of so many ops in all."""
         first = draft = self.best()
         end, place = self.bench.work + work, self.drafts.index(draft)
-        for slots, weight in self._constraint_groups(draft.edit):
+        for slots, is_backward in self._strokes(draft.edit):
             if self.bench.work >= end:
                 break
             edit = Edit({s: x for s, x in draft.edit.shardings.items() if s not in slots})
-            figures = self.bench.trial(edit).figures
-            bound = min(self.judge(draft.figures), self.judge(first.figures) * 1.005)
-            is_worse = self.judge(figures) > bound * (1 + weight * _WORTH_A_CONSTRAINT)
-            if not is_worse and figures.peak <= max(self._limit, draft.figures.peak):
-                draft = draft._replace(edit=edit, figures=figures)
-                self.drafts[place] = draft
+            worth = _WORTH_A_CONSTRAINT * (3 if is_backward else 1)
+            bound = min(
+                self.judge(draft.figures) * (1 + worth), self.judge(first.figures) * _MOST_LOST
+            )
+            if (trial := self.bench.trial(edit)).seconds > bound:
+                continue
+            figures = trial.figures
+            if self.judge(figures) <= bound and figures.peak <= max(
+                self._limit, first.figures.peak
+            ):
+                draft = self.drafts[place] = draft._replace(edit=edit, figures=figures)
 
     def placed_constraints(self, draft: Draft) -> list[PlacedConstraint]:
         """One for all layers, by file and line."""
         found: dict[tuple[FileLocation | None, str, TensorSharding], bool] = {}
         for slot, sharding in draft.edit.shardings.items():
             if isinstance(slot, After | Before) and sharding:
-                stack, op = self._stack_of(slot), slot.op
+                op = slot.op
+                stack = self.stacks.of(self.bench.copies(op)[0].location)
                 value = (op.results if isinstance(slot, After) else op.operands)[slot.index]
                 role = "result" if isinstance(slot, After) else f"operand {slot.index}"
                 shape = "x".join(map(str, value.shape))
@@ -134,17 +141,11 @@ class Planner:
             placed, key=lambda c: (c.position.filename, c.position.line) if c.position else ("", 0)
         )
 
-    def _stack_of(self, slot: After | Before) -> Stack:
-        return self.stacks.of(self.bench.copies(slot.op)[0].location)
-
-    def _constraint_groups(self, edit: Edit) -> Iterator[tuple[set[Slot], int]]:
+    def _strokes(self, edit: Edit) -> Iterator[tuple[set[Slot], bool]]:
         """Like layers go together. Those of the backward pass are first, as Python lacks them."""
-        groups: defaultdict[tuple[bool, Hashable], set[Slot]] = defaultdict(set)
-        for slot, sharding in edit.shardings.items():
+        strokes: defaultdict[tuple[bool, Hashable], set[Slot]] = defaultdict(set)
+        for slot in edit.shardings:
             if isinstance(slot, After | Before):
-                is_backward = self._stack_of(slot).phase == "backward"
-                groups[is_backward, (type(slot), slot.op.signature(), slot.index, sharding)].add(
-                    slot
-                )
-        for (is_backward, _), slots in sorted(groups.items(), key=lambda item: not item[0][0]):
-            yield slots, 3 if is_backward else 1
+                strokes[stroke_of(slot, self.bench.copies(slot.op)[0], self.stacks)].add(slot)
+        for (is_backward, _), slots in sorted(strokes.items(), key=lambda item: not item[0][0]):
+            yield slots, is_backward

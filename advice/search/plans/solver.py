@@ -138,7 +138,10 @@ class _Program:
 
     def _consistency(self) -> tuple[sparse.csc_array, Floats]:
         """A site's candidates add up to 1, and the pairs with a candidate add up to it."""
-        rows = [*self.choices, *(row for pairs in self._pairs.values() for row in (*pairs, *pairs.T))]
+        rows = [
+            *self.choices,
+            *(row for pairs in self._pairs.values() for row in (*pairs, *pairs.T)),
+        ]
         sums = [at for sites in self._pairs for site in sites for at in self.choices[site]]
         numbers, lengths = np.arange(len(rows)), list(map(len, rows))
         places = np.append(numbers.repeat(lengths), numbers[len(self.choices) :])

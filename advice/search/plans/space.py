@@ -37,7 +37,7 @@ class Space:
 
     def __init__(self, entry: Func, scope: Scope, prices: Prices, memory: QuickPeak) -> None:
         self.entry, self.scope = entry, scope
-        self._symbols, self._prices, self._memory = SymbolTable.around(entry), prices, memory
+        self._symbols, self.prices, self._memory = SymbolTable.around(entry), prices, memory
         self._rules, self._regions = ShardingRules(), Regions()
         self._seen: dict[Value, Value] = {}  # for each tensor, the member of a region that it is
         self._members: list[Value] = []
@@ -187,7 +187,7 @@ class Space:
             self.runs[op], rule, start = ports, self._rules.of(op), self._span_of(op)[0]
             if not (op.is_elementwise and len({port for port in ports if port}) == 1):
                 kind = Kind.FUSED_RUN if tensors and rule and not rule.reduction else Kind.RUN
-                self.terms.append(self._prices.term(kind, op, ports, weight, (start, start + 2)))
+                self.terms.append(self.prices.term(kind, op, ports, weight, (start, start + 2)))
 
     def _span_of(self, op: Operation) -> Span:
         return self._memory.times.get(op, (0, 0))
@@ -231,18 +231,18 @@ class Space:
             self._move(value, port, self._ports[value], self.weights[value], whole)
 
     def _move(self, value: Value, source: Port, target: Port, weight: int, span: Span) -> None:
-        self.terms.append(self._prices.term(Kind.MOVE, value.type, [source, target], weight, span))
+        self.terms.append(self.prices.term(Kind.MOVE, value.type, [source, target], weight, span))
 
     def _add_buffers(self) -> None:
         returned = dict(zip(self.entry.body.returned, self.results))
         for value, start, end in self._memory.spans:
             if port := self.ports.get(value) or returned.get(value):
-                self.terms.append(self._prices.term(Kind.HOLD, value.type, [port], 0, (start, end)))
+                self.terms.append(self.prices.term(Kind.HOLD, value.type, [port], 0, (start, end)))
         for value, weight in self.weights.items():
             ends_kernel = any(not user.is_elementwise for user in value.users)
             if value.op and value.op.is_elementwise and ends_kernel:
                 port = self._ports[value]
-                self.terms.append(self._prices.term(Kind.WRITE, value.type, [port], weight))
+                self.terms.append(self.prices.term(Kind.WRITE, value.type, [port], weight))
 
 
 def _donations(entry: Func) -> dict[int, int]:
