@@ -22,7 +22,6 @@ from meshir.ir.verifier import verify
 from meshir.ir.versions import using_shardy
 from meshir.passes.inspect.names import location_of
 from meshir.passes.planning.hardware import DEFAULT_HARDWARE, Hardware, load_hardware
-from meshir.passes.sharding.editing import shardings_in
 from meshir.passes.sharding.foreign.entry import with_sdy_shardings
 from meshir.runtime.interpreter import find_entry
 
@@ -124,7 +123,7 @@ class _Search:
 
     def try_meshes(self, module: Module, devices: int) -> None:
         """A glance at each, and then a full search on the best few."""
-        if shardings_in(module.walk()):  # the annotations name the axes, so only sizes are free
+        if meshes.is_annotated(module):  # the annotations name the axes, so only sizes are free
             names = list(meshes.mesh_of(module).sizes) or ["x"]
             shapes = meshes.shapes(devices, len(names))
             self._glance(module, (meshes.named(sizes, names) for sizes in shapes), True)

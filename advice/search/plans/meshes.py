@@ -28,6 +28,12 @@ def mesh_of(module: Module) -> Mesh:
     return MeshedModule(module, SymbolTable(module)).scope.mesh
 
 
+def is_annotated(module: Module) -> bool:
+    """JAX itself writes shardings on meshes without axes, for random keys and callbacks."""
+    symbols = SymbolTable(module)
+    return any(sdy.resolve_mesh(found, symbols).axes for found in shardings_in(module.walk()))
+
+
 def unannotated(module: Module, entry: str) -> Module:
     """A copy that has shardings only in and on its manual computations."""
     hints = (
@@ -66,7 +72,7 @@ def on_mesh(module: Module, mesh: Mesh, resizes: bool) -> Module:
     own = mesh_of(module)
     if resizes and own.axes and mesh.sizes.keys() <= own.sizes.keys():
         return with_mesh_sizes(module, mesh.sizes)
-    if shardings_in(module.walk()):
+    if is_annotated(module):
         problem = f"the program is annotated for the mesh {own.spell_body()}, which has other axes"
         raise Error.at(None, problem).note(None, "--revise drops all but manual computations")
     if mesh.device_count > MAX_DEVICES:
@@ -74,7 +80,7 @@ def on_mesh(module: Module, mesh: Mesh, resizes: bool) -> Module:
     copy = module.clone()
     symbols = SymbolTable(copy)
     for op in list(copy.body.block):
-        if isinstance(op, sdy.MeshOp):
+        if isinstance(op, sdy.MeshOp) and op.mesh.axes:
             symbols.erase(op)
     symbols.insert(sdy.MeshOp("mesh", mesh), copy.body.block.first)
     if "mhlo.num_partitions" in copy.attributes:

@@ -43,7 +43,10 @@ def scanned():
         body = jax.checkpoint(lambda x, w: (block(x, w), None))
         return jnp.mean(jax.lax.scan(body, x, w)[0] ** 2)
 
-    return training(loss), ({"up": normal(16, 64, 128), "down": normal(16, 128, 64)}, normal(1024, 64))
+    return training(loss), (
+        {"up": normal(16, 64, 128), "down": normal(16, 128, 64)},
+        normal(1024, 64),
+    )
 
 
 def experts():
@@ -74,7 +77,10 @@ def lookups():
         best = jax.lax.top_k(scores[:, :64], 4)[0]
         return jax.lax.cond(ids[0, 0] > 3, lambda: best.mean(), lambda: (scores + 1).mean())
 
-    return training(loss), ({"table": normal(512, 32)}, np.arange(256, dtype="int32").reshape(64, 4))
+    return training(loss), (
+        {"table": normal(512, 32)},
+        np.arange(256, dtype="int32").reshape(64, 4),
+    )
 
 
 def planned(program, **options):

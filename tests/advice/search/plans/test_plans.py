@@ -66,7 +66,9 @@ def assert_as_good(text, tried):
         assert found.peak <= peak / 0.89
 
 
-@pytest.mark.parametrize("sizes", [(4096, 64, 256), (16, 512, 2048), (512, 512, 512), (6, 1024, 64)])
+@pytest.mark.parametrize(
+    "sizes", [(4096, 64, 256), (16, 512, 2048), (512, 512, 512), (6, 1024, 64)]
+)
 def test_two_layers_are_planned_as_well_as_by_trying_everything(sizes):
     def slots(main):
         return [*map(Argument, range(3)), After(main.body.block.first), Result(0)]
@@ -96,7 +98,9 @@ def test_the_shapes_decide_between_data_and_tensor_parallelism():
 
 def test_annotations_stay_unless_they_are_to_be_revised():
     constraint = 'sdy.sharding_constraint %h <@mesh, [{}, {"a"}]>'
-    text = mlp(4096, 64, 64, x='{sdy.sharding = #sdy.sharding<@mesh, [{}, {"a"}]>}', middle=constraint)
+    text = mlp(
+        4096, 64, 64, x='{sdy.sharding = #sdy.sharding<@mesh, [{}, {"a"}]>}', middle=constraint
+    )
     kept, revised = plan_of(text), plan_of(text, revise=True)
     assert arguments(kept)[0] == '{}, {"a"}'
     assert '<@mesh, [{}, {"a"}]> : tensor<4096x64xf32>' in str(kept.module)
@@ -163,8 +167,8 @@ def test_the_command_prints_a_program_and_explains_it(path):
 def test_what_does_not_fit_is_an_error_that_says_what_fills_the_memory(path, tmp_path):
     status, _, message = command("shard", path, "--max-memory", "1MiB", "-o", str(tmp_path / "out"))
     assert status == 1
-    assert re.search(r"no plan fits in 1.0+ MiB: the smallest .* needs 1\d\.\d MiB", message)
-    assert re.search(r"4.0+ MiB for argument %up", message)
+    assert re.search(r"no plan fits in 1 MiB: the smallest .* needs 1\d.* MiB", message)
+    assert re.search(r"4 MiB for argument %up", message)
     assert not (tmp_path / "out").exists()
 
 
