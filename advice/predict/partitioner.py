@@ -130,7 +130,7 @@ class PartitionAsXla(Pass[Module], preserves=(SymbolTable,)):
             elif steps:
                 emit, value = Builder.before(op), op.operands[index]
                 op.set_operand(index, self._move(emit, value, stated[index], steps, groups[index]))
-        if any(result.sharding is not x.sharding for result, x in zip(op.results, made)):
+        if not all(map(_has_layout, op.results, made)):
             op.set_result_shardings([layout.sharding for layout in made])
         if not (op.is_elementwise or isinstance(op, ManualCollective) or op.access is Access.NONE):
             op.set_attribute(EXCHANGES, exchanges_attribute(exchanges))
@@ -176,7 +176,8 @@ class PartitionAsXla(Pass[Module], preserves=(SymbolTable,)):
         steps: Sequence[Step],
         group: Hashable = None,
     ) -> Value:
-        if steps and not _is_written_as(value, source, steps[0]):
+        is_stated = value.sharding or not steps or steps[0].kind.takes_unsharded_operand
+        if steps and not (is_stated and _has_layout(value, source)):
             value = emit(sdy.Reshard(value, source.sharding))
         for kind, after in steps:
             key = emit.block, value, kind, after, group or None
@@ -217,9 +218,7 @@ def _sole_user(op: Operation) -> Operation | None:
     return op.result.users[0] if len(op.result.uses) == 1 else None
 
 
-def _is_written_as(value: Value, layout: Layout, first: Step) -> bool:
-    """Whether a collective can start from the sharding as the value has it."""
-    if (sharding := value.sharding) is None:
-        return first.kind.takes_unsharded_operand
-    is_on_mesh = sharding.mesh is layout.scope.mesh_name
-    return is_on_mesh and sharding.dim_axes == layout.dims and not sharding.replicated
+def _has_layout(value: Value, layout: Layout) -> bool:
+    """Whether the value's sharding says just what `layout` does, as a collective needs it to."""
+    sharding = value.sharding
+    return layout.is_replicated if sharding is None else sharding is layout.sharding

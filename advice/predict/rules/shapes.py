@@ -27,6 +27,7 @@ from meshir.dialects.stablehlo.sorting import Sort
 from meshir.ir.layout import block_size
 from meshir.ir.operation import Operation
 from meshir.ir.sharding_rule import FactorKind, ShardingRule
+from meshir.passes.planning.atoms import ways
 from meshir.passes.sharding.exporting.op_reshards import reduction_of
 
 
@@ -65,7 +66,8 @@ def _reshape(op: Reshape, group: Group) -> None:
         for factors, tensor in zip(choices, reversed(group.tensors))
         if used(factors.values()) == tensor.atoms()
     )
-    follow(group, rule, next(whole_ones, choices[0]))
+    finest = max(choices, key=lambda factors: ways(used(factors.values())))
+    follow(group, rule, next(whole_ones, finest))
 
 
 def _carried_over(group: Group, rule: ShardingRule, side: int) -> Factors:
