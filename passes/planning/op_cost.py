@@ -17,9 +17,10 @@ from meshir.ir.sharding import Mesh, TensorSharding, sharded_rank
 from meshir.ir.sharding_rule import pointwise_rule
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import Shape, TensorType, TupleType, Type
+from meshir.passes.planning.exchanges import stated_exchanges
 from meshir.passes.planning.groups import collective_transfer, custom_transfer
 from meshir.passes.planning.host import destination
-from meshir.passes.planning.routes import reshard_cost, shard_bytes
+from meshir.passes.planning.routes import Step, cost_of_steps, reshard_cost, shard_bytes
 from meshir.passes.planning.unknowns import (
     ALL_FIGURES,
     TIME,
@@ -95,12 +96,23 @@ class OpCost:
             self._add_collective(custom_transfer(op, self._operand_bytes(1), self.meshes))
         elif isinstance(op, sdy.Collective | sdy.Reshard | sdy.ShardingConstraint):
             self._add_sdy_transfers()
+        elif (exchanges := stated_exchanges(op)) is not None:
+            return self.as_it_stands(exchanges)
         else:
-            running = self._add_implied_transfers()
-            if not (is_free(op) or destination(op)):
-                self._add_kernel(running)
-            if isinstance(op, Send):
-                self.parts.append(Transfer("send", (), 2, self._operand_bytes(len(op.operands))))
+            return self.as_it_stands((), self._add_implied_transfers())
+        return self._sum()
+
+    def as_it_stands(self, exchanges: Sequence[Transfer], running: Shardings = ()) -> Cost:
+        """The op runs on its shards as they are, and sends `exchanges` meanwhile."""
+        op, running = self.op, running or self.shardings
+        self.parts += exchanges
+        if not (is_free(op) or destination(op)):
+            self._add_kernel(running)
+        if isinstance(op, Send):
+            self.parts.append(Transfer("send", (), 2, self._operand_bytes(len(op.operands))))
+        return self._sum()
+
+    def _sum(self) -> Cost:
         return Cost.of(*self.parts, unknown=self.unknown) if self.parts or self.unknown else FREE
 
     def _lacks(self, what: str, figures: frozenset[Figure], missing: Missing = "") -> None:
@@ -147,7 +159,11 @@ class OpCost:
             old = Scope(before, source.mesh).nearest(source, before)
             new = Scope(after, target.mesh).nearest(target, after) if target.dims else None
             type = self.types[index]
-            self.parts += reshard_cost(type, old, new or old.scope.replicated(type)).transfers
+            new = new or old.scope.replicated(type)
+            if isinstance(op := self.op, sdy.Collective):  # it is what it says, cheapest or not
+                self.parts += cost_of_steps(type, old, [Step(op.__class__, new)]).transfers
+            else:
+                self.parts += reshard_cost(type, old, new).transfers
 
     def _add_implied_transfers(self) -> Shardings:
         """Add what must move for the op to run on local shards, and give their shardings."""
