@@ -160,7 +160,7 @@ class Block:
 
 
 class Region:
-    __slots__ = ("blocks", "op")
+    __slots__ = ("blocks", "op", "__weakref__")
 
     def __init__(self, *blocks: Block) -> None:
         self.blocks: list[Block] = []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
 
 from meshir.ir.types import TensorType, Type, UnrankedTensorType
@@ -24,12 +25,14 @@ class Constraint(NamedTuple):
 def tensor_of(elements: Constraint, *, rank: int | None = None, static: bool = False) -> Constraint:
     """Ranked tensors whose elements satisfy `elements`, described as in "integers"."""
 
+    accepts_element = lru_cache(maxsize=64)(elements.accepts)
+
     def accepts(type: Type) -> bool:
         return (
             isinstance(type, TensorType)
-            and rank in (None, type.rank)
-            and (type.is_static or not static)
-            and elements.accepts(type.element_type)
+            and (rank is None or rank == type.rank)
+            and (not static or type.is_static)
+            and accepts_element(type.element_type)
         )
 
     kind = f"{rank}-dimensional" if rank is not None else "ranked"

@@ -58,12 +58,18 @@ class OperandField(PositionalField):
 
 class ResultField(PositionalField):
     def __get__(self, op: Operation | None, owner: type) -> Any:
-        return self if op is None else self._read(op, op.result_types)
+        if op is None:
+            return self
+        found = self._read(op, op.results)
+        return tuple([value.type for value in found]) if self.variadic else found.type
 
 
 class RegionField(PositionalField):
     def __get__(self, op: Operation | None, owner: type) -> Any:
-        return self if op is None else self._read(op, op.regions)
+        if op is None:
+            return self
+        index, runs_before, _, _ = op.layout.places[self]
+        return self._read(op, op.regions) if runs_before or self.variadic else op.regions[index]
 
 
 class AttributeField(Field):

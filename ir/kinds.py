@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeVar
 
 from meshir.ir.attributes import (
@@ -79,13 +79,17 @@ def integer(type: IntegerType) -> Kind[int]:
 
 def array_of(item: Kind[T]) -> Kind[tuple[T, ...]]:
     """`[a, b]`."""
+
+    def each(convert: Callable[[Any], Any], items: Iterable[Any]) -> tuple[Any, ...]:
+        return tuple(items if convert is _same else map(convert, items))
+
     return Kind(
         f"a list, each item {item.description}",
         lambda attribute: (
             isinstance(attribute, ArrayAttr) and all(map(item.accepts, attribute.items))
         ),
-        lambda values: ArrayAttr(tuple(map(item.wrap, values))),
-        lambda attribute: tuple(map(item.unwrap, attribute.items)),
+        lambda values: ArrayAttr(each(item.wrap, values)),
+        lambda attribute: each(item.unwrap, attribute.items),
     )
 
 

@@ -251,7 +251,7 @@ def spell_axes(axes: Iterable[AxisRef]) -> str:
 
 def sharded_rank(type: Type) -> int:
     """How many dimensions a sharding of this type has: none for a token."""
-    return type.rank if isinstance(type, TensorType) else 0
+    return len(type.shape) if isinstance(type, TensorType) else 0
 
 
 def fill_open(

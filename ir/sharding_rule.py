@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING
 from meshir.ir.attributes import Attribute
 from meshir.ir.sharding import sharded_rank
 from meshir.ir.spelling import bracketed, comma_separated
-from meshir.ir.types import Shape
+from meshir.ir.types import Shape, TensorType
 from meshir.ir.versions import shardy
 
 if TYPE_CHECKING:
     from meshir.ir.node import Node
+    from meshir.ir.values import Value
 
 TensorMapping = tuple[tuple[int, ...], ...]  # for each dimension, its factors, major first
 FACTOR_MARKS = ("reduction", "need_replication", "permutation", "blocked_propagation")
@@ -27,6 +28,8 @@ class FactorKind(Enum):
     NEED_REPLICATION = auto()  # the op cannot run with it sharded
     PERMUTATION = auto()  # sharding it needs an exchange between neighbours
 
+    __hash__ = object.__hash__  # Enum's own is written in Python
+
 
 class PropagationClass(Enum):
     """Decides in which op-priority phases shardings cross an op."""
@@ -35,6 +38,8 @@ class PropagationClass(Enum):
     DYNAMIC_SLICE = auto()
     BROADCAST = auto()
     OTHER = auto()
+
+    __hash__ = object.__hash__
 
 
 class ShardingRule(Attribute):
@@ -88,8 +93,7 @@ class RuleBuilder:
     """Builds the rule of an op factor by factor. The order of the factors breaks ties."""
 
     def __init__(self, op: Node) -> None:
-        self._operands = [_unmapped(sharded_rank(value.type)) for value in op.operands]
-        self._results = [_unmapped(sharded_rank(value.type)) for value in op.results]
+        self._operands, self._results = _unmapped(op.operands), _unmapped(op.results)
         self._sizes: list[int] = []
         self._marked: dict[FactorKind, tuple[int, ...]] = {}
         self._blocked: list[int] = []
@@ -154,9 +158,10 @@ def unsplit_kind() -> FactorKind:
 
 def pointwise_rule(op: Node) -> ShardingRule:
     """One plain factor per dimension of the first result, shared by all tensors."""
-    first = op.results[0]
-    shape = first.shape if sharded_rank(first.type) else ()
-    if all(sharded_rank(value.type) == len(shape) for value in (*op.operands, *op.results)):
+    first = op.results[0].type
+    shape = first.shape if isinstance(first, TensorType) else ()
+    types = {value.type for value in (*op.operands, *op.results)}
+    if len(types) == 1 or set(map(sharded_rank, types)) == {len(shape)}:
         return identity_rule(shape, len(op.operands), len(op.results))
     return RuleBuilder(op).add_pointwise(shape).build()
 
@@ -169,5 +174,5 @@ def identity_rule(shape: Shape, operand_count: int = 1, result_count: int = 1) -
     return ShardingRule(shape, operands, results, (), (), (), (), False)
 
 
-def _unmapped(rank: int) -> list[list[int]]:
-    return [[] for _ in range(rank)]
+def _unmapped(values: Iterable[Value]) -> list[list[list[int]]]:
+    return [[[] for _ in range(sharded_rank(value.type))] for value in values]

@@ -122,7 +122,7 @@ class TensorType(Type):
         return TensorType(self.shape, element_type, self.encoding)
 
     def spell(self) -> str:
-        sizes = "".join("?x" if size == DYNAMIC else f"{size}x" for size in self.shape)
+        sizes = "".join(["?x" if size == DYNAMIC else f"{size}x" for size in self.shape])
         encoding = "" if self.encoding is None else f", {self.encoding}"
         return f"tensor<{sizes}{self.element_type}{encoding}>"
 
@@ -162,6 +162,7 @@ I1, I8, I16, I32, I64 = (IntegerType(width) for width in (1, 8, 16, 32, 64))
 UI8, UI16, UI32, UI64 = (IntegerType(width, "u") for width in (8, 16, 32, 64))
 BF16, F16, F32, F64 = (FloatType(name) for name in ("bf16", "f16", "f32", "f64"))
 INDEX = IndexType()
+_TENSORS = (TensorType, UnrankedTensorType)
 
 
 def spell_function_type(inputs: Iterable[Type], results: Sequence[Type]) -> str:
@@ -172,7 +173,7 @@ def spell_function_type(inputs: Iterable[Type], results: Sequence[Type]) -> str:
 
 def element_type_of(type: Type) -> Type:
     """The element type of a tensor, or else the type itself."""
-    return type.element_type if isinstance(type, TensorType | UnrankedTensorType) else type
+    return type.element_type if isinstance(type, _TENSORS) else type
 
 
 def sizes_compatible(a: int, b: int) -> bool:

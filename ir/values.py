@@ -43,11 +43,12 @@ class Value:
 
     @property
     def shape(self) -> Shape:
-        return self.tensor_type.shape
+        assert isinstance(self.type, TensorType), f"{self.type} is not a ranked tensor"
+        return self.type.shape
 
     @property
     def rank(self) -> int:
-        return self.tensor_type.rank
+        return len(self.shape)
 
     @property
     def element_type(self) -> Type:

@@ -90,9 +90,9 @@ class Names:
         results = op.results
         if len(results) == 1:
             self.values[results[0]] = f"%{self._preferred_name(results[0]) or self._next_number()}"
-            return
-        for _, members in groupby(results, self._group_of):
-            self._name_group(list(members))
+        elif results:
+            for _, members in groupby(results, self._group_of):
+                self._name_group(list(members))
 
     def _group_of(self, result: Value) -> object:
         """Results in a row with the same key are printed as `%name:count`."""
@@ -133,6 +133,6 @@ class Names:
             ops = self._function.walk()
             values = [value for op in ops for value in op.results]
             values += (v for op in ops for r in op.regions for b in r.blocks for v in b.arguments)
-            names = (v.authored_name for v in values if v.name and v.name[0] not in _DIGITS)
+            names = [v.authored_name for v in values if v.name and v.name[0] not in _DIGITS]
             self._authored[self._function] = {name.partition("#")[0] for name in names if name}
         return self._authored[self._function]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
+from functools import partial
 
 from meshir.ir.attributes import NO_ATTRIBUTES, Dictionary
 from meshir.ir.blocks import Block, Region
@@ -14,9 +15,8 @@ from meshir.ir.unregistered import PROPERTIES
 from meshir.ir.values import Value
 from meshir.printer.custom_form import custom_form
 from meshir.printer.names import Names
+from meshir.printer.templates import Templates
 from meshir.printer.trailers import LocationAliases
-
-_HOLE = "\0"  # no printed text holds one: strings escape it, and the reader refuses it
 
 
 class Printer:
@@ -30,15 +30,14 @@ class Printer:
         self.locations = LocationAliases() if debug_info else None
         self._inline_locations = inline_locations
         self._indent = ""
-        # For ops without regions: the text between their operands, by signature and dialect.
-        self._templates: dict[str, dict[Hashable, list[str] | None]] = {}
+        self._templates: dict[str, Templates] = {}  # by default dialect
         self._declared: set[Value] = set()  # arguments written by the op, not by a block label
 
     def value(self, value: Value) -> str:
         return self._names[value]
 
     def values(self, values: Iterable[Value]) -> str:
-        return ", ".join(map(self.value, values))
+        return ", ".join(map(self._names.__getitem__, values))
 
     def argument(self, argument: Value, attributes: Dictionary = NO_ATTRIBUTES) -> str:
         self._declared.add(argument)
@@ -68,29 +67,21 @@ class Printer:
 
     def _add_ops(self, block: Block, default_dialect: str, lines: list[str]) -> None:
         indent, names = self._indent, self._names
-        templates = self._templates.setdefault(default_dialect, {})
+        if (templates := self._templates.get(default_dialect)) is None:
+            write = partial(self._body, default_dialect=default_dialect)
+            templates = self._templates[default_dialect] = Templates(write, names)
+        known = templates.by_signature
         for op in block:
-            template = None
-            if not op.regions and not op.successors:
-                template = templates.get(signature := op.signature())
-                if template is None and signature not in templates:
-                    template = templates[signature] = self._template(op, default_dialect)
-            if template is None:
+            if op.regions or op.successors:
+                template = None
+            elif (template := known.get(signature := op.signature())) is None:
+                template = known[signature] = templates.add(op)
+            if not template:
                 lines.append(indent + self.op(op, default_dialect))
                 continue
             template[1::2] = map(names.__getitem__, op.operands)
             line = f"{indent}{self._result_names(op)}{''.join(template)}"
             lines.append(line + self._location(op.location) if self.locations else line)
-
-    def _template(self, op: Operation, default_dialect: str) -> list[str] | None:
-        """The op's text with a gap for each operand, if it writes each of them once, in order."""
-        stand_ins = [Value(value.type, None, 0) for value in op.operands]
-        numbers = list(map(str, range(len(stand_ins))))
-        for value, number in zip(stand_ins, numbers):
-            self._names[value] = f"{_HOLE}{number}{_HOLE}"
-        twin = op.create(stand_ins, op.result_types, op.attributes)
-        parts = self._body(twin, default_dialect).split(_HOLE)
-        return parts if parts[1::2] == numbers else None
 
     def _result_names(self, op: Operation) -> str:
         if len(op.results) == 1:

@@ -22,7 +22,7 @@ class SymbolDce(Pass[Module], name="symbol-dce", preserves=(SymbolTable,)):
         reached = [op for op in root.body.block if symbol_name(op) not in unreached]
         seen: set[Dictionary] = set()
         while unreached and (reached or not seen):
-            found = {root.attributes, *(op.attributes for top in reached for op in top.walk())}
+            found = {op.attributes for top in reached for op in top.walk()} | {root.attributes}
             names = referenced_symbols(*found - seen)
             reached = [unreached.pop(name) for name in names if name in unreached]
             seen |= found

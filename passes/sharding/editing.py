@@ -31,8 +31,8 @@ def set_shardings(shardings: Mapping[Value, TensorSharding | None]) -> None:
             assert value.block is not None
             blocks[value.block] = None
         elif len(op.results) == 1:
-            if (key := (type(op), op.attributes, sharding)) in outcomes:
-                op.set_attributes(outcomes[key])
+            if (known := outcomes.get(key := (type(op), op.attributes, sharding))) is not None:
+                op.set_attributes(known)
             else:
                 op.set_result_shardings((sharding,))
                 outcomes[key] = op.attributes

@@ -11,7 +11,7 @@ from meshir.ir.sharding_rule import ShardingRule
 
 def sharding_rule_of(op: Operation, conservative: bool = False) -> ShardingRule | None:
     """The rule in the op's `sdy.sharding_rule` attribute, or else the one that the op states."""
-    written = op.attributes.get(SHARDING_RULE)
+    written = op.attributes.entries.get(SHARDING_RULE)
     if isinstance(written, ShardingRule):
         return written
     return op.conservative_sharding_rule() if conservative else op.sharding_rule()

@@ -62,11 +62,15 @@ class Graph:
     def watchers(self, value: Value) -> list[Junction]:
         """The nodes to visit again once `value` has changed, in the order of their pushing."""
         found: list[Junction] = []
-        for target in self._other_targets.get(value, ()):
-            self._add_users(target, found)
-        if value.op is not None:
-            found.append(self.nodes[value.op])
-        self._add_users(value, found)
+        nodes, edges_fed = self.nodes, self._edges_fed
+        for target in (*self._other_targets.get(value, ()), value):
+            if target is value and value.op is not None:
+                found.append(nodes[value.op])
+            for use in reversed(target.uses):
+                if use in edges_fed:
+                    found += edges_fed[use]
+                else:
+                    found.append(nodes[use[0]])
         return found
 
     def values(self) -> Iterator[Value]:
@@ -87,14 +91,6 @@ class Graph:
             if [output for output in outputs if changed.pop(output, None)]:
                 function.set_output_shardings([self.shardings.get(output) for output in outputs])
         set_shardings(changed)
-
-    def _add_users(self, value: Value, found: list[Junction]) -> None:
-        nodes, edges_fed = self.nodes, self._edges_fed
-        for use in reversed(value.uses):
-            if use in edges_fed:
-                found += edges_fed[use]
-            else:
-                found.append(nodes[use[0]])
 
     def _add_nodes(self, ops: Sequence[Operation]) -> None:
         nodes, holders, plan_of = self.nodes, self.holders, self._planner.plan

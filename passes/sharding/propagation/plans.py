@@ -38,7 +38,7 @@ class Plan:
         self.steps = steps
         self.guarded = guarded
         self.annotations: list[tuple[int, TensorSharding]] = [
-            (result.index, sharding) for result in op.results if (sharding := result.sharding)
+            (i, sharding) for i in range(len(op.results)) if (sharding := op.result_sharding(i))
         ]
         self.is_plain = not (op.regions or has_edges(type(op)) or isinstance(op, EDGE_OPS))
 
@@ -113,9 +113,9 @@ class Planner:
 def _check_result_types(op: Operation) -> None:
     for result in op.results:
         type = result.type
+        if isinstance(type, TensorType) and type.is_static:
+            continue
         if isinstance(type, TupleType):
             raise op.error(f"gives the tuple {type}, but shardings cannot propagate through tuples")
-        if isinstance(type, UnrankedTensorType) or (
-            isinstance(type, TensorType) and not type.is_static
-        ):
+        if isinstance(type, TensorType | UnrankedTensorType):
             raise op.error(f"gives {type}, but sharding propagation needs static shapes")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
+from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
@@ -35,8 +36,9 @@ class Meshes:
             if sharding is None or sharding.mesh is first:
                 continue
             if not (mesh := self.resolve(sharding.mesh)).is_empty:
-                first = first or sharding.mesh
-                if self.resolve(first) is not mesh:
+                if first is None:
+                    first = sharding.mesh
+                elif self.resolve(first) is not mesh:
                     return None
         return first
 
@@ -51,6 +53,7 @@ class StepKind(NamedTuple):
     is_conservative: bool = False
 
 
+@lru_cache(maxsize=1024)
 def outline(rule: ShardingRule) -> Hashable:
     """What an `Exchange` sees of a rule. Rules with the same outline can share their steps.
 
