@@ -150,6 +150,15 @@ class Node:
                 block.gather(found)
         return found
 
+    def inner_blocks(self) -> list[Block]:
+        """Those directly in its regions."""
+        return [block for region in self.regions for block in region.blocks]
+
+    def captured_values(self) -> list[Value]:
+        """The values from outside that its regions use, in order of first use."""
+        regions = () if self._op.is_isolated else self.regions
+        return list(dict.fromkeys(value for region in regions for value in region.captures()))
+
     def walk_blocks(self) -> list[Block]:
         return [block for op in self.walk() for region in op.regions for block in region.blocks]
 

@@ -185,6 +185,10 @@ class TensorSharding(Attribute):
         return TensorSharding(mesh, (OPEN_DIM,) * rank)
 
     @staticmethod
+    def whole(mesh: SymbolRef | Mesh, rank: int) -> TensorSharding:
+        return TensorSharding(mesh, (CLOSED_DIM,) * rank)
+
+    @staticmethod
     def closed(
         mesh: SymbolRef | Mesh,
         dim_axes: Iterable[Iterable[AxisRef]],

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import count
 from typing import TypeVar
 
@@ -26,6 +26,10 @@ def referenced_symbols(*attributes: Attribute) -> Iterator[str]:
             if isinstance(current, SymbolRef):
                 yield current.name
             pending.extend(current.children())
+
+
+def symbols_named_by(ops: Iterable[Operation]) -> set[str]:
+    return set(referenced_symbols(*{op.attributes for op in ops}))
 
 
 class SymbolTable:
@@ -56,6 +60,9 @@ class SymbolTable:
         op = self.lookup(name, cls)
         assert op is not None, f"@{name} is not a {cls.name}"
         return op
+
+    def all(self, cls: type[OpT]) -> list[OpT]:
+        return [op for op in self.symbols.values() if isinstance(op, cls)]
 
     def names(self, cls: type[Operation]) -> list[str]:
         return [name for name, op in self.symbols.items() if isinstance(op, cls)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, TypeGuard
 
 from meshir.ir.floats import FORMATS, FloatFormat
 from meshir.ir.interning import Spelled
@@ -174,6 +174,15 @@ def spell_function_type(inputs: Iterable[Type], results: Sequence[Type]) -> str:
 def element_type_of(type: Type) -> Type:
     """The element type of a tensor, or else the type itself."""
     return type.element_type if isinstance(type, _TENSORS) else type
+
+
+def tensor_shape(type: Type) -> Shape:
+    """The shape of a ranked tensor. Any other type has no dimensions."""
+    return type.shape if isinstance(type, TensorType) else ()
+
+
+def is_static_tensor(type: Type) -> TypeGuard[TensorType]:
+    return isinstance(type, TensorType) and type.is_static
 
 
 def sizes_compatible(a: int, b: int) -> bool:
