@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 
 class Attribute(Spelled):
+    """A constant that an op carries. Attributes are interned, so equality is identity."""
+
     def spell_in_array(self) -> str:
         """Inside `[...]`, MLIR leaves out the default types `i64` and `f64`."""
         return str(self)
@@ -36,6 +38,8 @@ class UnitAttr(Attribute):
 
 
 class IntegerAttr(Attribute):
+    """`3 : i64`, or a boolean."""
+
     value: int
     type: Type = I64
 
@@ -47,6 +51,8 @@ class IntegerAttr(Attribute):
 
 
 class FloatAttr(Attribute):
+    """`1.5 : f32`, stored as its bits."""
+
     bits: int
     type: FloatType
 
@@ -67,6 +73,8 @@ class FloatAttr(Attribute):
 
 
 class StringAttr(Attribute):
+    """`"text"`, with an optional type."""
+
     value: str
     type: Type | None = None
 
@@ -82,6 +90,8 @@ class TypeAttr(Attribute):
 
 
 class SymbolRef(Attribute):
+    """`@name`, or `@name::@nested`."""
+
     name: str
     nested: tuple[str, ...] = ()
 
@@ -90,6 +100,8 @@ class SymbolRef(Attribute):
 
 
 class ArrayAttr(Attribute):
+    """`[a, b]`: a list of attributes."""
+
     items: tuple[Attribute, ...]
 
     def spell(self) -> str:

@@ -18,7 +18,7 @@ ValueMap = dict[Value, Value]
 
 
 class Block:
-    """Insertion and removal take constant time.
+    """A list of ops, with arguments. Insertion and removal take constant time.
 
     While iterating, the current op may be erased or moved, and ops may be inserted anywhere;
     those put directly after the current op are not visited. Iterate over `list(block)` to
@@ -160,6 +160,8 @@ class Block:
 
 
 class Region:
+    """The blocks that an op holds."""
+
     __slots__ = ("blocks", "op", "__weakref__")
 
     def __init__(self, *blocks: Block) -> None:

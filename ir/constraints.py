@@ -10,7 +10,7 @@ from meshir.ir.types import TensorType, Type, UnrankedTensorType
 
 
 class Constraint(NamedTuple):
-    """`description` completes "must be ...", as in "a ranked tensor"."""
+    """The types that a field takes. `description` completes "must be ..."."""
 
     description: str
     accepts: Callable[[Type], bool]

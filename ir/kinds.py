@@ -31,7 +31,7 @@ def _same(value: Any) -> Any:
 
 
 class Kind(Generic[T]):
-    """`description` completes "must be ...".
+    """What an attribute field holds. `description` completes "must be ...".
 
     In an op's custom syntax the attribute is read by the Lark symbol `rule`, whose value goes
     through `wrap`, and is written by `spell`. Without a rule it is written in full.

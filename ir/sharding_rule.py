@@ -23,6 +23,8 @@ Dims = int | Sequence[int | None] | None
 
 
 class FactorKind(Enum):
+    """What it takes to shard a factor of a rule."""
+
     PLAIN = auto()
     REDUCTION = auto()  # sharding it leaves partial results
     NEED_REPLICATION = auto()  # the op cannot run with it sharded

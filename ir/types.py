@@ -14,11 +14,14 @@ from meshir.ir.spelling import comma_separated
 if TYPE_CHECKING:
     from meshir.ir.attributes import Attribute
 
-DYNAMIC = -1  # the size of a `?` dimension
+DYNAMIC = -1
+"""The size of a `?` dimension."""
 Shape = tuple[int, ...]
 
 
 class Type(Spelled):
+    """The type of a value. Types are interned, so equality is identity."""
+
     @property
     def bit_width(self) -> int:
         """Bits in one value of a scalar type; 0 where that is not known."""
@@ -64,6 +67,8 @@ class IndexType(Type):
 
 
 class FloatType(Type):
+    """`f32`, `bf16` or another float format, by name."""
+
     name: str
 
     @property
@@ -79,6 +84,8 @@ class FloatType(Type):
 
 
 class ComplexType(Type):
+    """`complex<f32>`."""
+
     part: Type
 
     @property
@@ -135,6 +142,8 @@ class UnrankedTensorType(Type):
 
 
 class TupleType(Type):
+    """`tuple<a, b>`."""
+
     members: tuple[Type, ...]
 
     def spell(self) -> str:
@@ -142,6 +151,8 @@ class TupleType(Type):
 
 
 class FunctionType(Type):
+    """`(inputs) -> results`."""
+
     inputs: tuple[Type, ...]
     results: tuple[Type, ...]
 

@@ -107,6 +107,8 @@ class Value:
 
 
 class BlockArgument(Value):
+    """A value that a block takes."""
+
     __slots__ = ("_block", "_location")
 
     def __init__(self, type: Type, block: Block, index: int, location: Location) -> None:
