@@ -1,6 +1,12 @@
 """Fusion: kernels beside XLA's, memory traffic, and time.
 
-docs/fusion.md says how the kernels are counted.
+Both compilers get the same program, without shardings so that XLA does not partition it; one with
+a manual computation keeps them. Each op that launches work counts once for each place where it
+stands: a loop's condition and body once, and every branch. Constants, views, tuples, collectives
+and XLA's copies do not count. Memory traffic is the cost model's, before and after `fuse`.
+
+The count says how far each side fuses, not how fast it runs: XLA generates CPU code for its
+kernels, while meshir's are a plan, which XLA inlines when it runs the module.
 """
 
 import re

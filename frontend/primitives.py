@@ -67,7 +67,7 @@ def primitive(
 
     `infer` takes a `Spec` for each array, and the parameters, and gives a `Spec` for each result.
     By default the shapes follow from `sharding`, or are that of the first array, and the dtype is
-    that of the first array. docs/primitives.md has the rest.
+    that of the first array. docs/extending.md has the rest.
     """
 
     def define(function: Function) -> Primitive:

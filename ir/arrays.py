@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     import numpy as np
 
     Array: TypeAlias = np.ndarray[Any, Any]
+    """A NumPy array, for annotations that import no NumPy."""
     DType: TypeAlias = np.dtype[Any]
 else:
     np = LazyModule("numpy")

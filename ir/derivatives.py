@@ -12,10 +12,10 @@ from meshir.ir.values import Value
 if TYPE_CHECKING:
     from meshir.ir.operation import Operation
 
-# Tangents or cotangents, one for each operand or result. None stands for zero.
 Derivatives = Sequence[Value | None]
-# What a rule gives. One value stands for a list of one; None says that the op has no such rule.
+"""Tangents or cotangents, one for each operand or result. None stands for zero."""
 Derived = Value | Derivatives | None
+"""What a rule gives. One value stands for a list of one; None says that the op has no such rule."""
 
 
 def is_differentiable(type: Type) -> bool:

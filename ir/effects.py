@@ -19,8 +19,10 @@ RANDOM_EFFECT = Effect("random", ordered=True)
 ANNOTATION_EFFECT = Effect("annotation")  # means something to propagation even when unused
 
 PURE: Effects = frozenset()
+"""The `effects` of an op that has none."""
 UNKNOWN_EFFECTS: Effects = frozenset({UNKNOWN_EFFECT})
 DOES_IO: Effects = frozenset({IO_EFFECT})
+"""The `effects` of an op that does input or output."""
 COMMUNICATES: Effects = frozenset({COMMUNICATION_EFFECT})
 DRAWS_RANDOM: Effects = frozenset({RANDOM_EFFECT})
 ANNOTATES: Effects = frozenset({ANNOTATION_EFFECT})

@@ -23,6 +23,7 @@ def structural_key(op: Operation) -> Hashable:
 
 
 def structurally_equal(a: Operation, b: Operation) -> bool:
+    """Whether two ops are alike but for locations and the names of values."""
     return structural_key(a) == structural_key(b)
 
 

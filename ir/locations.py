@@ -34,6 +34,8 @@ class Source:
 
 
 class Location:
+    """Where an op came from."""
+
     __slots__ = ()
 
     def children(self) -> tuple[Location, ...]:
@@ -83,6 +85,8 @@ class UnknownLocation(Location, Interned):
 
 
 class FileLocation(Location, Interned):
+    """A line and column of a file."""
+
     filename: str
     line: int
     column: int

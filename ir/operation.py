@@ -59,7 +59,7 @@ class ProductShape(NamedTuple):
     ),
 )
 class Operation(Node):
-    """Subclass it, declare fields, and override what applies.
+    """An op. Subclass it, declare fields, and override what applies.
 
     The constructor takes the fields in order and infers the result types, unless they are fields
     too. Class keywords: `dialect` (inherited), `mnemonic` (by default the class name in snake

@@ -61,3 +61,4 @@ class PatternSet:
 
 # What `canonicalize` applies. These rules hold for every input, bit for bit.
 canonicalization = PatternSet()
+"""The `PatternSet` that `canonicalize` applies."""

@@ -19,7 +19,7 @@ def replacement_values(replacement: Replacement) -> Sequence[Value]:
 
 
 class Rewriter:
-    """Notices whether anything changes, so that no pass keeps a flag.
+    """Edits the IR and notices whether anything changes, so that no pass keeps a flag.
 
     A subclass hears through the `on_*` methods of each edit that is made through it.
     """

@@ -1,4 +1,16 @@
-"""The attributes in which a memory plan is stored. docs/memory.md describes them."""
+"""The discardable attributes in which a memory plan is stored.
+
+meshir.arena             On the entry function: `size`, `alignment` and `in_place`.
+meshir.offsets           On an op: the offsets of its results. On the terminator of a loop body,
+                         a branch or the entry function: where the returned values are handed
+                         over. One that differs from the value's own offset asks for a copy, as
+                         when a loop swaps two values.
+meshir.argument_offsets  On a function or an op with regions: the offsets of the block arguments.
+meshir.result_offsets    On the entry function: where the results are at the end.
+meshir.callee_rows       On a call: which row of offsets the callee uses.
+
+In a function that is called several times, each array has a row for each call, one after another.
+"""
 
 from __future__ import annotations
 

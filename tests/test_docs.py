@@ -9,6 +9,9 @@ from pathlib import Path
 import pytest
 
 import meshir
+import meshir.ir
+from meshir.ir.dialect import BUNDLED_DIALECTS, find_dialect
+from meshir.passes.registry import all_passes
 from support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -82,11 +85,23 @@ def test_examples_do_what_the_page_says(page, tmp_path):
         run_python(examples, tmp_path)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def prose_of(page):
+    return BLOCK.sub("", page.read_text("utf-8"))
+
+
+def leads_somewhere(link, page):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    if not (target.exists() and anchor):
+        return target.exists()
+    headings = re.findall(r"^#+ (.+)", prose_of(target), re.MULTILINE)
+    return anchor in {re.sub(r"[^\w -]", "", text).replace(" ", "-").lower() for text in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    prose = BLOCK.sub("", page.read_text("utf-8"))
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", re.sub(r"`[^`]*`", "", prose))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    links = re.findall(r"\]\((?!https?:)([^)]+)", re.sub(r"`[^`]*`", "", prose_of(page)))
+    assert [link for link in links if not leads_somewhere(link, page)] == []
 
 
 def test_the_generated_pages_are_current(tmp_path):
@@ -99,3 +114,22 @@ def test_the_generated_pages_are_current(tmp_path):
 def test_the_api_page_has_every_public_name():
     named = set(re.findall(r"`(\w+)", (ROOT / "docs/api.md").read_text("utf-8")))
     assert set(meshir.__all__) <= named
+
+
+def summarized(section):
+    """The names that head a line of a generated list, and have a summary after them."""
+    heads = re.findall(r"^- \**(`.+?`)\**: \S", section, re.MULTILINE)
+    return {name for head in heads for name in re.findall(r"`([\w-]+)", head)}
+
+
+def test_the_reference_summarizes_every_op_and_name_of_the_ir():
+    sections = prose_of(ROOT / "docs/ops.md").split("\n## ")
+    found = {section.partition("\n")[0]: summarized(section) for section in sections}
+    assert found["meshir.ir"] == set(meshir.ir.__all__)
+    for dialect in BUNDLED_DIALECTS:
+        assert {f"{dialect}.{name}" for name in found[dialect]} == set(find_dialect(dialect).ops)
+
+
+def test_the_reference_summarizes_every_pass():
+    bundled = {cls.name for cls in all_passes() if cls.__module__.startswith("meshir.passes.")}
+    assert summarized(prose_of(ROOT / "docs/passes.md")) == bundled

@@ -66,7 +66,7 @@ def _merged(x: Array, runs: Sequence[Shape]) -> Array:
 
 
 class RaggedDot(ChloOp):
-    """What the groups mean depends on the kind of the ragged dimension.
+    """A product in groups, whose meaning depends on the kind of the ragged dimension.
 
     Free (m):        [b, m, k], [g, b, k, n] -> [b, m, n], each group with a matrix of its own
     Contracting (k): [b, m, k], [b, k, n] -> [g, b, m, n], a sum for each group

@@ -214,7 +214,7 @@ class HloOp(Operation, abstract=True):
     def differs_on_xla(self, operands: Sequence[Array]) -> bool:
         """Whether XLA may give other results than `evaluate`; with no `operands`, for any at all.
 
-        Such an op is left unfolded. docs/numerics.md lists the cases.
+        Such an op is left unfolded. docs/running.md lists the cases.
         """
         return False
 

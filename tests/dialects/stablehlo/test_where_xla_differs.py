@@ -1,4 +1,4 @@
-"""Cases of docs/numerics.md in which the interpreter and XLA part ways."""
+"""Cases of docs/running.md in which the interpreter and XLA part ways."""
 
 import numpy as np
 import pytest
