@@ -12,7 +12,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from meshir.advice.predict.resharding import moves, with_scatters
-from meshir.advice.predict.tiles import Tiles, local_shape, others, used, whole
+from meshir.advice.predict.tiles import Tiles, counts, local_shape, others, used, whole
 from meshir.dialects.sdy import AllReduce, AllSlice, CollectivePermute
 from meshir.ir.layout import Layout
 from meshir.ir.operation import Operation
@@ -139,6 +139,17 @@ class Group:
         steps = tuple(Step(kind, self.layout(tensor.with_settled(at))) for kind, at in found)
         tensor.steps = steps + tensor.steps if tensor.is_result else tensor.steps + steps
         tensor.tiles = tiles
+
+    def move_unnamed(self, tensor: Tensor, tiles: Tiles) -> None:
+        """To tiles that XLA knows only as a list of devices.
+
+        It then overlooks the all-to-all from a named sharding that has copies.
+        """
+        before, after = counts(tensor.tiles), counts(tiles)
+        is_swap = before != after and sorted(before) == sorted(after)
+        if is_swap and self.copies(tensor) and not (tensor.is_result or tensor.steps):
+            self.move(tensor, {})
+        self.move(tensor, tiles)
 
     def replicate(self) -> None:
         """Every device of the group does the same work."""

@@ -11,7 +11,6 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from meshir.advice.predict.group import Group, Tensor
-from meshir.advice.predict.resharding import reshard_steps
 from meshir.advice.predict.rules import partition
 from meshir.advice.predict.tiles import changed, counts, deal, others, until, used, whole
 from meshir.dialects.sdy import AllSlice
@@ -53,11 +52,7 @@ def _scatter(op: Scatter, group: Group) -> None:
     combines = count == 1 and reduction_of(op)
     ways = [windows, rows, *([lookups._replace(is_partial=True)] if combines else [])]
     roles = [*[OPERAND] * count, INDICES, *[SLICES] * count, *[OPERAND] * count]
-    starts = [group.layout(updates.tiles) for updates in group.operands[count + 1 :]]
     _partition(group, roles, batch, ways)
-    for updates, start in zip(group.operands[count + 1 :], starts):  # they move in one go
-        end = group.layout(updates.with_settled(updates.tiles))
-        updates.steps, updates.group = reshard_steps(updates.type, start, end), frozenset()
 
 
 def _ways(indexing: Indexing, x: Tensor, indices: Tensor, slices: Tensor) -> Sequence[Way]:
@@ -104,7 +99,7 @@ def _take(group: Group, roles: Sequence[int], way: Way) -> bool:
         if role in way.ties[0]:
             wanted = {tie[role]: each for tie, each in zip(way.ties, split)}
             rest = tuple(until(dim, atoms) for dim in whole(tensor.tiles, wanted))
-            group.move(tensor, changed(rest, wanted))
+            group.move_unnamed(tensor, changed(rest, wanted))
         else:
             _give_up(group, tensor, atoms)
     group.settle(atoms, reversed(split) if way.is_partial else ())

@@ -201,11 +201,11 @@ class _Product:
             self.group.move(self.tensors[1 - leader], self._like(1 - leader, leader, batch))
             self.group.move(result, self._like(RESULT, LHS, batch))
         else:
-            wanted = [self._with_batch_of_result(side, exact) for side in (LHS, RHS)]
-            if wanted[LHS] is None or wanted[RHS] is None:
+            first, second = (self._with_batch_of_result(side, exact) for side in (LHS, RHS))
+            if first is None or second is None:
                 return False
-            self.group.move(lhs, wanted[LHS])
-            self.group.move(rhs, wanted[RHS])
+            self.group.move(lhs, first)
+            self.group.move(rhs, second)
         self.group.settle(used(self._split(RESULT, batch)))
         return True
 
@@ -330,7 +330,7 @@ class _Product:
             return self._dealt(result.tiles, LHS, atoms) if others(atoms, copies) else result.tiles
         kinds = self.ties.rows, self.ties.columns, self.ties.batch
         fitting = (self._dims(RESULT, ties) for ties in kinds if self._count(RESULT, ties) == count)
-        if dims := _dims_split_by(result, atoms) or next(fitting, None):
+        if dims := _dims_split_by(result, atoms) or next(fitting, []):
             split = deal(atoms, (ways(result.tiles[dim]) for dim in dims))
             return self._aligned(dims, LHS, split, result.tiles)
         return whole(result.tiles)

@@ -8,7 +8,6 @@ from meshir.advice.predict.rules.factors import (
     Factors,
     dividing,
     factors_of,
-    follow,
     moved_aside,
     run_in,
     tiles_of,
@@ -67,7 +66,9 @@ def _reshape(op: Reshape, group: Group) -> None:
         if used(factors.values()) == tensor.atoms()
     )
     finest = max(choices, key=lambda factors: ways(used(factors.values())))
-    follow(group, rule, next(whole_ones, finest))
+    factors = next(whole_ones, finest)
+    for tensor, mapping in zip(group.tensors, rule.operands + rule.results):
+        group.move_unnamed(tensor, tiles_of(factors, mapping, rule))
 
 
 def _carried_over(group: Group, rule: ShardingRule, side: int) -> Factors:
