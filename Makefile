@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 PINS ?=  # such as jax==0.10.2
 BIN := $(VENV)/bin
-SOURCES := ir dialects parser printer runtime passes frontend advice cli
+SOURCES := ir dialects parser printer runtime passes frontend advice editor cli
 
 .PHONY: demo install test lint typed-tree docs bench clean
 

@@ -14,6 +14,7 @@ SECTIONS = [
     "scale",
     "transforms",
     "reporting",
+    "editing",
     "tracing",
     "fusion",
     "memory",

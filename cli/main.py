@@ -23,6 +23,7 @@ COMMANDS = {
     "check": "find sharded programs that are valid but wrong",
     "explain": "say why a value is sharded the way it is",
     "report": "show memory, flops and collectives per device",
+    "lsp": "serve an editor: errors, shardings and fixes as you type",
     "shard": "find the shardings, and the mesh",
 }
 

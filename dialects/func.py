@@ -222,7 +222,7 @@ def called_function(op: Operation, callee: str, symbols: SymbolTable) -> Func:
     function = symbols.lookup(callee, Func)
     if function is None:
         hint = did_you_mean(callee, symbols.names(Func), lambda name: f"@{name}")
-        raise op.error(f"calls @{callee}, which is not a function of this module{hint}")
+        raise op.error(f"calls @{callee}, which is not a function of this module" + hint)
     return function
 
 

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 from meshir.ir.locations import UNKNOWN_LOCATION, Location, TextLocation
 
@@ -16,15 +16,43 @@ _WIDEST_EXCERPT = 160
 _LONGEST_MESSAGE = 2000
 
 
+class Suggestion(NamedTuple):
+    wrong: str
+    right: str
+
+
+class Hint(str):
+    """Text that makes a suggestion. It keeps that through `+`, up to the `Diagnostic`."""
+
+    suggestion: Suggestion
+
+    @staticmethod
+    def of(text: str, wrong: str, right: str) -> Hint:
+        hint = Hint(text)
+        hint.suggestion = Suggestion(wrong, right)
+        return hint
+
+    def __add__(self, after: str) -> Hint:
+        return Hint.of(f"{self}{after}", *self.suggestion)
+
+    def __radd__(self, before: str) -> Hint:
+        return Hint.of(f"{before}{self}", *self.suggestion)
+
+
 class Diagnostic:
-    """A message about a place. `excerpt` shows the IR there when no source text does."""
+    """A message about a place. `excerpt` shows the IR there when no source text does.
+
+    `token` is the very text at fault, where `location` is that of a whole op.
+    """
 
     def __init__(
         self, severity: Severity, location: Location | None, message: str, excerpt: str = ""
     ) -> None:
         self.severity = severity
         self.location = location or UNKNOWN_LOCATION
-        self.message = message
+        self.message = str(message)
+        self.suggestion = message.suggestion if isinstance(message, Hint) else None
+        self.token: Location | None = None
         self.excerpt = excerpt
         self.notes: list[Diagnostic] = []
 
@@ -78,6 +106,10 @@ class Error(Exception):
         self.diagnostics[-1].note(location, message)
         return self
 
+    def note_token(self, location: Location, what: str) -> Self:
+        self.diagnostics[-1].token = location
+        return self.note(location, f"{what} is written here")
+
     def locate(self, location: Location) -> Self:
         for diagnostic in self.diagnostics:
             if diagnostic.location is UNKNOWN_LOCATION:
@@ -101,11 +133,14 @@ def did_you_mean(word: str, choices: Iterable[str], spell: Callable[[str], str] 
     from difflib import get_close_matches
 
     by_lower_case = {choice.lower(): choice for choice in choices}
-    word = word.lower()[:200]
+    written, word = word, word.lower()[:200]
     nearest = get_close_matches(word, by_lower_case, n=5)
     # Two swapped letters are the likeliest slip, and then a missing last one.
     nearest.sort(key=lambda choice: (sorted(choice) != sorted(word), choice[:-1] != word))
-    return f"; did you mean {spell(by_lower_case[nearest[0]])}?" if nearest else ""
+    if not nearest:
+        return ""
+    meant = by_lower_case[nearest[0]]
+    return Hint.of(f"; did you mean {spell(meant)}?", written, meant)
 
 
 _collected: ContextVar[list[Diagnostic] | None] = ContextVar("diagnostics", default=None)

@@ -155,7 +155,7 @@ def read_struct(cls: type[StructAttr], entries: Sequence[StructField]) -> Any:
     values: dict[str, Any] = {}
     for name, attribute, place in entries:
         if name not in names:
-            raise Error.at(place, f"{title} has no field '{name}'{did_you_mean(name, names)}")
+            raise Error.at(place, f"{title} has no field '{name}'" + did_you_mean(name, names))
         if name in values:
             raise Error.at(place, f"{title} gives '{name}' twice")
         values[name] = plain_value(attribute)

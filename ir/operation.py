@@ -349,7 +349,7 @@ class Operation(Node):
     def diagnostic(self, severity: Severity, message: str) -> Diagnostic:
         has_text = isinstance(self.location, TextLocation)
         excerpt = "" if has_text else printer().excerpt(self)
-        return Diagnostic(severity, self.location, f"'{self.name}' op {message}", excerpt)
+        return Diagnostic(severity, self.location, f"'{self.name}' op " + message, excerpt)
 
     def error(self, message: str) -> Error:
         return Error([self.diagnostic("error", message)])

@@ -103,6 +103,7 @@ class Draft:
     omitted: OmittedTypes | None = None
     # For the parser alone.
     is_short = False
+    is_expanded = False
     is_lost = False  # a type that it needs is unknown, because of a fault already reported
     read_so_far: Sequence[Any] = ()
 
@@ -120,7 +121,7 @@ class Draft:
         self.omitted, self.result_types = types, types.results
 
     def error(self, message: str) -> Error:
-        return Error.at(self.location, f"'{self.cls.name}' op {message}")
+        return Error.at(self.location, f"'{self.cls.name}' op " + message)
 
     def set(self, **values: Any) -> None:
         """Store attribute fields from their Python values, even defaults. None stores nothing."""
@@ -152,7 +153,10 @@ class OpPrinter(Protocol):
 
 
 class Directive:
-    """A piece of syntax in code. It is read by the Lark rule with its name in snake case."""
+    """A piece of syntax in code. It is read by the Lark rule with its name in snake case.
+
+    An editor shows the example in backquotes with which a comment just above that rule starts.
+    """
 
     # The attributes that it writes, which `attr-dict` then leaves out.
     attributes: ClassVar[Collection[str]] = ()

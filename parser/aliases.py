@@ -76,7 +76,7 @@ class Aliases:
     def _defined(self, name: str) -> Any:
         if name not in self._values:
             hint = did_you_mean(name, self._values, str)
-            raise Error.at(None, f"the alias {name} is not defined{hint}")
+            raise Error.at(None, f"the alias {name} is not defined" + hint)
         return self._values[name]
 
     def location(self, name: str) -> Location:

@@ -95,7 +95,7 @@ def add_properties(draft: Draft, properties: Dictionary) -> None:
     known = draft.cls.layout.attributes
     for name, value in properties.items:
         if name not in known:
-            problem = f"'{draft.cls.name}' op has no property '{name}'{did_you_mean(name, known)}"
+            problem = f"'{draft.cls.name}' op has no property '{name}'" + did_you_mean(name, known)
             raise Error.at(None, problem).note(None, FROM_NEWER_JAX)
         draft.attributes[name] = value
 

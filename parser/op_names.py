@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from meshir.ir.diagnostics import Error, did_you_mean
+from meshir.ir.diagnostics import Error, Hint, did_you_mean
 from meshir.ir.dialect import all_dialects, find_dialect, find_op
 from meshir.ir.operation import Operation
 from meshir.ir.unregistered import unregistered_op
@@ -60,12 +60,14 @@ def _unknown(name: str, advice_for_unknown_dialect: str) -> Error:
     if dot and (dialect := find_dialect(prefix)):
         mnemonics = [found.partition(".")[2] for found in dialect.ops]
         hint = did_you_mean(name.partition(".")[2], mnemonics, lambda found: f"'{prefix}.{found}'")
-        error = Error.at(None, f"the {prefix} dialect has no op '{name}'{hint}")
+        error = Error.at(None, f"the {prefix} dialect has no op '{name}'" + hint)
         return error.note(None, FROM_NEWER_JAX) if prefix in _JAX_DIALECTS else error
     known = [found for dialect in all_dialects() for found in dialect.ops]
     if not dot:
         by_mnemonic = {found.partition(".")[2]: found for found in reversed(known)}
         hint = did_you_mean(name, by_mnemonic, lambda found: f"'{by_mnemonic[found]}'")
-        return Error.at(None, f"'{name}' is not an op{hint}")
+        if isinstance(hint, Hint):
+            hint = Hint.of(hint, name, by_mnemonic[hint.suggestion.right])
+        return Error.at(None, f"'{name}' is not an op" + hint)
     hint = did_you_mean(name, known) or advice_for_unknown_dialect
-    return Error.at(None, f"the dialect of '{name}' is not known{hint}")
+    return Error.at(None, f"the dialect of '{name}' is not known" + hint)

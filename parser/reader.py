@@ -26,7 +26,7 @@ from meshir.parser.dialect_grammar import grammar_of
 from meshir.parser.scopes import BlockLabels, ValueScopes
 from meshir.parser.stamps import Line, Stamps
 from meshir.parser.surroundings import Surroundings
-from meshir.parser.syntax_errors import UnexpectedToken, describe_token, not_a_statement, usage_of
+from meshir.parser.syntax_errors import UnexpectedToken, describe_token, not_a_statement, usages_of
 from meshir.parser.tables import REGION
 from meshir.parser.terms import FatalError, TermReader
 
@@ -64,7 +64,7 @@ _STARTS_STATEMENT = (
 ResultNames = Sequence[tuple[ValueName, int | None]]
 
 
-class _Body:
+class Body:
     """The region being read, and the class of the op that it belongs to."""
 
     def __init__(self, owner: type[Operation] | None, is_short: bool = False) -> None:
@@ -81,6 +81,9 @@ class _Body:
 class Reader(TermReader):
     """After `read_file`, the IR is complete only if there are no `faults`."""
 
+    most_faults = MAX_ERRORS
+    value_scopes = ValueScopes
+
     def __init__(
         self,
         source: Source,
@@ -93,14 +96,14 @@ class Reader(TermReader):
         self.skipped: list[Operation] = []
         self.unimplemented: list[Diagnostic] = []
         self.short_forms: list[Draft] = []  # not counting repeats of a line
-        self.values = ValueScopes(self.faults)
+        self.values = self.value_scopes(self.faults)
         self.around = Surroundings(self.values, self.faults, earlier)
         self._allow_unregistered = allow_unregistered
         self._stamps = Stamps(self, self.values) if use_caches else None
         self._is_repeatable = False  # whether the op being read could be stamped out again
 
     def read_file(self) -> Block:
-        body = _Body(None)
+        body = Body(None)
         with self.values.region(is_isolated=True), self.around.module(-1, body.region):
             self._read_statements(body, closer="")
         self.faults += self.aliases.resolve_deferred()
@@ -121,7 +124,7 @@ class Reader(TermReader):
     def _read_region(self, header: RegionHeader) -> Region:
         draft, opening = self.around.open_ops[-1], self.at(self.offset)
         owner, arguments = draft.cls, header.arguments
-        body = _Body(owner, header.is_short)
+        body = Body(owner, header.is_short)
         types = self._argument_types(arguments)
         symbols = self.around.module(self.offset, body.region) if owner.is_symbol_table else None
         self.take("{")
@@ -136,12 +139,15 @@ class Reader(TermReader):
         if not self.take():
             end = self.at(len(self.text.rstrip()))
             error = FatalError.at(end, "the file ends before a '}'")
-            raise error.note(opening, "to close this '{'")
+            self._never_closed(error.note(opening, "to close this '{'"))
         body.labels.check_all_defined()
         if owner.is_symbol_table:
             body.block()
         self._is_repeatable = False
         return body.region
+
+    def _never_closed(self, error: FatalError) -> None:
+        raise error
 
     def _argument_types(self, arguments: Sequence[Argument]) -> list[Type]:
         written = [argument.type for argument in arguments if argument.type]
@@ -156,7 +162,7 @@ class Reader(TermReader):
             self.aliases.deferred.append(written.location)
             self.values.define(written, [argument])
 
-    def _read_statements(self, body: _Body, closer: str) -> None:
+    def _read_statements(self, body: Body, closer: str) -> None:
         while True:
             token, start = self.peek()
             if token in (closer, ""):
@@ -173,14 +179,13 @@ class Reader(TermReader):
                 raise
             except Error as error:
                 self.faults += error.locate(self.at(start)).diagnostics
-                self._stand_in_for(body, start)
-                self.offset = recovery.next_statement(self.text, start, self.offset)
+                self._skip_statement(body, start)
             except recovery.Abandon:  # only once the op is read to its end
                 self._stand_in_for(body, start)
-            if len(self.faults) >= MAX_ERRORS:
+            if len(self.faults) >= self.most_faults:
                 raise FatalError([])
 
-    def _read_statement(self, body: _Body, line: Line | None) -> None:
+    def _read_statement(self, body: Body, line: Line | None) -> None:
         token, start = self.peek()
         if token.startswith("@") and body.dialect in ("", "builtin"):
             # Shardy's guides declare a mesh as `@mesh = <[...]>`.
@@ -210,7 +215,7 @@ class Reader(TermReader):
                 place = "only at the top of the file" if body.owner else "only inside a region"
                 raise Error.at(None, f"{describe_token(token)} can be defined {place}")
 
-    def _read_op(self, body: _Body, head: OpHead, name_offset: int, line: Line | None) -> Operation:
+    def _read_op(self, body: Body, head: OpHead, name_offset: int, line: Line | None) -> Operation:
         location, names = self.at(name_offset), head.results or ()
         self._is_repeatable = True
         before = len(self.faults), len(self.values.stand_ins), self.around.lookups
@@ -229,7 +234,7 @@ class Reader(TermReader):
             raise
         if op.block is None:
             body.block().append(op)
-        if draft.is_short or (draft.omitted and (op.operands or results)):
+        if draft.is_short or (draft.omitted and (op.operands or results or head.name[0] == '"')):
             self.short_forms.append(draft)
         if not op.is_registered and not self._allow_unregistered:
             self._is_repeatable = False
@@ -255,7 +260,7 @@ class Reader(TermReader):
             self.offset = next_token
             self.read_origin(location)
 
-    def _op_class(self, body: _Body, name: str) -> type[Operation]:
+    def _op_class(self, body: Body, name: str) -> type[Operation]:
         if name[0] == '"':
             return op_names.generic_op(string(name), self._allow_unregistered)
         if name == "return" and body.is_short:
@@ -263,7 +268,7 @@ class Reader(TermReader):
             return op_names.own_return(body.dialect)
         return op_names.custom_op(name, body.dialect)
 
-    def _read_rest(self, body: _Body, draft: Draft, name: str) -> tuple[Operation, Sequence[Value]]:
+    def _read_rest(self, body: Body, draft: Draft, name: str) -> tuple[Operation, Sequence[Value]]:
         """Read what follows an op's name. Gives the op, and the values that the text may name."""
         cls = draft.cls
         if name[0] == '"':
@@ -275,8 +280,8 @@ class Reader(TermReader):
         try:
             children = self.read(grammar, grammar.op_rules[cls])
         except UnexpectedToken as error:
-            if not (cls.layout.regions and cls.syntax) and (usage := usage_of(cls)):
-                error.note(None, f"the op is written: {usage}")
+            if not cls.layout.regions or cls.name in cls.dialect.short_forms:
+                error.note(None, f"the op is written: {usages_of(cls)[0]}")
             raise
         if children and type(children[0]) is Expansion:
             return self._expand(body, draft, *children)
@@ -288,13 +293,14 @@ class Reader(TermReader):
 
     def _expand(
         self,
-        body: _Body,
+        body: Body,
         draft: Draft,
         expansion: Expansion,
         attributes: Dictionary | None,
         written: Type | OmittedTypes,
     ) -> tuple[Operation, Sequence[Value]]:
-        draft.is_short, self._is_repeatable = True, False
+        draft.is_short = draft.is_expanded = True
+        self._is_repeatable = False
         self._check_whole(draft, [x for x in expansion.children if isinstance(x, Region)])
         built = expansion.build(draft, *expansion.children)
         op, results = (built, ()) if isinstance(built, Operation) else (built[0].op, built)
@@ -313,7 +319,7 @@ class Reader(TermReader):
 
     def _fill_generic(
         self,
-        body: _Body,
+        body: Body,
         draft: Draft,
         operands: list[ValueName] | None,
         labels: list[str] | None,
@@ -368,7 +374,11 @@ class Reader(TermReader):
         for written, count in names:
             self.values.define_results(written, results[first : (first := first + (count or 1))])
 
-    def _stand_in_for(self, body: _Body, start: int) -> None:
+    def _skip_statement(self, body: Body, start: int) -> None:
+        self._stand_in_for(body, start)
+        self.offset = recovery.next_statement(self.text, start, self.offset)
+
+    def _stand_in_for(self, body: Body, start: int) -> None:
         names = [
             n for n in recovery.names_defined_at(self.text, start) if n not in self.values.visible
         ]

@@ -113,7 +113,7 @@ class ValueScopes:
             return error.note(inner.location, "defined here")
         choices = (key for key in self.visible if not key[0].isdigit())
         hint = did_you_mean(name, choices, lambda key: f"%{key}")
-        return Error.at(written.location, f"%{name} is not defined{hint}")
+        return Error.at(written.location, f"%{name} is not defined" + hint)
 
 
 _MOST_REPORTED = 10

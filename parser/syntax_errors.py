@@ -5,11 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterable
 
-from meshir.ir.diagnostics import Error, did_you_mean
-from meshir.ir.fields import OperandField, RegionField
+from meshir.ir.diagnostics import Error, Hint, did_you_mean
+from meshir.ir.dialect import Dialect
+from meshir.ir.fields import REQUIRED, OperandField, RegionField
 from meshir.ir.floats import FORMATS
 from meshir.ir.locations import Source, TextLocation
 from meshir.ir.operation import Operation
+from meshir.ir.spelling import comma_separated, snake_case
 from meshir.ir.syntax import Custom, Element, FunctionalType, Literal, Types, Variable, syntax_of
 from meshir.parser.tables import END, ISLANDS, TYPE, Tables
 
@@ -32,13 +34,13 @@ _DESCRIPTIONS = {
 }
 # What word processors and web pages put in place of plain characters.
 _LOOK_ALIKES = (
-    ("\u201c\u201d\u201e\u2018\u2019", 'a curly quote; replace it with a straight one (")'),
-    ("\u00a0\u2007\u202f", "a non-breaking space; replace it with an ordinary space"),
-    ("\u200b\u200c\u200d\u2060\ufeff", "an invisible character; delete it"),
-    ("\u2013\u2014\u2212", "a typographic dash; replace it with a hyphen (-)"),
-    ("\u00d7", "a multiplication sign; replace it with the letter x"),
-    ("\x1b", "the start of a terminal colour code; save the text without colours"),
-    ("\u2192", "an arrow; write it as ->"),
+    ("\u201c\u201d\u201e\u2018\u2019", 'a curly quote; replace it with a straight one (")', '"'),
+    ("\u00a0\u2007\u202f", "a non-breaking space; replace it with an ordinary space", " "),
+    ("\u200b\u200c\u200d\u2060\ufeff", "an invisible character; delete it", ""),
+    ("\u2013\u2014\u2212", "a typographic dash; replace it with a hyphen (-)", "-"),
+    ("\u00d7", "a multiplication sign; replace it with the letter x", "x"),
+    ("\x1b", "the start of a terminal colour code; save the text without colours", None),
+    ("\u2192", "an arrow; write it as ->", "->"),
 )
 _STRAYS = {
     '"': "this string is not closed before the end of the line",
@@ -48,6 +50,7 @@ _STRAYS = {
     "%": "'%' must be followed by a name or a number",
     "@": "'@' must be followed by a name; quote one that starts with a digit, as in @\"1\"",
 }
+_TYPES = "(OPERAND_TYPES) -> RESULT_TYPES"
 _TYPE_NAMES = ("tensor", "tuple", "complex", "index", "i1", "i8", "i32", "i64", "ui32", *FORMATS)
 _TENSOR_SIZES = re.compile(r"tensor<[\d?x ]*$")
 _OTHER_SPELLINGS = re.compile(r"(?:(b?f)(?:loat|p)|(u?i)nt)(\d+)|bool")
@@ -82,8 +85,9 @@ def unexpected_token(
     elif kind == "NAME" and TYPE in expected:
         message += type_hint(token)
     elif kind == "NAME":
-        quoted = f'; did you mean "{token}"?' if _DESCRIPTIONS["STRING"] in described else ""
-        message += did_you_mean(token, literals) or quoted
+        quoted = Hint.of(f'; did you mean "{token}"?', token, f'"{token}"')
+        wants_string = _DESCRIPTIONS["STRING"] in described
+        message += did_you_mean(token, literals) or (quoted if wants_string else "")
     # As in MLIR, something missing is reported at the end of the line that lacks it, but a wrong
     # word where it stands.
     wants_word = _DESCRIPTIONS["NAME"] in described or (
@@ -94,21 +98,27 @@ def unexpected_token(
     return UnexpectedToken.at(TextLocation(source, start), message)
 
 
-def usage_of(cls: type[Operation]) -> str:
-    """A sketch of an op's custom form, without its optional parts; "" if that says too little."""
-    if cls.syntax is None:
-        return short_usage_of(cls)
-    words = [_sketch(element) for element in syntax_of(cls).elements]
-    text = " ".join([cls.name, *filter(None, words)])
-    return "" if words[:1] == ["..."] else re.sub(r" (?=[,)\]])|(?<=[(\[]) ", "", text)
+def usages_of(cls: type[Operation]) -> list[str]:
+    """Sketches of the ways to write an op, without their optional parts."""
+    if cls.syntax is not None:
+        words = (_sketch(element, cls.dialect) for element in syntax_of(cls).elements)
+        forms = [" ".join([cls.name, *filter(None, words)])]
+    else:
+        layout = cls.layout
+        operands = comma_separated(
+            _sketch(Variable(found), cls.dialect) for found in layout.operands
+        )
+        needed = (key for key, field in layout.attributes.items() if field.default is REQUIRED)
+        properties = comma_separated(f"{key} = ..." for key in needed)
+        regions = comma_separated("{...}" for _ in layout.regions)
+        parts = properties and f"<{{{properties}}}>", regions and f"({regions})", ":", _TYPES
+        forms = [" ".join([f'"{cls.name}"({operands})', *filter(None, parts)])]
+    if short := cls.dialect.short_forms.get(cls.name):
+        forms.insert(0, f"{cls.name} {short.usage}")
+    return [re.sub(r" (?=[,)\]])|(?<=[(\[]) ", "", form) for form in forms]
 
 
-def short_usage_of(cls: type[Operation]) -> str:
-    short = cls.dialect.short_forms.get(cls.name)
-    return f"{cls.name} {short.usage}".replace(" (", "(", 1) if short else ""
-
-
-def _sketch(element: Element) -> str:
+def _sketch(element: Element, dialect: Dialect) -> str:
     match element:
         case Literal(text):
             return text.strip()
@@ -121,8 +131,12 @@ def _sketch(element: Element) -> str:
         case Types():
             return "TYPE"
         case FunctionalType():
-            return "(OPERAND_TYPES) -> RESULT_TYPES"
-    return "..." if isinstance(element, Custom) else ""
+            return _TYPES
+        case Custom(directive):
+            rule = snake_case(type(directive).__name__)
+            example = re.search(rf"(?m)^// `(.*?)`.*\n(?://.*\n)*{rule}:", dialect.grammar)
+            return example[1] if example else "TYPE" if directive.is_types else "..."
+    return ""
 
 
 def not_a_statement(location: TextLocation, token: str) -> Error:
@@ -139,9 +153,10 @@ def describe_token(token: str) -> str:
 
 def _stray_character(location: TextLocation, character: str) -> Error:
     code = f"U+{ord(character):04X}"
-    for characters, advice in _LOOK_ALIKES:
+    for characters, advice, plain in _LOOK_ALIKES:
         if character in characters:
-            return Error.at(location, f"{code} is {advice}")
+            said = f"{code} is {advice}"
+            return Error.at(location, said if plain is None else Hint.of(said, character, plain))
     if 0xDC80 <= ord(character) <= 0xDCFF:
         return Error.at(location, f"byte 0x{code[-2:]} is not UTF-8 text; save the file as UTF-8")
     shown = f"'{character}'" if character.isprintable() else code
@@ -151,7 +166,8 @@ def _stray_character(location: TextLocation, character: str) -> Error:
 
 def type_hint(word: str) -> str:
     if other := _OTHER_SPELLINGS.fullmatch(word):
-        return f"; did you mean '{''.join(other.groups('')) or 'i1'}'?"
+        meant = "".join(other.groups("")) or "i1"
+        return Hint.of(f"; did you mean '{meant}'?", word, meant)
     return did_you_mean(word, (name for name in _TYPE_NAMES if name != word))
 
 

@@ -161,7 +161,7 @@ class TermReader(Engine):
         if mnemonic not in readers:
             missing = f"{'type' if is_type else 'attribute'} {describe_token(mnemonic)}"
             hint = did_you_mean(mnemonic, readers)
-            raise Error.at(None, f"the {dialect.name} dialect has no {missing}{hint}")
+            raise Error.at(None, f"the {dialect.name} dialect has no {missing}" + hint)
         rule, build = readers[mnemonic]
         return build(self.read(grammar_of(dialect), rule))
 

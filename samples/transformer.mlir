@@ -1,7 +1,7 @@
 // A transformer block with its batch split over "data", and its heads and hidden units over
-// "model". It computes the right thing, but one sharding is costly: docs/walkthrough.md finds it.
+// "model". It computes the right thing, but one sharding is costly: `meshir check` finds it.
 //
-//   meshir report samples/transformer.mlir
+//   meshir check samples/transformer.mlir
 //
 // Sizes: 8 sequences of 128 tokens, 256 features, 4 heads of 64, 1024 hidden units.
 sdy.mesh @mesh = <["data"=2, "model"=4]>

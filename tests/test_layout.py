@@ -17,7 +17,7 @@ LAYERS = [
         f"passes.{name}"
         for name in ["optimize", "derive", "sharding", "planning", "partition", "inspect"]
     ),
-    *("frontend", "advice", "cli", "api"),
+    *("frontend", "advice", "editor", "cli", "api"),
 ]
 FOLDERS = [layer for layer in LAYERS if "." not in layer]
 
@@ -92,6 +92,7 @@ def test_only_the_xla_back_end_the_converter_and_from_jax_import_jax():
     assert importers <= {
         "runtime/xla.py",
         "parser/converter.py",
+        "advice/search/plans/in_jax.py",
         "frontend/from_jax.py",
         "frontend/jax_rules.py",
     }

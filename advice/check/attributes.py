@@ -8,7 +8,7 @@ from meshir.advice.check.findings import Finding
 from meshir.dialects.func import Func
 from meshir.dialects.sdy import SDY
 from meshir.ir.attributes import Attribute, Dictionary
-from meshir.ir.diagnostics import did_you_mean
+from meshir.ir.diagnostics import Hint, did_you_mean
 from meshir.ir.locations import Location, TextLocation
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import SHARDING, SHARDING_RULE, ShardingPerValue, TensorSharding
@@ -52,8 +52,10 @@ def _strays(op: Operation, attributes: Dictionary, owner: str, at: Location) -> 
             continue
         meant = _name_for(value) if op.is_registered else None
         if meant or name.lower().startswith("sdy."):
-            hint = f"; did you mean {meant}?" if meant else did_you_mean(name, known, str)
-            message = f"{owner} has the attribute {name}, which propagation does not read{hint}"
+            hint = did_you_mean(name, known, str)
+            if meant:
+                hint = Hint.of(f"; did you mean {meant}?", name, meant)
+            message = f"{owner} has the attribute {name}, which propagation does not read" + hint
             yield Finding("misspelt-attribute", op, message, _at_name(at, name))
 
 

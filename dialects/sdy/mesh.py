@@ -66,5 +66,6 @@ def unknown_axis_problem(name: str, mesh: Mesh, mesh_name: object) -> str:
     hint = did_you_mean(name, mesh.sizes, quoted)
     where = "its mesh" if isinstance(mesh_name, Mesh) else f"mesh {mesh_name}"
     return (
-        f"{quoted(name)} is not an axis of {where} {mesh.replace(device_ids=()).spell_body()}{hint}"
+        f"{quoted(name)} is not an axis of {where} {mesh.replace(device_ids=()).spell_body()}"
+        + hint
     )

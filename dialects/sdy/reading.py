@@ -189,7 +189,7 @@ def factor_sets(*entries: list[str]) -> list[tuple[int, ...]]:
         if label not in FACTOR_MARKS[len(sets) :]:
             hint = "" if label in FACTOR_MARKS else did_you_mean(label, FACTOR_MARKS)
             order = f"a rule can mark factors as {', '.join(FACTOR_MARKS)}, once and in this order"
-            raise _refuse(f"{order}, so '{label}' cannot stand here{hint}")
+            raise _refuse(f"{order}, so '{label}' cannot stand here" + hint)
         sets += [()] * (FACTOR_MARKS.index(label) - len(sets))
         sets.append(tuple(map(_factor, names)))
     return sets + [()] * (len(FACTOR_MARKS) - len(sets))

@@ -32,7 +32,7 @@ class Fault(NamedTuple):
 
     def error(self, op: Operation, subject: str, context: str = "") -> Error:
         """The error on `op`. `context` is text around the token, which tells it from its twins."""
-        error = op.error(f"{subject}: {self.problem}")
+        error = op.error(f"{subject}: " + self.problem)
         start = op.location if self.is_misspelt else op.location.find(context)
         if self.is_misspelt or (context and start is not op.location):
             note_token(error, op, start, self.token)
@@ -41,7 +41,7 @@ class Fault(NamedTuple):
 
 def note_token(error: Error, op: Operation, start: Location, token: str) -> Error:
     if (place := start.find(token)) is not op.location:
-        error.note(place, f"{token or 'the sharding'} is written here")
+        error.note_token(place, token or "the sharding")
     return error
 
 

@@ -73,7 +73,7 @@ def _read_accuracy(entries: Sequence[StructField]) -> ResultAccuracy:
     title, fields = "#stablehlo.result_accuracy", {name: value for name, value, _ in entries}
     for name, value, place in entries:
         if name not in _FIELDS:
-            raise Error.at(place, f"{title} has no field '{name}'{did_you_mean(name, _FIELDS)}")
+            raise Error.at(place, f"{title} has no field '{name}'" + did_you_mean(name, _FIELDS))
         cls, description = _FIELDS[name]
         if not isinstance(value, cls):
             raise Error.at(place, f"'{name}' of {title} must be {description}, not {value}")

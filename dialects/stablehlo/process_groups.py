@@ -91,7 +91,7 @@ class MeshAxesGroups(StructAttr):
             raise Error.at(None, f"replica groups need a mesh and a list of axes, not {self}")
         elif self.mesh.name not in symbols.symbols:
             hint = did_you_mean(self.mesh.name, symbols.symbols, lambda name: f"@{name}")
-            raise Error.at(None, f"replica groups are on {self.mesh}, which is not defined{hint}")
+            raise Error.at(None, f"replica groups are on {self.mesh}, which is not defined" + hint)
 
     def resolve(self, symbols: SymbolTable) -> Groups:
         mesh = self._find_mesh(symbols)
@@ -101,7 +101,7 @@ class MeshAxesGroups(StructAttr):
         for axis in axes:
             if axis.name not in mesh.sizes:
                 hint = did_you_mean(axis.name, mesh.sizes, quoted)
-                raise Error.at(None, f"replica groups use {axis}, which their mesh lacks{hint}")
+                raise Error.at(None, f"replica groups use {axis}, which their mesh lacks" + hint)
             if not is_part_of(axis, mesh):
                 raise Error.at(None, f"replica groups use {axis}, which is no part of that axis")
         return groups_along(mesh, axes)

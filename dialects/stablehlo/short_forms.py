@@ -80,9 +80,9 @@ def _scope(draft: Draft, axes: Axes) -> Scope:
             problem = f"{spell_axes(axes)} has it twice"
         else:
             continue
-        error = draft.error(f"is over {axis}, but {problem}")
+        error = draft.error(f"is over {axis}, but " + problem)
         place = draft.location.find("over").find(quoted(axis.name))
-        raise error.note(place, f"{quoted(axis.name)} is written here")
+        raise error.note_token(place, quoted(axis.name))
     return scope
 
 
