@@ -45,7 +45,8 @@ class Improvement(NamedTuple):
         """Whether it gains most of what that does, and the rest is no finding of its own."""
         rest = Gain.between(self.after.figures, bolder.after.figures)
         is_most = self.gain.total >= bolder.gain.total * 2 / 3
-        return is_most and not rest.meets(SLIP if bolder.is_slip else CHOICE)
+        is_part = set(self.proposal.changes) <= set(bolder.proposal.changes)
+        return is_most and not rest.meets(SLIP if is_part or bolder.is_slip else CHOICE)
 
 
 class Search:
