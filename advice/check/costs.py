@@ -13,7 +13,7 @@ from meshir.advice.search.donation import root_name
 from meshir.advice.search.edits import After, Argument, Constraint, Result
 from meshir.advice.search.improving import Improvement, Search
 from meshir.advice.search.proposals import Change
-from meshir.advice.search.sites import Member, Site, Sites, size_of
+from meshir.advice.search.sites import Dims, Member, Site, Sites, size_of
 from meshir.advice.search.specs import spell_spec
 from meshir.advice.search.trials import Workbench
 from meshir.dialects.func import Func, entry_functions
@@ -94,9 +94,10 @@ class _Writer:
     def _of_changes(self) -> tuple[Finding, list[Step]]:
         changes = sorted(
             self._proposal.changes,
-            key=lambda change: (not change.site.is_signature, -_total_size(change.site)),
+            key=lambda change: -_total_size(change.site) if change.site.is_signature else 0,
         )
-        steps = [self._step(change, len(changes) > 1) for change in changes]
+        is_spread = len({site.line or site for site, _ in changes}) > 1
+        steps = list(dict.fromkeys(self._step(change, is_spread) for change in changes))
         site, sharding = changes[0]
         member = site.members[0]
         if isinstance(member.slot, Constraint | After):
@@ -108,18 +109,17 @@ class _Writer:
             op, location = self._entry, location_of(self._written(member))
             titles = _subject([step.names for step in steps if step.names], "like that of")
             subject = f"the spec of {titles}" if site.sharding else f"propagation, in {titles},"
-        fault = _difference(self._old(site), sharding)
+        fault = _difference(site.dims_of(self._old(site)), sharding and sharding.dim_axes)
         message = f"{subject} {fault}, so {self._outcome()}"
         return Finding(self._name(), op, message, location), steps
 
-    def _old(self, site: Site) -> TensorSharding:
-        found = site.sharding or self._before.sharding_of(site.largest)
-        return found or site.scope.layout(site.whole).sharding
+    def _old(self, site: Site) -> TensorSharding | None:
+        return site.sharding or self._before.sharding_of(site.largest)
 
     def _step(self, change: Change, is_one_of_many: bool) -> Step:
         site, new = change
         old, first = site.sharding, site.members[0]
-        text = f"remove {spell_spec(self._old(site))}"
+        text = f"remove {spell_spec(old) if old else 'the annotation'}"
         if new:
             text = spell_spec(new) + (f" in place of {spell_spec(old)}" if old else "")
         if site.is_signature:
@@ -193,10 +193,10 @@ def _subject(groups: Sequence[Sequence[str]], like: str) -> str:
     return f"{first} ({like} {listed(others)})" if others else first
 
 
-def _difference(old: TensorSharding, new: TensorSharding | None) -> str:
+def _difference(old: Dims, new: Dims | None) -> str:
     if new is None:
         return "is at odds with what is around it"
-    was, wanted = (_places(sharding) for sharding in (old, new))
+    was, wanted = _places(old), _places(new)
     moved = [
         f"{axis} on dimension {was[axis]} instead of {dim}"
         for axis, dim in wanted.items()
@@ -212,5 +212,5 @@ def _difference(old: TensorSharding, new: TensorSharding | None) -> str:
     return listed(said) or "has its axes in another order than what is around it"
 
 
-def _places(sharding: TensorSharding) -> dict[AxisRef, int]:
-    return {axis: dim for dim, axes in enumerate(sharding.dim_axes) for axis in axes}
+def _places(dims: Dims) -> dict[AxisRef, int]:
+    return {axis: dim for dim, axes in enumerate(dims) for axis in axes}

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator
 from meshir.advice.check.findings import Finding
 from meshir.advice.search.sites import size_of
 from meshir.advice.search.trials import Trial, Workbench
-from meshir.dialects.sdy import SdyOp
+from meshir.dialects.sdy import AllGather, SdyOp
 from meshir.ir.operation import Operation
 from meshir.ir.sharding_rule import FactorKind
 from meshir.ir.spelling import counted, spell_bytes
@@ -20,6 +20,7 @@ from meshir.passes.planning.work import Cost
 from meshir.passes.sharding.rules import sharding_rule_of
 
 _NOTICEABLE = 0.2  # of the time of products and collectives
+_RIGID = (FactorKind.NEED_REPLICATION, FactorKind.PERMUTATION)
 
 
 def forced_gathers(
@@ -28,11 +29,10 @@ def forced_gathers(
     """One finding for each line of Python, the costliest first."""
     alike: dict[Hashable, list[tuple[Expense, Operation]]] = defaultdict(list)
     for op, cost, times in trial.expenses:
-        gathers = {t: count for t, count in cost.transfers.items() if t.kind == "all_gather"}
-        user = _unsplittable_user(op) if gathers and isinstance(op, SdyOp) else None
+        user = _unsplittable_user(op) if isinstance(op, AllGather) and cost.transfers else None
         if user and size_of(op.result) * times >= large:
             place = names.stacks.of(user.location).position or user.location
-            alike[place].append((Expense(op, Cost(gathers), times), user))
+            alike[place].append((Expense(op, cost, times), user))
     totals = {key: Cost.total(e.cost * e.times for e, _ in found) for key, found in alike.items()}
     for key, cost in sorted(totals.items(), key=lambda item: -item[1].bytes_sent):
         seconds = bench.hardware.transfer_seconds(cost)
@@ -72,6 +72,3 @@ def _unsplittable_user(gather: Operation) -> Operation | None:
         if rule is None or any(rule.kind(factor) in _RIGID for factor in factors):
             return user
     return None
-
-
-_RIGID = (FactorKind.NEED_REPLICATION, FactorKind.PERMUTATION)

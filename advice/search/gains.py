@@ -10,9 +10,10 @@ _NOISE = 0.01
 
 
 class Standard(NamedTuple):
-    """The share of `time`, or else of `memory`, to gain, and what part of it the other may lose.
+    """The share of `time`, or else of `memory`, to gain.
 
-    A gain of time must show in the whole step by at least `whole`.
+    A gain of time must show in the whole step by at least `whole`. The other may lose `loss` times
+    the square of the gain, as only a large gain is worth a price.
     """
 
     time: float
@@ -23,8 +24,8 @@ class Standard(NamedTuple):
 
 # An annotation that is at odds with its peers is a slip. One that is not was a choice, and to
 # overrule that takes a gain well beyond the predictor's error.
-SLIP = Standard(time=0.05, whole=0.0, memory=0.08, loss=1 / 8)
-CHOICE = Standard(time=0.15, whole=0.05, memory=0.20, loss=1 / 20)
+SLIP = Standard(time=0.05, whole=0.0, memory=0.08, loss=0.25)
+CHOICE = Standard(time=0.15, whole=0.05, memory=0.20, loss=0.08)
 
 
 class Gain(NamedTuple):
@@ -55,7 +56,7 @@ class Gain(NamedTuple):
 
     def meets(self, standard: Standard) -> bool:
         def affords(gain: float) -> bool:
-            return -min(self) <= max(_NOISE, gain * standard.loss)
+            return -min(self) <= max(_NOISE, standard.loss * gain**2)
 
         if self.time >= standard.time and self.whole >= standard.whole and affords(self.time):
             return True

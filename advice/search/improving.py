@@ -16,8 +16,9 @@ from meshir.advice.search.wastes import wastes_in
 from meshir.ir.diagnostics import Error
 from meshir.ir.sharding import TensorSharding
 
-_WORK = 80_000  # the ops of all trials together, where weighing memory is a trial of its own
-_FEWEST_TRIALS, _MOST_TRIALS = 14, 120
+_WORK = 130_000  # the ops of all trials together, where weighing memory is a trial of its own
+_SETTING_UP = 1000  # what any trial takes besides, in ops
+_FEWEST_TRIALS = 14
 _MOST_SITES_TO_THIN = 4
 
 
@@ -38,7 +39,9 @@ class Improvement(NamedTuple):
         """The annotation to blame is at odds with its peers, is there already, and is alone."""
         changes = self.proposal.changes
         is_new = any(site.is_new for site, _ in changes)
-        count = 0 if self.proposal.is_indivisible else len(changes)
+        count = (
+            0 if self.proposal.is_indivisible else len({site.line or site for site, _ in changes})
+        )
         return not self.is_slip, is_new, count, not all(new for _, new in changes)
 
     def does_for(self, bolder: Improvement) -> bool:
@@ -59,7 +62,7 @@ class Search:
         self._bench = bench
         self._sites = sites
         self._large = large
-        self._trials_left = max(_FEWEST_TRIALS, min(_MOST_TRIALS, _WORK // len(bench.ops)))
+        self._trials_left = max(_FEWEST_TRIALS, _WORK // (len(bench.ops) + _SETTING_UP))
         self._settled: dict[Site, TensorSharding | None] = {}
         self._savings: dict[Edit, Figures] = {}  # kept, so that no failure is tried again
         self._tried_now: set[Edit] = set()
@@ -104,7 +107,7 @@ class Search:
         if is_slip or gain.meets(CHOICE):
             yield Improvement(proposal, self.current, trial, is_slip)
         closed = [Change(site, new or _propagated(site, trial)) for site, new in proposal.changes]
-        if changes := tuple(c for c in closed if c.sharding is not c.site.sharding):
+        if changes := tuple(c for c in closed if not c.is_idle):
             yield from self._proved(proposal._replace(changes=changes), proposer)
 
     def _tried(self, proposal: Proposal) -> Trial | None:
@@ -145,5 +148,5 @@ def _propagated(site: Site, trial: Trial) -> TensorSharding | None:
     """What most of the site's tensors get without its annotation, if a `P(...)` can say it."""
     found = Counter(trial.sharding_of(member.annotated) for member in site.members)
     ((sharding, _),) = found.most_common(1)
-    dims = sharding.dim_axes if sharding else site.whole
+    dims = site.dims_of(sharding)
     return site.scope.layout(dims).sharding if site.allows(dims) else None

@@ -42,6 +42,11 @@ class Change(NamedTuple):
     site: Site
     sharding: TensorSharding | None
 
+    @property
+    def is_idle(self) -> bool:
+        site, old, new = self.site, self.site.sharding, self.sharding
+        return bool(old and new and site.dims_of(old) == site.dims_of(new))
+
 
 class Proposal(NamedTuple):
     """`promise` guesses the share of the step that it saves, and `most_memory` bounds that part.
@@ -95,6 +100,9 @@ class Proposer:
         for guess in guesses:
             if guess.reason is not None:
                 together[guess.kind, guess.reason].setdefault(guess.site, guess)
+            if line := guess.site.line:  # it may constrain a whole tree, or tensors of many sizes
+                alike = guess.reason if guess.kind == "peers" else guess.dims
+                together[guess.kind, line, alike].setdefault(guess.site, guess)
         groups = [[guess] for guess in (*guesses, *self._new_constraints())]
         groups += (list(found.values()) for found in together.values() if len(found) > 1)
         found = (p for p in map(self._proposal, groups) if p.promise >= _LEAST_PROMISE)
@@ -162,9 +170,7 @@ class Proposer:
                     yield _Guess("new", None, site, dims)
 
     def _dims(self, site: Site) -> Dims:
-        """Axes of one device split nothing, so they are left out."""
-        sharding = site.sharding or self._trial.sharding_of(site.largest)
-        return site.scope.nearest(sharding, site.scope.mesh).dims if sharding else site.whole
+        return site.dims_of(site.sharding or self._trial.sharding_of(site.largest))
 
     def _fits(self, site: Site, dims: Dims) -> bool:
         return dims != self._dims(site) and site.allows(dims)
@@ -172,7 +178,7 @@ class Proposer:
     def _of_twins(self, site: Site) -> list[Dims]:
         """What the others have that are the same tensor in another role or another layer."""
         twins = (other for likeness in self._likenesses(site) for other in self._twins[likeness])
-        return list(dict.fromkeys(self._written[t].dim_axes for t in twins if t is not site))
+        return list(dict.fromkeys(t.dims_of(self._written[t]) for t in twins if t is not site))
 
     def _likenesses(self, site: Site) -> list[Hashable]:
         names = dict.fromkeys(without_numbers(member.name) for member in site.members)
@@ -196,9 +202,10 @@ class Proposer:
     def _voters(self) -> defaultdict[Dimension, list[tuple[Site, Axes]]]:
         found = defaultdict(list)
         for site, sharding in self._written.items():
-            for key, dim in zip(self._classes(site.largest), sharding.dims):
-                if dim.axes or dim.is_closed:
-                    found[key].append((site, dim.axes))
+            classes, dims = self._classes(site.largest), site.dims_of(sharding)
+            for key, axes, written in zip(classes, dims, sharding.dims):
+                if axes or written.is_closed:
+                    found[key].append((site, axes))
         return found
 
     def _votes(self, site: Site, absent: Container[Site]) -> list[defaultdict[Axes, float]]:

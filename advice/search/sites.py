@@ -45,13 +45,14 @@ class Member(NamedTuple):
 class Site:
     """Slots that have one `sharding` for one cause. It is None where they have none.
 
-    They are the constraints of one line of Python, in all layers and in the backward pass; or a
-    parameter with its like in other layers, its optimizer state, and the results that follow them.
+    They are the like constraints of one `line` of Python, in all layers and the backward pass; or
+    a parameter with its like in other layers, its optimizer state, and the results that follow.
     """
 
     members: tuple[Member, ...]
     sharding: TensorSharding | None
     scope: Scope
+    line: Hashable = None
 
     @property
     def is_signature(self) -> bool:
@@ -65,9 +66,11 @@ class Site:
     def largest(self) -> Value:
         return max((member.value for member in self.members), key=size_of)
 
-    @property
-    def whole(self) -> Dims:
-        return ((),) * self.largest.rank
+    def dims_of(self, sharding: TensorSharding | None) -> Dims:
+        """Axes of one device split nothing, so they are left out."""
+        if sharding is None:
+            return ((),) * self.largest.rank
+        return self.scope.nearest(sharding, self.scope.mesh).dims
 
     def allows(self, dims: Dims) -> bool:
         """Whether a `P(...)` can say it here, and it splits every tensor evenly."""
@@ -162,7 +165,7 @@ class Sites:
 
     @cached_property
     def _by_signature(self) -> dict[Hashable, list[Operation]]:
-        found = defaultdict(list)
+        found: dict[Hashable, list[Operation]] = defaultdict(list)
         for op in self._bench.ops:
             found[op.signature()].append(op)
         return found
@@ -177,19 +180,21 @@ class Sites:
         return Scope(resolve_mesh(sharding, self._bench.symbols), sharding.mesh)
 
     def _of_constraints(self) -> Iterator[Site]:
-        groups: dict[Hashable, list[Member]] = defaultdict(list)
-        keys: dict[Operation, Hashable] = {}  # an op in a function has one slot for all calls
+        groups: dict[tuple[Hashable, ...], list[Member]] = defaultdict(list)
+        keys: dict[
+            Operation, tuple[Hashable, ...]
+        ] = {}  # an op in a function has one slot for all calls
         for made in self._bench.entry.walk():
             is_constraint = isinstance(made, ShardingConstraint | Reshard)
             if is_constraint and size_of(made.result) and (op := self._original(made)):
                 place = self._stacks.of(made.location).position or op
-                key = keys.setdefault(op, (place, made.result.sharding))
+                key = keys.setdefault(op, (place, made.result.sharding, made.result.shape))
                 groups[key].append(Member(Constraint(op), made.result))
-        for members in groups.values():
+        for (line, *_), members in groups.items():
             value = members[0].value
             if value.op and value.sharding and not value.sharding.unreduced:
                 scope = self._scope_of(value.sharding).replace(manual_axes=manual_axes_at(value.op))
-                yield Site(tuple(members), value.sharding, scope)
+                yield Site(tuple(members), value.sharding, scope, line)
 
     def _of_signature(self) -> Iterator[Site]:
         entry = self._bench.entry

@@ -61,7 +61,8 @@ def _in_time(trial: Trial, bench: Workbench, scope: Scope, large: int) -> _Found
             yield "traffic", axes, seconds and seconds / least, tensors
         axes, repeated = _idle(op, tensors, scope)
         if axes and cost.kernels:
-            seconds, in_product = seconds_of(Cost(cost.kernels) * times, bench.hardware)
+            kernels = Cost({kernel: count * times for kernel, count in cost.kernels.items()})
+            seconds, in_product = seconds_of(kernels, bench.hardware)
             share = in_product / least if in_product else seconds / whole
             yield "work", axes, share * repeated, tensors
 
