@@ -96,19 +96,22 @@ class _Writer:
             self._proposal.changes,
             key=lambda change: -_total_size(change.site) if change.site.is_signature else 0,
         )
-        is_spread = len({site.line or site for site, _ in changes}) > 1
-        steps = list(dict.fromkeys(self._step(change, is_spread) for change in changes))
+        steps = list(dict.fromkeys(map(self._step, changes)))
         site, sharding = changes[0]
         member = site.members[0]
         if isinstance(member.slot, Constraint | After):
             op: Operation = member.slot.op
             location, subject = member.value.location, "this constraint"
             if site.is_new:
-                subject = f"propagation, in the result of {op_label(op)},"
+                subject = f"nothing constrains this result of {op_label(op)}, and propagation"
         else:
             op, location = self._entry, location_of(self._written(member))
             titles = _subject([step.names for step in steps if step.names], "like that of")
-            subject = f"the spec of {titles}" if site.sharding else f"propagation, in {titles},"
+            subject = (
+                f"the spec of {titles}"
+                if site.sharding
+                else f"{titles} has no spec, and propagation"
+            )
         fault = _difference(site.dims_of(self._old(site)), sharding and sharding.dim_axes)
         message = f"{subject} {fault}, so {self._outcome()}"
         return Finding(self._name(), op, message, location), steps
@@ -116,9 +119,9 @@ class _Writer:
     def _old(self, site: Site) -> TensorSharding | None:
         return site.sharding or self._before.sharding_of(site.largest)
 
-    def _step(self, change: Change, is_one_of_many: bool) -> Step:
+    def _step(self, change: Change) -> Step:
         site, new = change
-        old, first = site.sharding, site.members[0]
+        old, first, changes = site.sharding, site.members[0], self._proposal.changes
         text = f"remove {spell_spec(old) if old else 'the annotation'}"
         if new:
             text = spell_spec(new) + (f" in place of {spell_spec(old)}" if old else "")
@@ -129,7 +132,9 @@ class _Writer:
         origin = self._names.stacks.of(first.value.location).origin
         if site.is_new:
             text = f"with_sharding_constraint(..., {text}) on this {first.value.type}"
-        elif is_one_of_many:
+        elif any(c.site.line == site.line and c.sharding is not new for c in changes):
+            text += f" for {first.value.type}"
+        if any(other.site.line != site.line for other in changes):
             position = first.value.location.position()
             text += f" at {origin or (f'line {position.line}' if position else 'a constraint')}"
         return Step("new constraint" if site.is_new else "constraint", text, (), origin, old, new)

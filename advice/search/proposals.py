@@ -18,6 +18,7 @@ from meshir.ir.sharding import Axes, TensorSharding
 _LEAST_PROMISE = 0.015
 _MAJORITY = 1.5
 _WASTES_TO_CONSTRAIN = 6
+_LONGEST_WAY_BACK = 16
 _SMALL = 1000  # a bias or a scale, beside a weight
 
 # How often each kind of guess mends what lies near it. Only their order of size matters.
@@ -103,7 +104,7 @@ class Proposer:
             if line := guess.site.line:  # it may constrain a whole tree, or tensors of many sizes
                 alike = guess.reason if guess.kind == "peers" else guess.dims
                 together[guess.kind, line, alike].setdefault(guess.site, guess)
-        groups = [[guess] for guess in (*guesses, *self._new_constraints())]
+        groups = [[guess] for guess in (*guesses, *dict.fromkeys(self._new_constraints()))]
         groups += (list(found.values()) for found in together.values() if len(found) > 1)
         found = (p for p in map(self._proposal, groups) if p.promise >= _LEAST_PROMISE)
         return sorted(found, key=lambda proposal: -proposal.promise)
@@ -132,12 +133,9 @@ class Proposer:
         if site.sharding:
             found.append(_Guess("open", None if side else site.sharding, site, None))
         classes = self._classes(site.largest)
-        for dim, tally in enumerate(self._votes(site, (site,))):
-            for axes in filter(None, tally):
-                freed = tuple(tuple(axis for axis in own if axis not in axes) for own in dims)
-                found.append(
-                    _Guess("peer", (axes, classes[dim], dims[dim]), site, _with(freed, dim, axes))
-                )
+        for key, axes in self._wants(site):
+            if given := self._given(site, key, axes):
+                found.append(_Guess("peer", (key, axes, dims[classes.index(key)]), site, given))
         for first, second in combinations(range(len(dims)), 2):
             swapped = _with(_with(dims, first, dims[second]), second, dims[first])
             reason = frozenset((classes[first], classes[second])), dims[first], dims[second]
@@ -163,11 +161,41 @@ class Proposer:
                 yield _Guess("state", axis, state, options[0][1])
 
     def _new_constraints(self) -> Iterator[_Guess]:
+        """On tensors of the largest wastes: axes that their peers have, or else the idle ones."""
         for waste in list(self._wastes)[:_WASTES_TO_CONSTRAIN]:
-            for value in list(dict.fromkeys(waste.values))[:3]:
-                site = self._sites.new_after(value) if size_of(value) else None
-                if site and self._fits(site, dims := self._of_peers(site, fullest=True)):
-                    yield _Guess("new", None, site, dims)
+            values = list(dict.fromkeys(waste.values))[:3]
+            for site in filter(None, map(self._sites.new_after, values)):
+                wants = [want for want in self._wants(site) if self._given(site, *want)]
+                places = [(self._first_without(site, *want), want) for want in wants]
+                idle = tuple(axis for axis in site.scope.free_axes if axis.name in waste.axes)
+                if not wants and waste.kind != "traffic":
+                    wants = [(key, idle) for key in self._classes(site.largest)][:2]
+                for place, want in (*places, *((site, want) for want in wants)):
+                    if dims := self._given(place, *want):
+                        yield _Guess("new", None, place, dims)
+
+    def _wants(self, site: Site) -> list[tuple[Dimension, Axes]]:
+        """The axes that other sites have on the classes of its dimensions."""
+        tallies = zip(self._classes(site.largest), self._votes(site, (site,)))
+        return [(key, axes) for key, tally in tallies for axes in tally if axes]
+
+    def _given(self, site: Site, key: Dimension, axes: Axes) -> Dims | None:
+        """Its dimensions with `axes` on the one of that class, and on no other; if that fits."""
+        if key not in (classes := self._classes(site.largest)):
+            return None
+        freed = tuple(tuple(axis for axis in own if axis not in axes) for own in self._dims(site))
+        dims = _with(freed, classes.index(key), axes)
+        return dims if self._fits(site, dims) else None
+
+    def _first_without(self, site: Site, key: Dimension, axes: Axes) -> Site:
+        """Where propagation first loses these axes. A constraint gains most there."""
+        for _ in range(_LONGEST_WAY_BACK):
+            sources = map(self._sites.new_after, self._sites.dimensions.sources[site.largest])
+            lacking = (found for found in sources if found and self._given(found, key, axes))
+            if not (earlier := max(lacking, key=lambda s: size_of(s.largest), default=None)):
+                break
+            site = earlier
+        return site
 
     def _dims(self, site: Site) -> Dims:
         return site.dims_of(site.sharding or self._trial.sharding_of(site.largest))
@@ -243,7 +271,7 @@ class Proposer:
         reach: dict[Waste, float] = defaultdict(float)
         coverage = self._coverage(guesses) if kind == "spread" else 0.0
         for guess in guesses:
-            for waste, weight in self._reach(guess, max(0.1, coverage)):
+            for waste, weight in self._reach(guess, max(0.5 if kind == "new" else 0.1, coverage)):
                 reach[waste] = max(reach[waste], weight)
         promise = sum(waste.share * weight for waste, weight in reach.items())
         changes = tuple(

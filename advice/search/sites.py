@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from meshir.advice.search.dimensions import Classes, Dimensions
@@ -108,15 +108,18 @@ class Sites:
         self._bench = bench
         self._stacks = stacks
         self.scope = scope
+        self.new_after = cache(self._new_after)
         self._steps: dict[Site, dict[Value, int]] = {}
         self.all = [*self._of_signature(), *self._of_constraints()]
         for site in self.all:
             self.dimensions.tie([member.value for member in site.members])
 
-    def new_after(self, value: Value) -> Site | None:
+    def _new_after(self, value: Value) -> Site | None:
         """Where a constraint on a prepared value would go, if the user can write one."""
         made = value.op
-        if made is None or isinstance(made, ShardingConstraint | Reshard) or made.is_terminator:
+        if made is None or isinstance(made, ShardingConstraint | Reshard) or not size_of(value):
+            return None
+        if any(isinstance(user, ShardingConstraint | Reshard) for user in value.users):
             return None
         position = self._stacks.of(made.location).position
         if self._stacks.of(made.location).phase == "backward":
