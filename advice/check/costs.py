@@ -12,8 +12,7 @@ from meshir.advice.check.gathers import forced_gathers
 from meshir.advice.search.donation import root_name
 from meshir.advice.search.edits import After, Argument, Constraint, Result
 from meshir.advice.search.improving import Improvement, Search
-from meshir.advice.search.proposals import Change
-from meshir.advice.search.sites import Dims, Member, Site, Sites, size_of
+from meshir.advice.search.sites import Change, Dims, Member, Site, Sites, size_of
 from meshir.advice.search.specs import spell_spec
 from meshir.advice.search.trials import Workbench
 from meshir.dialects.func import Func, entry_functions

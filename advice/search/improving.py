@@ -9,8 +9,9 @@ from typing import NamedTuple
 from meshir.advice.search.donation import donations
 from meshir.advice.search.edits import Edit
 from meshir.advice.search.gains import CHOICE, SLIP, Gain
-from meshir.advice.search.proposals import Change, Proposal, Proposer
-from meshir.advice.search.sites import Site, Sites
+from meshir.advice.search.peers import Peers
+from meshir.advice.search.proposals import Proposal, Proposer
+from meshir.advice.search.sites import Change, Site, Sites
 from meshir.advice.search.trials import Figures, Trial, Workbench
 from meshir.advice.search.wastes import wastes_in
 from meshir.ir.diagnostics import Error
@@ -77,19 +78,21 @@ class Search:
 
     def _round(self) -> list[Improvement]:
         wastes = wastes_in(self.current, self._bench, self._sites.scope, self._large)
-        proposer = Proposer(self._sites, self.current, wastes, self._settled)
+        peers = Peers(self._sites, self.current, self._settled)
+        sites = [site for site in self._sites.all if wastes and site not in self._settled]
+        proposals = Proposer(self._sites, peers, wastes).proposals(sites)
         found: list[Improvement] = []
         reserve = self._trials_left // 3  # for further findings
-        for proposal in (*self._donations(), *(proposer.proposals() if wastes else ())):
+        for proposal in (*self._donations(), *proposals):
             most = max((improvement.gain.total for improvement in found), default=0)
             if self._trials_left <= (reserve if found else 0) or proposal.promise < most / 4:
                 break
-            found += self._proved(proposal, proposer)
+            found += self._proved(proposal, peers)
         best = _best_of(found).proposal if found else Proposal()
         if len(best.changes) <= _MOST_SITES_TO_THIN and not best.is_indivisible:
             for change in best.changes:
                 if rest := tuple(other for other in best.changes if other is not change):
-                    found += self._proved(best._replace(changes=rest), proposer)
+                    found += self._proved(best._replace(changes=rest), peers)
                     best = _best_of(found).proposal
         return found
 
@@ -97,18 +100,18 @@ class Search:
         found = donations(self._bench, self._sites.dimensions, self.current, self._large)
         return (Proposal(donations=pairs, promise=1.0) for pairs in found)
 
-    def _proved(self, proposal: Proposal, proposer: Proposer) -> Iterator[Improvement]:
+    def _proved(self, proposal: Proposal, peers: Peers) -> Iterator[Improvement]:
         """The proposal if it pays; and where it removes annotations, what propagation put there."""
         trial = self._tried(proposal)
         gain = trial and Gain.between(self.current.figures, trial.figures)
         if not (trial and gain and gain.meets(SLIP)):
             return
-        is_slip = not proposal.changes or proposer.restores_agreement(proposal.changes)
+        is_slip = not proposal.changes or peers.support(proposal.changes)
         if is_slip or gain.meets(CHOICE):
             yield Improvement(proposal, self.current, trial, is_slip)
         closed = [Change(site, new or _propagated(site, trial)) for site, new in proposal.changes]
         if changes := tuple(c for c in closed if not c.is_idle):
-            yield from self._proved(proposal._replace(changes=changes), proposer)
+            yield from self._proved(proposal._replace(changes=changes), peers)
 
     def _tried(self, proposal: Proposal) -> Trial | None:
         """None if it cannot be a gain, as far as that shows before memory is weighed."""

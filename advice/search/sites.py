@@ -24,7 +24,9 @@ from meshir.passes.planning.memory.reuse import aliased_arguments
 from meshir.passes.sharding.listener import FunctionResult
 
 Dims = tuple[Axes, ...]
+_CONSTRAINTS = (ShardingConstraint, Reshard)
 _FARTHEST = 12
+_MOST_BY_HAND = 16  # more constraints come from loops in Python, even if no location says so
 
 
 class Member(NamedTuple):
@@ -84,6 +86,18 @@ class Site:
         return {member.value.type for member in self.members}
 
 
+class Change(NamedTuple):
+    """Without a `sharding`, the site's annotation is removed."""
+
+    site: Site
+    sharding: TensorSharding | None
+
+    @property
+    def is_idle(self) -> bool:
+        site, old, new = self.site, self.site.sharding, self.sharding
+        return bool(old and new and site.dims_of(old) == site.dims_of(new))
+
+
 def size_of(value: Value) -> int:
     """In bytes, on all devices together; 0 for what has no dimensions to split."""
     type = value.type
@@ -117,9 +131,9 @@ class Sites:
     def _new_after(self, value: Value) -> Site | None:
         """Where a constraint on a prepared value would go, if the user can write one."""
         made = value.op
-        if made is None or isinstance(made, ShardingConstraint | Reshard) or not size_of(value):
+        if made is None or isinstance(made, _CONSTRAINTS) or not size_of(value):
             return None
-        if any(isinstance(user, ShardingConstraint | Reshard) for user in value.users):
+        if any(isinstance(user, _CONSTRAINTS) for user in value.users):
             return None
         position = self._stacks.of(made.location).position
         if self._stacks.of(made.location).phase == "backward":
@@ -187,10 +201,11 @@ class Sites:
         keys: dict[
             Operation, tuple[Hashable, ...]
         ] = {}  # an op in a function has one slot for all calls
-        for made in self._bench.entry.walk():
-            is_constraint = isinstance(made, ShardingConstraint | Reshard)
-            if is_constraint and size_of(made.result) and (op := self._original(made)):
-                place = self._stacks.of(made.location).position or op
+        found = [op for op in self._bench.entry.walk() if isinstance(op, _CONSTRAINTS)]
+        for made in found:
+            if size_of(made.result) and (op := self._original(made)):
+                unlocated = op if len(found) <= _MOST_BY_HAND else made.result.type
+                place = self._stacks.of(made.location).position or unlocated
                 key = keys.setdefault(op, (place, made.result.sharding, made.result.shape))
                 groups[key].append(Member(Constraint(op), made.result))
         for (line, *_), members in groups.items():

@@ -32,9 +32,9 @@ def constrain(x, spec):
 
 
 def train_step(
-    hidden=HIDDEN, weights=WEIGHTS, moments=None, donated="state", rows=16384, width=4096
+    hidden=HIDDEN, weights=WEIGHTS, moments=None, donated="state", rows=16384, width=4096, layers=2
 ):  # fmt: skip
-    """Two gated layers with momentum, as text."""
+    """Gated layers with momentum, as text."""
 
     def layer(x, w):
         wide = constrain(jnp.tanh(x @ w["gate"]) * (x @ w["up"]), hidden)
@@ -52,8 +52,8 @@ def train_step(
         return {"params": params, "moments": moments}
 
     up = floats(width, 4 * width)
-    shapes = [{"up": up, "gate": up, "down": floats(4 * width, width)}] * 2
-    specs = {"params": [weights] * 2, "moments": [moments or weights] * 2}
+    shapes = [{"up": up, "gate": up, "down": floats(4 * width, width)}] * layers
+    specs = {"params": [weights] * layers, "moments": [moments or weights] * layers}
     with jax.set_mesh(mesh()):
         jitted = jax.jit(
             step, in_shardings=(specs, P("data")), out_shardings=specs, donate_argnames=donated
@@ -132,6 +132,27 @@ def test_a_replicated_result_goes_by_its_name():
     specs = {"in_shardings": (P("data"), P(None, "model")), "out_shardings": P()}
     (finding,) = checked(forward, floats(8192, 512), floats(512, 8192), **specs)
     assert str(finding).startswith("warning: the spec of result['logits'] leaves out")
+
+
+def test_a_missing_constraint_goes_where_the_axis_is_lost():
+    def loss(table, w, tokens):
+        x = table[tokens]
+        return ((jnp.tanh(x @ w["up"]) @ w["down"]) ** 2).sum()
+
+    w = {"up": floats(4096, 16384), "down": floats(16384, 4096)}
+    specs = P("model", "data"), {name: WEIGHTS[name] for name in w}
+    tokens = jax.ShapeDtypeStruct((16, 2048), np.int32)
+    first, *_ = checked(jax.grad(loss, (0, 1)), floats(32768, 4096), w, tokens, in_shardings=(*specs, P("data")), out_shardings=specs)  # fmt: skip
+    assert source(first) == "x = table[tokens]"
+    assert str(first.fix).startswith('with_sharding_constraint(..., P("data", None, None))')
+
+
+def test_without_locations_like_constraints_are_one_cause():
+    def bare(**mistake):
+        return str(meshir.parse(train_step(**mistake, layers=5)))
+
+    found = findings(bare(hidden=P(None, "model")))
+    assert (len(found), str(found.fixed())) == (1, bare())
 
 
 def test_a_gradient_is_no_update_to_donate_to():
