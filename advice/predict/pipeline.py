@@ -7,10 +7,9 @@ from typing import Any
 from meshir.advice.predict.hoisting import HoistInvariants
 from meshir.advice.predict.partitioner import PartitionAsXla
 from meshir.passes.base import Pass
-from meshir.passes.sharding.preparation import OpenLoopCaptures
-from meshir.passes.sharding.propagation.pipeline import PropagationPipeline
+from meshir.passes.sharding.preparation import PropagateAsXla
 
 
 def partitioning() -> list[Pass[Any]]:
     """For a prepared program. Types stay global, and every move becomes an `sdy` collective."""
-    return [OpenLoopCaptures(), PropagationPipeline(), PartitionAsXla(), HoistInvariants()]
+    return [PropagateAsXla(), PartitionAsXla(), HoistInvariants()]

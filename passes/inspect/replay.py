@@ -27,7 +27,7 @@ from meshir.passes.sharding.data_flow import DataFlow, definer, shown_as
 from meshir.passes.sharding.exporting.divisible_boundaries import divisible_part
 from meshir.passes.sharding.exporting.remove_sub_axes import whole_axes
 from meshir.passes.sharding.listener import FunctionResult, Move, Trace
-from meshir.passes.sharding.preparation import PrepareAsXla
+from meshir.passes.sharding.preparation import PrepareAsXla, order_as_hlo
 from meshir.passes.sharding.propagation.pipeline import PropagationPipeline
 from meshir.passes.sharding.propagation.propagate import UserPriorityPropagate
 
@@ -53,7 +53,7 @@ class _UntilExport(PropagationPipeline):
 class Replay:
     """`copy` is the program that XLA hands to Shardy, as propagation leaves it before export.
 
-    Calls are inlined, duplicates are merged, constants are split, and edges have ops. So a value of
+    Calls are inlined, constants are split, and edges have ops. So a value of
     the module has any number of *instances* in it.
     """
 
@@ -65,7 +65,7 @@ class Replay:
         with bulk_work(), collect_diagnostics():
             self.copy = tracked_copy(module)
             with record_replacements() as replaced:
-                manager.run(self.copy, [PrepareAsXla()], verify=False)
+                manager.run(self.copy, [PrepareAsXla(), order_as_hlo()], verify=False)
             manager.run(self.copy, [_UntilExport().with_listener(self.trace)], verify=False)
             self.instances = Instances(self.names, self.trace.shardings, replaced)
         self.symbols = SymbolTable(self.copy)

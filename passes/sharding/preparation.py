@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from meshir.dialects.builtin import Module
@@ -30,6 +30,8 @@ from meshir.passes.inlining import Inliner
 from meshir.passes.optimize.dce import Dce
 from meshir.passes.optimize.rules.control_flow import capture_loop_invariants
 from meshir.passes.sharding.foreign.entry import ImportShardings
+from meshir.passes.sharding.listener import TakesListener
+from meshir.passes.sharding.propagation.pipeline import PropagationPipeline
 
 
 class PrepareAsXla(Pipeline):
@@ -39,7 +41,7 @@ class PrepareAsXla(Pipeline):
     """
 
     def passes(self) -> Iterator[Pass[Any]]:
-        yield from (ImportShardings(), _InlineAll(), _LowerToHlo(), Dce(), _OrderAsHlo())
+        yield from (ImportShardings(), _InlineAll(), _LowerToHlo(), Dce())
 
 
 class _InlineAll(Inliner):
@@ -62,43 +64,6 @@ class _LowerToHlo(Pass[Module], preserves=(SymbolTable,)):
                 op.set_attribute(SHARDING_RULE, op.attributes.get(SHARDING_RULE) or rule)
             elif SHARDING not in op.attributes and (values := _simplified(op, emit)):
                 rewriter.replace(op, values)
-
-
-class _OrderAsHlo(Pass[Module], preserves=(SymbolTable,)):
-    """Lists ops depth first from the results, as HLO does. The order decides races of shardings."""
-
-    def run(self, root: Module, rewriter: Rewriter) -> None:
-        for op in root.walk():
-            if isinstance(op, Func) or (op.regions and op.runs()):
-                for block in (block for region in op.regions for block in region.blocks):
-                    for member in _depth_first(block):
-                        block.insert(member, None)
-
-
-def _depth_first(block: Block) -> list[Operation]:
-    """Ops with effects stay in their order."""
-    ends = [op for op in block if op.is_unused or _may_have_effects(op)]
-    pending = [(op, False) for op in reversed(ends)]
-    order: list[Operation] = []
-    seen = set()
-    while pending:
-        op, is_ready = pending.pop()
-        if is_ready:
-            order.append(op)
-        elif op not in seen:
-            seen.add(op)
-            makers = (value.op for value in reversed(op.values_read()))
-            pending += [(op, True), *((at, False) for at in makers if at and at.block is block)]
-    return order
-
-
-def _may_have_effects(op: Operation) -> bool:
-    members = op.walk() if op.regions else (op,)
-    return any(
-        member.callees() or member.own_effects() not in (PURE, ANNOTATES)
-        for member in members
-        if not member.is_terminator
-    )
 
 
 def _simplified(op: Operation, emit: Builder) -> Replacement | None:
@@ -149,6 +114,65 @@ def _ragged_dot_rule(op: RaggedDot) -> ShardingRule:
     for left, right in zip(depth, rhs_depth):
         rule.add(op.lhs.shape[left], (left, right), None, kind(left, FactorKind.REDUCTION))
     return rule.build()
+
+
+class PropagateAsXla(TakesListener, Pipeline):
+    """Propagates in a prepared program.
+
+    The order of ops decides races between shardings, so meanwhile they stand as HLO lists them.
+    """
+
+    def passes(self) -> Iterator[Pass[Any]]:
+        ops = self.analyses.module.walk()
+        written = {op: place for place, op in enumerate(ops)}
+
+        def as_written(block: Block) -> list[Operation]:
+            known = (op for op in block if op in written and not op.is_terminator)
+            return [*sorted(known, key=written.__getitem__), *block]
+
+        yield from (OpenLoopCaptures(), order_as_hlo())
+        yield from (PropagationPipeline().with_listener(self.listener), _Reorder(as_written))
+
+
+def order_as_hlo() -> Pass[Module]:
+    """Depth first from the results. Ops with effects stay in their order."""
+    return _Reorder(lambda block: [op for op in block if op.is_unused or _may_have_effects(op)])
+
+
+def _may_have_effects(op: Operation) -> bool:
+    members = op.walk() if op.regions else (op,)
+    return any(
+        member.callees() or member.own_effects() not in (PURE, ANNOTATES)
+        for member in members
+        if not member.is_terminator
+    )
+
+
+class _Reorder(Pass[Module], preserves=(SymbolTable,)):
+    """Puts the `wanted` ops of each block in that order, each behind those that it needs."""
+
+    def __init__(self, wanted: Callable[[Block], list[Operation]]) -> None:
+        super().__init__()
+        self._wanted = wanted
+
+    def run(self, root: Module, rewriter: Rewriter) -> None:
+        for op in root.walk():
+            if op.regions and (isinstance(op, Func) or op.runs()):
+                for block in (block for region in op.regions for block in region.blocks):
+                    self._reorder(block)
+
+    def _reorder(self, block: Block) -> None:
+        pending = [(op, False) for op in reversed(self._wanted(block))]
+        seen = set()
+        while pending:
+            op, is_ready = pending.pop()
+            if is_ready:
+                block.insert(op, None)
+            elif op not in seen:
+                seen.add(op)
+                makers = (value.op for value in reversed(op.values_read()))
+                needed = (at for at in makers if at and at.block is block and at not in seen)
+                pending += [(op, True), *((at, False) for at in needed)]
 
 
 class OpenLoopCaptures(Pass[Module], preserves=(SymbolTable,)):
