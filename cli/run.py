@@ -21,6 +21,7 @@ from meshir.passes.call_graph import CallGraph
 from meshir.passes.sharding.foreign.entry import with_sdy_shardings
 from meshir.runtime.array_files import write_array, write_arrays
 from meshir.runtime.interpreter import Interpreter, find_entry
+from meshir.runtime.shape_checks import has_static_shapes
 from meshir.runtime.values import leaves
 
 _MAX_JOBS = 1024
@@ -96,9 +97,7 @@ def main(arguments: Sequence[str]) -> int:
 def _is_to_be_partitioned(module: Module, options: Namespace) -> bool:
     if options.partition is not None or options.backend != "xla":
         return bool(options.partition)
-    from meshir.runtime.xla import is_static
-
-    return device_count(module) > 1 and is_static(module)
+    return device_count(module) > 1 and has_static_shapes(module)
 
 
 def _compare(module: Module, inputs: Sequence[Any], drawn: list[int], options: Namespace) -> None:

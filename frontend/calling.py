@@ -28,13 +28,13 @@ from meshir.ir import (
     StringAttr,
     SymbolRef,
     SymbolTable,
-    TensorType,
     Value,
 )
 from meshir.ir.arrays import dtype_of
 from meshir.ir.diagnostics import Error
 from meshir.ir.spelling import counted
 from meshir.ir.symbols import referenced_symbols
+from meshir.ir.types import is_static_tensor
 from meshir.passes.deferred_rules import with_rules
 from meshir.passes.sharding.foreign.entry import with_sdy_shardings
 from meshir.runtime.interpreter import Interpreter, find_entry
@@ -82,7 +82,7 @@ def _enforce(op: Operation, device: object, operands: Sequence[Array], results: 
 def _call_in_trace(module: Module, entry: Func, inputs: Sequence[object]) -> list[Tracer]:
     scope, signature = current_scope(), entry.function_type
     for type in signature.inputs + signature.results:
-        if type is not TOKEN_TYPE and not (isinstance(type, TensorType) and type.is_static):
+        if type is not TOKEN_TYPE and not is_static_tensor(type):
             raise fault(f"a module that is called in a trace needs static tensors, not {type}")
     arrays = [argument for argument in entry.arguments if argument.type is not TOKEN_TYPE]
     if len(inputs) != len(arrays):
@@ -131,7 +131,7 @@ def _imported(program: ModuleDraft, module: Module) -> dict[str, str]:
             op.set_attribute(emit.REQUIRES, None)
         if op.attributes not in renamed:
             renamed[op.attributes] = _renamed(op.attributes, names)
-        op.attributes = renamed[op.attributes]
+        op.set_attributes(renamed[op.attributes])
         if isinstance(op, sdy.ShardingGroup):
             op.update(group_id=groups[op.group_id])
     return names

@@ -291,10 +291,7 @@ class PrimitiveOp(Operation, abstract=True):
     def batch(self, emit: Builder, batch: Batch) -> Derived:
         def apply(rule: Function) -> object:
             mapped = self._arrays(batch.all_mapped())
-            for value in mapped:
-                if value.op is not None and value.op.block is None:
-                    emit.insert(value.op)
-            return rule(*_tracers(mapped), **self.static)
+            return rule(*_tracers(map(emit.place, mapped)), **self.static)
 
         models = [Value(type, None, 0) for type in batch.result_types()]
         return self._by_rule("batch", emit, apply, models, batch.operands)

@@ -97,6 +97,7 @@ def install_rules(module: Operation) -> None:
             op.erase()
     entry.body.take()
     entry.body.append(ruled.body.take().block)
-    entry.attributes, module.attributes = ruled.attributes, twin.attributes
+    entry.set_attributes(ruled.attributes)
+    module.set_attributes(twin.attributes)
     for op in twin.body.block:
         module.body.block.append(entry if op is ruled else op)

@@ -13,6 +13,7 @@ from meshir.ir.operation import Operation
 from meshir.ir.patterns import Pattern, PatternSet
 from meshir.ir.rewriter import Replacement, Rewriter, replacement_values
 from meshir.ir.spelling import comma_separated
+from meshir.ir.symbols import SymbolTable
 from meshir.ir.values import Value
 from meshir.passes.analysis import Analyses
 from meshir.passes.directives import has_directives
@@ -107,9 +108,7 @@ class _Driver(Rewriter):
 
     @cached_property
     def _effects(self) -> EffectAnalysis:
-        chain = [self._root, *self._root.ancestors()]
-        module = next((op for op in chain if op.is_symbol_table), chain[-1])
-        return Analyses(module).get(EffectAnalysis)
+        return Analyses(SymbolTable.around(self._root).root).get(EffectAnalysis)
 
     def _rewrite(self, op: Operation) -> str | None:
         """Apply the first pattern that matches, and give its name."""
@@ -155,8 +154,7 @@ class _Driver(Rewriter):
             self._released(earlier_operands)
             return
         for value in op.operands:
-            if value.op is not None and value.op.block is None:
-                self.before(op).insert(value.op)
+            self.before(op).place(value)
         for result in op.results:
             self._pending.update(dict.fromkeys(result.users))
         self.on_insert(op)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import ClassVar
 
 from meshir.dialects.builtin import Module
 from meshir.dialects.func import Call, Func
@@ -12,7 +13,7 @@ from meshir.ir.locations import UNKNOWN_LOCATION, CallSiteLocation
 from meshir.ir.operation import Operation
 from meshir.ir.rewriter import Rewriter
 from meshir.ir.sharding import TensorSharding
-from meshir.ir.symbols import SymbolTable, referenced_symbols
+from meshir.ir.symbols import SymbolTable, symbols_named_by
 from meshir.ir.values import Value
 from meshir.passes.base import Pass, requires
 from meshir.passes.call_graph import CallGraph
@@ -66,6 +67,7 @@ class Inliner(Pass[Module], preserves=(SymbolTable,)):
 
     symbols: SymbolTable = requires(SymbolTable)
     graph: CallGraph = requires(CallGraph)
+    keeps_shardings: ClassVar[bool] = True
 
     def opens(self, call: Operation, callee: Func) -> bool:
         """It is asked only about a callee of one block that is not recursive."""
@@ -73,14 +75,14 @@ class Inliner(Pass[Module], preserves=(SymbolTable,)):
 
     def open(self, call: Operation, callee: Func) -> Sequence[Operation]:
         self.statistics["calls inlined"] += 1
-        return inline_call(call, callee)
+        return inline_call(call, callee, self.keeps_shardings)
 
     def run(self, root: Module, rewriter: Rewriter) -> None:
         """Go from callers to callees, so that no work goes into a function that is dropped."""
         if not any(self.graph.calls.values()):
             return
         self.graph.check_expansion()
-        named = _symbols_in(root.walk())
+        named = symbols_named_by(root.walk())
         unreached = {
             function.sym_name: function
             for function in self.graph.calls
@@ -89,7 +91,7 @@ class Inliner(Pass[Module], preserves=(SymbolTable,)):
         }
         dropped = set(unreached.values())
         pending = [op for op in root.body.block if op not in dropped]
-        found = _symbols_in([root])
+        found = symbols_named_by([root])
         while found or pending:
             pending += (unreached.pop(name) for name in sorted(found) if name in unreached)
             found = self._inline_into(pending.pop()) if pending else set()
@@ -108,13 +110,9 @@ class Inliner(Pass[Module], preserves=(SymbolTable,)):
                 continue
             if self.opens(call, callee):
                 pending += (op for op in self.open(call, callee) if op.callees())
-        return _symbols_in(caller.walk())
-
-
-def _symbols_in(ops: Iterable[Operation]) -> set[str]:
-    return set(referenced_symbols(*{op.attributes for op in ops}))
+        return symbols_named_by(caller.walk())
 
 
 def referenced_without_call(ops: Iterable[Operation]) -> set[str]:
     """The symbols that something other than a `func.call` names, such as a composite."""
-    return _symbols_in(op for op in ops if type(op) is not Call)
+    return symbols_named_by(op for op in ops if type(op) is not Call)

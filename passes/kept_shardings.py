@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from meshir.dialects.sdy.constraints import ShardingConstraint
 from meshir.ir.effects import ANNOTATES
 from meshir.ir.operation import Operation
+from meshir.ir.reaching import reached
 from meshir.ir.sharding import SHARDING, TensorSharding
 from meshir.ir.values import Value
 from meshir.passes.directives import has_directives
@@ -60,20 +61,14 @@ def would_lose_annotation(op: Operation, replacements: Sequence[Value]) -> bool:
     sources = _existing_sources(replacements)
     if _skips_directives(op.operands, sources, _PATTERN_DEPTH):
         return True
-    reached = sources.difference(op.operands)
-    return bool(reached) and _bypasses(op.operands, reached, _PATTERN_DEPTH, False)
+    beyond = sources.difference(op.operands)
+    return bool(beyond) and _bypasses(op.operands, beyond, _PATTERN_DEPTH, False)
 
 
 def _existing_sources(values: Iterable[Value]) -> set[Value]:
     """The values already in the program that these are, or are to be computed from."""
-    seen = set(values)
-    pending = list(seen)
-    while pending:
-        op = pending.pop().op
-        if op is not None and op.block is None:
-            pending += set(op.operands) - seen
-            seen.update(op.operands)
-    return {value for value in seen if value.block is not None}
+    found = reached(values, lambda v: v.op.operands if v.op and v.op.block is None else ())
+    return {value for value in found if value.block is not None}
 
 
 def _skips_directives(values: Sequence[Value], still_used: set[Value], depth: int) -> bool:

@@ -93,7 +93,7 @@ class ArenaProcess(Process):
         rows = stored_row(op, CALLEE_ROWS, row, 1)
         self._callee_row = rows[0] if rows else None
         if op.regions and not _is_planned_within(op):
-            self._load(op, [value for region in op.regions for value in region.captures()])
+            self._load(op, op.captured_values())
             self._row = None
         results = yield from super().execute(op, operands)
         self._row = row

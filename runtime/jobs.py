@@ -6,6 +6,7 @@ The outcome is that of running them in order: the same results, effects and firs
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -21,6 +22,7 @@ from meshir.dialects.stablehlo import Collective, CustomCall
 from meshir.ir.blocks import Block, Region
 from meshir.ir.machine import Device, Grid
 from meshir.ir.operation import Operation
+from meshir.ir.reaching import reached
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import TensorType
 from meshir.ir.values import Value
@@ -248,8 +250,7 @@ class ThreadedInterpreter(Interpreter):
         counts = {value: 0 for step in steps for value in step.dead}
         graph = _Graph([], [[] for _ in steps], [], [], is_heavy, counts)
         for index, (op, _, _) in enumerate(steps):
-            captured = (value for region in op.regions for value in region.captures())
-            graph.reads.append(list(dict.fromkeys((*op.operands, *captured))))
+            graph.reads.append(list(dict.fromkeys(op.values_read())))
             needs = {index_of[value.op] for value in graph.reads[-1] if value.op in index_of}
             graph.need_counts.append(len(needs))
             for need in needs:
@@ -288,17 +289,12 @@ def _has_own_turn(op: Operation) -> bool:
 
 def _functions_taking_turns(symbols: SymbolTable) -> set[str]:
     """Those with an op that must wait for its turn, and all that call them."""
-    callers: dict[str, list[str]] = {}
-    pending = []
-    for name in symbols.names(Func):
-        for op in symbols.get(name, Func).body.walk():
+    callers: defaultdict[str, list[str]] = defaultdict(list)
+    waiting = []
+    for function in symbols.all(Func):
+        for op in function.body.walk():
             if _has_own_turn(op):
-                pending.append(name)
+                waiting.append(function.sym_name)
             for callee in op.callees():
-                callers.setdefault(callee, []).append(name)
-    found = set()
-    while pending:
-        if (name := pending.pop()) not in found:
-            found.add(name)
-            pending += callers.get(name, ())
-    return found
+                callers[callee].append(function.sym_name)
+    return set(reached(waiting, callers.__getitem__))

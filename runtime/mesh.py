@@ -117,6 +117,6 @@ def _gather(process: Process, op: ManualComputation, layout: Layout, shard: Any)
 
 def _mesh_of(op: ManualComputation, symbols: SymbolTable) -> Mesh | None:
     """A computation without operands and results names no mesh, so go by its axes."""
-    declared = (found.mesh for found in symbols.symbols.values() if isinstance(found, MeshOp))
+    declared = (found.mesh for found in symbols.all(MeshOp))
     fitting = (mesh for mesh in declared if set(op.manual_axes) <= mesh.sizes.keys())
     return op.mesh(symbols) or next(fitting, None)

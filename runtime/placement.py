@@ -72,4 +72,4 @@ def drop_plan(module: Operation) -> None:
     names = frozenset((ARENA, *TABLES))
     for op in module.walk():
         if not names.isdisjoint(op.attributes.entries):
-            op.attributes = op.attributes.without(names)
+            op.set_attributes(op.attributes.without(names))

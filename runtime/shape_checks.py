@@ -29,6 +29,11 @@ def check_size(op: Operation, type: Type) -> None:
         raise op.error(f"gives {problem}")
 
 
+def has_static_shapes(module: Operation) -> bool:
+    types = {type for op in module.walk() for type in op.operand_types + op.result_types}
+    return all(type.is_static for type in types if isinstance(type, TensorType))
+
+
 def actual_type(declared: Type, value: Any) -> Type:
     """`declared` with the sizes that `value` has."""
     if isinstance(declared, TensorType | UnrankedTensorType):

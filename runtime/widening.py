@@ -46,10 +46,9 @@ class Widening:
         ops = module.walk()
         kept = {op: op.operand_types for op in ops if _needs_its_types(op)}
         for op in ops:
-            for region in op.regions:
-                for block in region.blocks:
-                    for argument in block.arguments:
-                        argument.type = _wide_type(argument.type)
+            for block in op.inner_blocks():
+                for argument in block.arguments:
+                    argument.set_type(_wide_type(argument.type))
             if op in kept:
                 self._convert_around(op, kept[op])
             else:
@@ -61,7 +60,7 @@ class Widening:
             self.constants[op.result] = dtype_of(constant.type.element_type)
             op.set_attribute("value", from_array(widened(to_array(constant))))
         for result in op.results:
-            result.type = _wide_type(result.type)
+            result.set_type(_wide_type(result.type))
         for name, found in op.attributes.items:
             if isinstance(found, TypeAttr):
                 op.set_attribute(name, TypeAttr(_wide_type(found.value)))

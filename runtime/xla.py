@@ -14,7 +14,7 @@ import numpy as np
 from meshir.dialects.func import Call, Func, Return, functions
 from meshir.dialects.stablehlo import Convert
 from meshir.ir.arrays import Array, type_of
-from meshir.ir.attributes import ArrayAttr, Dictionary, SymbolRef
+from meshir.ir.attributes import SymbolRef
 from meshir.ir.blocks import Block
 from meshir.ir.devices import device_count
 from meshir.ir.diagnostics import Diagnostic, Error, report
@@ -25,6 +25,7 @@ from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import TensorType
 from meshir.runtime.hlo import HloCollective, HloProgram
 from meshir.runtime.interpreter import find_entry, program_grid
+from meshir.runtime.shape_checks import has_static_shapes
 from meshir.runtime.values import checked_arguments, for_each_device
 
 # How the caller lays out and places its buffers. Here they come from NumPy, and go back there.
@@ -96,7 +97,7 @@ class XlaProgram:
         self._types = [argument.tensor_type for argument in function.arguments]
         if examples is not None:
             self._types = list(map(type_of, self._inputs(examples)[0]))
-        is_fixed = is_static(module) and tuple(self._types) == function.function_type.inputs
+        is_fixed = has_static_shapes(module) and tuple(self._types) == function.function_type.inputs
         is_ready = is_fixed and function.sym_name == "main"
         program = module.clone() if is_ready else _with_main(module, function, self._types)
         _use_default_buffers(program)
@@ -197,11 +198,6 @@ class XlaProgram:
         return [GSPMDSharding(self.devices, sharding) for sharding in chosen]
 
 
-def is_static(module: Operation) -> bool:
-    types = {type for op in module.walk() for type in op.operand_types + op.result_types}
-    return all(type.is_static for type in types if isinstance(type, TensorType))
-
-
 def _import_jax() -> Any:
     try:
         import jax
@@ -243,12 +239,10 @@ def _cpu_client(count: int) -> Any:
 
 
 def _use_default_buffers(module: Operation) -> None:
-    module.attributes = module.attributes.without(_BUFFER_ATTRIBUTES)
+    module.set_attributes(module.attributes.without(_BUFFER_ATTRIBUTES))
     main = find_entry(module)
-    for name in ("arg_attrs", "res_attrs"):
-        if isinstance(listed := main.attributes.get(name), ArrayAttr):
-            each = (found for found in listed.children() if isinstance(found, Dictionary))
-            main.set_attribute(name, ArrayAttr(tuple(d.without(_BUFFER_ATTRIBUTES) for d in each)))
+    main.set_argument_attributes(d.without(_BUFFER_ATTRIBUTES) for d in main.argument_attributes())
+    main.set_result_attributes(d.without(_BUFFER_ATTRIBUTES) for d in main.result_attributes())
 
 
 def _missing_op(module: Operation) -> Error | None:

@@ -169,7 +169,7 @@ def remade(op: OpT, operands: Iterable[Value], *types: Type, **changes: Any) -> 
     """Like `rebuild`, but without the sharding and the sharding rule, which fit the old shapes."""
     copy = op.rebuild(operands, types or None, **changes)
     if SHARDING in copy.attributes or SHARDING_RULE in copy.attributes:
-        copy.attributes = copy.attributes.without((SHARDING, SHARDING_RULE))
+        copy.set_attributes(copy.attributes.without((SHARDING, SHARDING_RULE)))
     return copy
 
 

@@ -17,7 +17,7 @@ from meshir.ir.types import TensorType, TupleType, Type, UnrankedTensorType
 from meshir.ir.values import Value
 from meshir.passes.derivative_rules import STOP_GRADIENT, custom_kind
 from meshir.passes.derive.callees import Callees
-from meshir.passes.derive.editing import captures_of, discard
+from meshir.passes.derive.editing import discard
 from meshir.passes.derive.transfers import Flow, Transfers
 from meshir.passes.inlining import inline_call
 
@@ -71,7 +71,7 @@ def _flows(block: Block) -> Iterator[Flow]:
                 yield [user.operands[index] for user, index in sources], targets
         else:
             if custom_kind(op) != STOP_GRADIENT:
-                yield op.operands + captures_of(op) if op.regions else op.operands, op.results
+                yield op.values_read(), op.results
             continue
         for region in op.regions:
             yield from _flows(region.block)

@@ -20,12 +20,11 @@ from meshir.ir.derivatives import Batch, batched_type
 from meshir.ir.limits import MAX_CALL_DEPTH
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import OPEN_DIM, SHARDING, SHARDING_RULE, TensorSharding
-from meshir.ir.symbols import referenced_symbols
 from meshir.ir.types import TensorType, TupleType, Type
 from meshir.ir.values import Value
 from meshir.passes.derivative_rules import LOST_RULES, RULE_KEYS, custom_kind
 from meshir.passes.derive import batching_control, editing
-from meshir.passes.derive.callees import HARMLESS_EFFECTS, Callees
+from meshir.passes.derive.callees import HARMLESS_EFFECTS, Callees, reachable
 from meshir.passes.derive.custom import let_shardings_through, rules_of
 from meshir.passes.derive.mapped_values import surely_mapped
 
@@ -87,17 +86,13 @@ class Batcher:
 
     def drop_unused_functions(self, root: Func) -> None:
         """Trial runs over loops may have made variants that nothing calls in the end."""
-        pending = [root]
-        while pending:
-            for attributes in {op.attributes for op in pending.pop().walk()}:
-                names = referenced_symbols(attributes)
-                pending += (self._made.pop(name) for name in names if name in self._made)
-        for function in self._made.values():
-            self.callees.symbols.erase(function)
+        symbols = self.callees.symbols
+        for function in set(self._made.values()) - reachable(symbols.root, [root]):
+            symbols.erase(function)
 
     def _visit(self, op: Operation, outer: Builder) -> Sequence[Value]:
         emit = editing.rule_builder(op, outer.block, outer.anchor)
-        captured = editing.captures_of(op)
+        captured = op.captured_values()
         is_mapped = any(map(self.is_mapped, op.operands + captured))
         if not is_mapped and self._can_be_shared(op):
             return outer.insert(op.clone(self.copies)).results

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from meshir.dialects.func import Func
@@ -9,7 +10,8 @@ from meshir.dialects.stablehlo import Composite, Send
 from meshir.ir.blocks import Block
 from meshir.ir.effects import ANNOTATES, COMMUNICATES
 from meshir.ir.operation import Operation
-from meshir.ir.symbols import SymbolTable, referenced_symbols
+from meshir.ir.reaching import reached
+from meshir.ir.symbols import SymbolTable, symbols_named_by
 from meshir.passes.call_graph import CallGraph
 from meshir.passes.effect_analysis import EffectAnalysis
 from meshir.passes.kept_shardings import is_annotation
@@ -51,9 +53,8 @@ class Callees:
             if op.is_unused and not op.is_terminator and self._is_removable(op):
                 op.erase()
                 continue
-            for region in op.regions:
-                for inner in region.blocks:
-                    self.remove_dead(inner)
+            for inner in op.inner_blocks():
+                self.remove_dead(inner)
 
     def _is_removable(self, op: Operation) -> bool:
         if is_annotation(op):
@@ -61,13 +62,12 @@ class Callees:
         return self.effects.of(op) <= HARMLESS_EFFECTS
 
 
-def reachable(module: Operation, roots: list[Func]) -> set[Func]:
+def reachable(module: Operation, roots: Iterable[Func]) -> set[Func]:
     """These functions, and all that they name, however indirectly."""
-    symbols, reached = SymbolTable(module), set(roots)
-    while roots:
-        for attributes in {op.attributes for op in roots.pop().walk()}:
-            for name in referenced_symbols(attributes):
-                if (function := symbols.lookup(name, Func)) and function not in reached:
-                    reached.add(function)
-                    roots.append(function)
-    return reached
+    symbols = SymbolTable(module)
+
+    def named(function: Func) -> Iterator[Func]:
+        names = symbols_named_by(function.walk())
+        return filter(None, (symbols.lookup(name, Func) for name in names))
+
+    return set(reached(roots, named))

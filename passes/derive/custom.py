@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from meshir.dialects.func import Call, Func, Return
 from meshir.dialects.stablehlo import Composite
+from meshir.dialects.stablehlo.base import is_scalar
 from meshir.dialects.stablehlo.building import or_zeros
 from meshir.ir.attributes import Dictionary, StringAttr, SymbolRef
 from meshir.ir.blocks import Block
@@ -19,7 +20,7 @@ from meshir.ir.rewriter import Rewriter
 from meshir.ir.sharding import SHARDING_RULE
 from meshir.ir.sharding_rule import pointwise_rule
 from meshir.ir.symbols import SymbolTable
-from meshir.ir.types import FunctionType, TensorType, Type
+from meshir.ir.types import FunctionType, Type, is_static_tensor, tensor_shape
 from meshir.ir.values import Value
 from meshir.passes.derivative_rules import (
     CUSTOM_JVP,
@@ -45,8 +46,8 @@ def stop_gradient(symbols: SymbolTable, x: Value) -> Composite:
 def let_shardings_through(op: Composite, symbols: SymbolTable) -> None:
     """Propagation does not look into a composite, so an elementwise one must state its rule."""
     types = op.operand_types + op.result_types
-    shapes = {t.shape if isinstance(t, TensorType) and t.is_static else None for t in types}
-    if len(shapes) == 1 and None not in shapes and _is_elementwise(op, symbols):
+    is_uniform = all(map(is_static_tensor, types)) and len(set(map(tensor_shape, types))) == 1
+    if is_uniform and _is_elementwise(op, symbols):
         op.set_attribute(SHARDING_RULE, pointwise_rule(op).replace(is_custom=True))
 
 
@@ -58,13 +59,11 @@ def _is_elementwise(call: Operation, symbols: SymbolTable) -> bool:
             if (name := op.callees()[0]) not in seen:
                 seen.add(name)
                 pending += symbols.get(name, Func).walk()[1:]
-        elif not (op.is_elementwise or op.is_terminator) and not all(map(_is_scalar, op.operands)):
+        elif not (op.is_elementwise or op.is_terminator) and not all(
+            map(is_scalar, op.operand_types)
+        ):
             return False
     return True
-
-
-def _is_scalar(value: Value) -> bool:
-    return isinstance(value.type, TensorType) and not value.rank
 
 
 def custom_jvp(function: Func, jvp: Func, operands: Sequence[Value]) -> Composite:

@@ -75,11 +75,6 @@ def decomposition_of(op: Operation) -> Block | None:
     return emit.block
 
 
-def captures_of(op: Operation) -> list[Value]:
-    regions = () if op.is_isolated else op.regions
-    return list(dict.fromkeys(value for region in regions for value in region.captures()))
-
-
 def annotated(emit: Builder, value: Value, sharding: TensorSharding | None, by: Operation) -> Value:
     """`value` under `sharding`: as an attribute of its op if `by` has one too, or constrained."""
     if sharding is None or value.sharding is sharding:

@@ -40,7 +40,7 @@ def tangents_of(
     if isinstance(op, hlo.Composite) and custom_kind(op):
         return _by_custom_rule(callees, op, emit, tangents)
     editing.check_static(op, "differentiated", op.derives_dynamic_shapes)
-    captured = {value: known[value] for value in editing.captures_of(op) if value in known}
+    captured = {value: known[value] for value in op.captured_values() if value in known}
     outcome = None if captured else op.jvp(emit, tangents)
     if (found := editing.rule_outcome(op, "jvp", emit, outcome, op.result_types)) is not None:
         return found
@@ -96,7 +96,7 @@ class _Forward:
                     self._apply_rule(op, block)
 
     def _apply_rule(self, op: Operation, block: Block) -> None:
-        if not any(value in self.tangents for value in op.operands + editing.captures_of(op)):
+        if not any(value in self.tangents for value in op.values_read()):
             return
         emit = editing.rule_builder(op, block, op.next)
         for result, tangent in zip(op.results, tangents_of(self.callees, op, emit, self.tangents)):

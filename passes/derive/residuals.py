@@ -6,7 +6,7 @@ from collections.abc import Container
 
 from meshir.ir.blocks import Block, ValueMap
 from meshir.ir.operation import Operation
-from meshir.ir.types import TensorType
+from meshir.ir.types import is_static_tensor
 from meshir.ir.values import Value
 from meshir.passes.derive.callees import Callees
 from meshir.passes.derive.editing import substitute
@@ -33,7 +33,7 @@ def residuals(
     substitute(backward, copies)
     found = _used(forward, backward)
     for value in found:
-        if value not in at_hand and not _is_static(value):
+        if value not in at_hand and not is_static_tensor(value.type):
             owner = forward.parent_op
             assert owner is not None
             error = owner.error(f"cannot keep a {value.type} for reverse mode: its size is unknown")
@@ -59,9 +59,5 @@ def _worth_repeating(block: Block, at_hand: Container[Value]) -> list[Operation]
     return found
 
 
-def _is_static(value: Value) -> bool:
-    return isinstance(value.type, TensorType) and value.type.is_static
-
-
 def _size(value: Value) -> int:
-    return value.tensor_type.byte_size if _is_static(value) else 1 << 62
+    return value.type.byte_size if is_static_tensor(value.type) else 1 << 62

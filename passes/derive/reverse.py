@@ -80,7 +80,7 @@ class Reverse:
         given = [g and editing.annotated(emit, g, s, op) for g, s in zip(given, shardings)]
         if isinstance(op, hlo.Composite) and custom_kind(op) == CUSTOM_VJP:
             return self._by_custom_rule(op, emit, given)
-        if not custom_kind(op) and self.active.isdisjoint(editing.captures_of(op)):
+        if not custom_kind(op) and self.active.isdisjoint(op.captured_values()):
             editing.check_static(op, "differentiated", op.derives_dynamic_shapes)
             outcome = op.vjp(emit, given, [value in self.active for value in op.operands])
             terms = editing.rule_outcome(op, "vjp", emit, outcome, op.operand_types)
@@ -105,7 +105,7 @@ class Reverse:
         """Tangents are linear in one another, so their own vjp, at zero, is that of `op`."""
         if op.signature() in self.transposing:
             raise op.error("is applied to tangents by its own jvp rule, so it needs a vjp rule too")
-        used = dict.fromkeys(op.operands + editing.captures_of(op))
+        used = dict.fromkeys(op.values_read())
         inputs = [value for value in used if value in self.active]
         block = Block(value.type for value in inputs)
         linear = editing.rule_builder(op, block)

@@ -80,7 +80,7 @@ def _stack_residuals(reverse: Reverse, loop: hlo.While, backward: Block, count: 
 
 def of_branches(reverse: Reverse, op: hlo.Conditional, emit: Builder, given: Derivatives) -> Pairs:
     """Each branch returns its own residuals, and zeros in place of those of the others."""
-    inputs = [value for value in editing.captures_of(op) if value in reverse.active]
+    inputs = [value for value in op.captured_values() if value in reverse.active]
     blocks, kept = [], []
     for branch in op.regions:
         inner = looping.new_block((), op.location)

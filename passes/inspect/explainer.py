@@ -27,7 +27,6 @@ from meshir.passes.inspect.explanation import (
 from meshir.passes.inspect.instances import Instance
 from meshir.passes.inspect.names import (
     function_of,
-    holder_of,
     jax_name,
     location_of,
     python_name,
@@ -35,7 +34,7 @@ from meshir.passes.inspect.names import (
 from meshir.passes.inspect.replay import Replay
 from meshir.passes.inspect.ties import Dim, Nearest, Ties
 from meshir.passes.manager import Observer
-from meshir.passes.origins import Stack, calls_to
+from meshir.passes.origins import Stack
 from meshir.passes.sharding.data_flow import can_hold_sharding, definer
 from meshir.passes.sharding.exporting.divisible_boundaries import divisible_part
 from meshir.passes.sharding.listener import FunctionResult, Obstacle, Place, Stop
@@ -50,7 +49,7 @@ class Explainer:
         self._trace = self.replay.trace
         self._origins = AxisOrigins(self.replay)
         self._blockages: dict[Dim, tuple[Blockage, ...]] = {}
-        meshes = [op.mesh for op in self.replay.copy.body.block if isinstance(op, MeshOp)]
+        meshes = [op.mesh for op in self.replay.symbols.all(MeshOp)]
         self._largest_mesh = max(meshes, key=lambda mesh: mesh.device_count, default=None)
 
     def explain(self, value: Value) -> list[Explanation]:
@@ -70,10 +69,6 @@ class Explainer:
             found._replace(user=self._first_user(instance.value))
             for found, instance in zip(explanations, instances)
         ]
-
-    def explain_instance(self, instance: Value) -> Explanation:
-        calls = calls_to(holder_of(instance))
-        return self.explain_as(self.replay.shown(instance), Instance(instance, calls))
 
     def stack(self, value: Value, instance: Instance) -> Stack:
         """The Python that makes `value`, where the calls of this instance reach it."""

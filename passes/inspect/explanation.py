@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
 
@@ -35,6 +36,7 @@ class Annotation(NamedTuple):
     location: Location
 
 
+@dataclass(eq=False, slots=True)
 class Route:
     """How axes got from `annotation` to `site`: along `previous`, and then across `op`.
 
@@ -42,39 +44,22 @@ class Route:
     to the annotated value itself has a `length` of 0, and no `previous`, `op` or `cause`.
     """
 
-    __slots__ = (
-        "annotation",
-        "site",
-        "previous",
-        "op",
-        "cause",
-        "location",
-        "is_backward",
-        "length",
-        "_start",
-    )
+    annotation: Annotation
+    site: Site
+    previous: Route | None = None
+    op: Operation | None = None
+    cause: Cause | None = None
+    location: Location | None = None
+    is_backward: bool = False
+    length: int = field(default=0, init=False)
+    _start: Route | None = field(default=None, init=False)
     _KEPT_AT_START = 3
 
-    def __init__(
-        self,
-        annotation: Annotation,
-        site: Site,
-        previous: Route | None = None,
-        op: Operation | None = None,
-        cause: Cause | None = None,
-        location: Location | None = None,
-        is_backward: bool = False,
-    ) -> None:
-        self.annotation = annotation
-        self.site = site
-        self.previous = previous
-        self.op = op
-        self.cause = cause
-        self.location = location
-        self.is_backward = is_backward
-        self.length: int = previous.length + 1 if previous else 0
-        is_long = previous and self.length > self._KEPT_AT_START
-        self._start: Route | None = (previous._start or previous) if previous and is_long else None
+    def __post_init__(self) -> None:
+        if previous := self.previous:
+            self.length = previous.length + 1
+            if self.length > self._KEPT_AT_START:
+                self._start = previous._start or previous
 
     def _backwards(self) -> Iterator[Route]:
         route = self

@@ -37,9 +37,8 @@ def values_in(root: Operation) -> Iterator[Value]:
     """The results and block arguments of `root` and all ops in it, in the order of the text."""
     for op in root.walk():
         yield from op.results
-        for region in op.regions:
-            for block in region.blocks:
-                yield from block.arguments
+        for block in op.inner_blocks():
+            yield from block.arguments
 
 
 def holder_of(value: Value) -> Operation:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from meshir.dialects.func import Func
@@ -34,6 +35,7 @@ _MOST_KNOWN_ELEMENTS = 1 << 16  # of one value, over all its classes
 _MOST_COUNTED_OPS = 1 << 14  # that are followed, trip by trip, through one loop
 
 
+@dataclass(eq=False, repr=False, slots=True)
 class Fact:
     """The agreement of `value`, and the facts that it follows from.
 
@@ -41,19 +43,10 @@ class Fact:
     the facts of a call's results have those of the operands in `passed`.
     """
 
-    __slots__ = ("value", "agreement", "sources", "passed")
-
-    def __init__(
-        self,
-        value: Value,
-        agreement: Agreement,
-        sources: Sequence[Fact] = (),
-        passed: Sequence[Fact] | None = None,
-    ) -> None:
-        self.value = value
-        self.agreement = agreement
-        self.sources = sources
-        self.passed = passed
+    value: Value
+    agreement: Agreement
+    sources: Sequence[Fact] = ()
+    passed: Sequence[Fact] | None = None
 
 
 class Breach(NamedTuple):

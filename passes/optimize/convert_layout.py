@@ -118,9 +118,8 @@ class ReorderDimensions(Pass[Func], preserves=(SymbolTable,)):
 
     def _in_order(self, value: Value, order: Order) -> Value:
         if (value, order) not in self._converted:
-            found = self._converted[value, order] = relayout.transposed(value, order)
-            if found.op is not None and found.op.block is None:
-                Builder.after_definition(value).insert(found.op)
+            found = relayout.transposed(value, order)
+            self._converted[value, order] = Builder.after_definition(value).place(found)
         return self._converted[value, order]
 
 

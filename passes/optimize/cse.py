@@ -44,9 +44,8 @@ class Cse(Pass[Module], name="cse", preserves=(SymbolTable,)):
 
     def _visit_regions(self, op: Operation, scope: _Scope | None) -> None:
         outer = scope if scope and not op.is_isolated and op.runs() else None
-        for region in op.regions:
-            for block in region.blocks:
-                self._visit(block, outer or _Scope(block))
+        for block in op.inner_blocks():
+            self._visit(block, outer or _Scope(block))
 
     def _visit(self, block: Block, scope: _Scope) -> None:
         visible = scope.visible

@@ -17,7 +17,7 @@ from meshir.ir.blocks import Block, Region
 from meshir.ir.dense import DenseElements
 from meshir.ir.machine import Device, Grid
 from meshir.ir.operation import Operation
-from meshir.ir.types import TensorType
+from meshir.ir.types import is_static_tensor
 from meshir.ir.values import Value
 from meshir.passes.directives import has_directives
 from meshir.passes.kept_shardings import is_opaque
@@ -27,8 +27,7 @@ _MAX_OPS_RUN = 2_000  # within the regions of one op, so that an endless loop is
 
 def is_plain(value: Value) -> bool:
     """Whether `value` is a tensor of ordinary numbers with a static shape."""
-    type = value.type
-    return isinstance(type, TensorType) and type.is_static and not is_quantized(type.element_type)
+    return is_static_tensor(value.type) and not is_quantized(value.element_type)
 
 
 def is_sdy(op: Operation) -> bool:
@@ -68,7 +67,7 @@ def is_evaluable(op: Operation) -> bool:
         all(_computes(member) and not member.own_effects() for member in (op, *inner))
         and all(is_plain(value) for member in (op, *inner) for value in member.results)
         and not any(map(is_opaque, inner))
-        and not any(region.captures() for region in op.regions)
+        and not op.captured_values()
     )
 
 

@@ -99,7 +99,7 @@ class Needed:
             return [value for value, argument in pairs if argument in self.values]
         if op in self.calls:
             return ()
-        ends = (block.last for region in op.regions for block in region.blocks)
+        ends = (block.last for block in op.inner_blocks())
         return [*op.operands, *(value for end in ends if end for value in end.operands)]
 
 

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from operator import floordiv, mul
 
 from meshir.dialects.builtin import Module
 from meshir.dialects.func import Call, Func, functions
 from meshir.dialects.sdy.computations import Computation, ManualComputation
+from meshir.dialects.sdy.manual_axes import global_type, local_type
 from meshir.dialects.stablehlo import Composite, Constant, Convert, CustomCall, While
-from meshir.dialects.stablehlo.base import bounded_tensor, bounds_of, types_agree
+from meshir.dialects.stablehlo.base import bounded_tensor, bounds_of, is_integer, types_agree
+from meshir.dialects.stablehlo.dynamic import constant_sizes
+from meshir.dialects.stablehlo.targets.sized import sized_op
+from meshir.ir.arrays import to_array
 from meshir.ir.attributes import Dictionary, SymbolRef
 from meshir.ir.blocks import Block, Region
 from meshir.ir.builder import Builder
@@ -19,7 +22,14 @@ from meshir.ir.operation import Operation
 from meshir.ir.rewriter import Rewriter
 from meshir.ir.sharding import SHARDING_RULE, TensorSharding
 from meshir.ir.symbols import SymbolTable
-from meshir.ir.types import DYNAMIC, IntegerType, TensorType, TupleType, Type, UnrankedTensorType
+from meshir.ir.types import (
+    IntegerType,
+    Shape,
+    TensorType,
+    TupleType,
+    Type,
+    UnrankedTensorType,
+)
 from meshir.ir.values import Value
 from meshir.passes.base import Pass, requires
 from meshir.passes.call_graph import CallGraph
@@ -27,8 +37,7 @@ from meshir.passes.derivative_rules import CUSTOM_JVP, custom_kind
 from meshir.passes.directives import hand_down_directives
 from meshir.passes.inlining import referenced_without_call
 from meshir.passes.kept_shardings import with_sharding
-from meshir.passes.optimize.evaluation import is_plain, known
-from meshir.passes.optimize.polymorphic_calls import check_assertion, static_call
+from meshir.passes.optimize.evaluation import is_plain, known, run
 from meshir.passes.optimize.rules.constants import ConstantFolder
 from meshir.passes.optimize.rules.dynamic import SIZED_BY_OPERANDS, static_form
 from meshir.passes.optimize.signatures import drop_aliases
@@ -67,7 +76,7 @@ class RefineShapes(Pass[Module], name="refine-shapes", preserves=(SymbolTable,))
                 self._refine_op(op)
 
     def _refine_op(self, op: Operation) -> None:
-        if isinstance(op, CustomCall) and check_assertion(op):
+        if isinstance(op, CustomCall) and _check_assertion(op):
             op.erase()
         elif static := self._static_form(op):
             static.location = op.location
@@ -77,14 +86,14 @@ class RefineShapes(Pass[Module], name="refine-shapes", preserves=(SymbolTable,))
         elif constants := self._sizes_computed_by(op):
             self._replace(op, constants)
         else:
-            for block in (block for region in op.regions for block in region.blocks):
+            for block in op.inner_blocks():
                 self._refine_block(block)
             op.verify()
             self._narrow(op, op.inferred_types() or _elementwise_types(op))
 
     def _static_form(self, op: Operation) -> Operation | None:
         if isinstance(op, CustomCall):
-            return static_call(op, self.symbols)
+            return sized_op(op, self.symbols, _sizes)
         return static_form(op) if isinstance(op, SIZED_BY_OPERANDS) else None
 
     def _sizes_computed_by(self, op: Operation) -> Sequence[Value] | None:
@@ -171,12 +180,12 @@ class RefineShapes(Pass[Module], name="refine-shapes", preserves=(SymbolTable,))
         body = op.regions[0]
         inputs: Sequence[Type] = op.operand_types
         if isinstance(op, ManualComputation):
-            inputs = self._across_boundary(op, inputs, op.in_shardings, floordiv)
+            inputs = self._across_boundary(op, inputs, op.in_shardings, local_type)
         _enter(body, inputs, list(map(_known_size, op.operands)))
         self._refine_block(body.block)
         outputs: Sequence[Type] = body.signature[1]
         if isinstance(op, ManualComputation):
-            outputs = self._across_boundary(op, outputs, op.out_shardings, mul)
+            outputs = self._across_boundary(op, outputs, op.out_shardings, global_type)
         self._narrow(op, outputs)
 
     def _across_boundary(
@@ -184,17 +193,13 @@ class RefineShapes(Pass[Module], name="refine-shapes", preserves=(SymbolTable,))
         op: ManualComputation,
         types: Sequence[Type],
         shardings: Sequence[TensorSharding],
-        scale: Callable[[int, int], int],
+        scale: Callable[..., TensorType],
     ) -> list[Type]:
-        mesh, scaled = op.mesh(self.symbols), list(types)
-        for index, (type, sharding) in enumerate(zip(types, shardings)):
-            if mesh is not None and isinstance(type, TensorType):
-                manual = (
-                    [a for a in axes if a.name in op.manual_axes] for axes in sharding.dim_axes
-                )
-                sizes = map(scale, type.shape, map(mesh.size_of, manual))
-                scaled[index] = type.with_shape(max(size, DYNAMIC) for size in sizes)
-        return scaled
+        mesh = op.mesh(self.symbols)
+        return [
+            scale(t, sharding, mesh, op.manual_axes) if mesh and isinstance(t, TensorType) else t
+            for t, sharding in zip(types, shardings)
+        ]
 
 
 def _cast_operands(op: Operation, types: Sequence[Type]) -> None:
@@ -220,6 +225,20 @@ def _known_size(value: Value) -> DenseElements | None:
     """JAX passes the sizes of symbolic dimensions around as scalars, and computes with them."""
     is_size = is_plain(value) and not value.rank and isinstance(value.element_type, IntegerType)
     return known(value) if is_size else None
+
+
+def _sizes(value: Value) -> Shape | None:
+    return constant_sizes(value) if is_integer(value.element_type) else None
+
+
+def _check_assertion(op: CustomCall) -> bool:
+    """Whether `op` is an assertion about sizes that is known to hold. A false one raises."""
+    if op.call_target_name != "shape_assertion" or op.results or not op.operands:
+        return False
+    arrays = [to_array(elements) for value in op.operands if (elements := known(value))]
+    if len(arrays) == len(op.operands):
+        run(op, arrays)
+    return len(arrays) == len(op.operands)
 
 
 def _is_final(type: Type) -> bool:

@@ -31,6 +31,7 @@ from meshir.passes.optimize.pipeline import Optimize
 from meshir.passes.optimize.refine_shapes import RefineShapes
 from meshir.passes.optimize.signatures import ALIASED_RESULT, drop_aliases, shrink_function
 from meshir.runtime.interpreter import find_entry
+from meshir.runtime.shape_checks import has_static_shapes
 from meshir.runtime.values import checked
 
 Key = str | int  # an argument or a result, by name or by index
@@ -126,8 +127,7 @@ class TidySignature(Pass[Module]):
         if self.settings.drop_unused_arguments:
             shrink_function(function, {a.index for a in function.arguments if not a.uses}, ())
         drop_aliases(function)
-        types = {value.type for op in root.walk() for value in (*op.operands, *op.results)}
-        if all(type.is_static for type in types if isinstance(type, TensorType)):
+        if has_static_shapes(root):
             root.set_attribute("jax.uses_shape_polymorphism", None)
 
 

@@ -14,6 +14,6 @@ class StripDebugInfo(Pass[Module], name="strip-debuginfo"):
     def run(self, root: Module, rewriter: Rewriter) -> None:
         for op in root.walk():
             op.location = UNKNOWN_LOCATION
-            for block in (block for region in op.regions for block in region.blocks):
+            for block in op.inner_blocks():
                 for argument in block.arguments:
                     argument.relocate(UNKNOWN_LOCATION)

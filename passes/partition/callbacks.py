@@ -14,12 +14,11 @@ from meshir.dialects.builtin import Module
 from meshir.dialects.func import Call, Func, functions
 from meshir.dialects.stablehlo import CustomCall
 from meshir.ir.attributes import TRUE
-from meshir.ir.blocks import Block, Region, ValueMap
+from meshir.ir.blocks import Block, ValueMap
 from meshir.ir.builder import Builder
 from meshir.ir.operation import Operation
 from meshir.ir.rewriter import Rewriter
 from meshir.ir.symbols import SymbolTable
-from meshir.ir.types import FunctionType
 from meshir.passes.base import Pass, requires
 from meshir.passes.call_graph import CallGraph
 from meshir.passes.inlining import inline_call
@@ -47,7 +46,7 @@ class OutlinePieces(Pass[Module], preserves=(SymbolTable,)):
                 self._outline_runs(function, staying)
 
     def _outline_runs(self, host: Operation, staying: set[Operation]) -> None:
-        for block in (block for region in host.regions for block in region.blocks):
+        for block in host.inner_blocks():
             for stays, run in groupby(list(block)[:-1], staying.__contains__):
                 ops = list(run)
                 if not stays and any(map(_is_sharded, ops)):
@@ -65,8 +64,7 @@ class OutlinePieces(Pass[Module], preserves=(SymbolTable,)):
         for op in ops:
             block.append(op.clone(copies))
         block.append(func.Return([copies[value] for value in outputs]))
-        body = Region(block)
-        piece = Func("piece", FunctionType(*body.signature), body)
+        piece = Func.around("piece", block, None)
         piece.set_argument_shardings([value.sharding for value in inputs])
         piece.set_output_shardings([value.sharding for value in outputs])
         piece.set_attribute(_PIECE, TRUE)

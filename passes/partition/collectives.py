@@ -9,6 +9,7 @@ from itertools import chain
 from meshir.dialects import sdy
 from meshir.dialects import stablehlo as hlo
 from meshir.dialects.stablehlo.combiner import binary_combiner
+from meshir.dialects.stablehlo.dims import with_size
 from meshir.dialects.stablehlo.pointwise import Monoid
 from meshir.dialects.stablehlo.process_groups import groups_along
 from meshir.ir.axes import without
@@ -18,7 +19,7 @@ from meshir.ir.layout import Layout, added_axes, blocks_nest, reduced_axes
 from meshir.ir.sharding import Axes, AxisRef, Mesh
 from meshir.ir.types import I1, Shape, TensorType, Type
 from meshir.ir.values import Value
-from meshir.passes.partition.device import Device, neutral_of, with_size
+from meshir.passes.partition.device import Device, neutral_of
 from meshir.passes.planning.atoms import Atomizer
 from meshir.passes.planning.routes import Step, fused, route
 

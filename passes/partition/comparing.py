@@ -152,8 +152,8 @@ def _mismatch(
         runs = zip(*(found[member] for member in terms[id]))
         for whole, parts in zip(wholes, runs) if len(wholes) == len(found[id]) else ():
             shard = np.asarray(sum(parts[1:], parts[0]))
-            starts = (mesh.index_along(axes, id) * n for axes, n in zip(layout.dims, shard.shape))
-            block = indexed(whole, (slice(at, at + n) for at, n in zip(starts, shard.shape)))
+            places = zip(layout.block_on(id), shard.shape)
+            block = indexed(whole, (slice(at * n, (at + 1) * n) for at, n in places))
             slack = 0 if is_exact(block.dtype) else error / tolerance(block.dtype)
             comparison = compare_arrays(indexed(shard, map(slice, block.shape)), block, slack)
             if not comparison.agrees:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ _ANY_WORK = 1e-4
 _ANY_RESHARD = ONE_BYTE / 100
 
 
+@dataclass(eq=False, repr=False, slots=True)
 class Chooser:
     """An op, a data-flow edge or a boundary. Without `strategies` it has no choice.
 
@@ -30,33 +32,14 @@ class Chooser:
     it: only work beyond that is paid for. It runs `weight` times.
     """
 
-    __slots__ = (
-        "op",
-        "choice",
-        "strategies",
-        "stated_work",
-        "weight",
-        "uses",
-        "operands",
-        "results",
-    )
-
-    def __init__(
-        self,
-        op: Operation,
-        choice: Strategy,
-        strategies: Strategies | None = None,
-        stated_work: float = 0.0,
-        weight: float = 1.0,
-    ) -> None:
-        self.op = op
-        self.choice = choice
-        self.strategies = strategies
-        self.stated_work = stated_work
-        self.weight = weight
-        self.uses: Sequence[Use] = ()
-        self.operands: list[Tensor] = []
-        self.results: list[Tensor] = []
+    op: Operation
+    choice: Strategy
+    strategies: Strategies | None = None
+    stated_work: float = 0.0
+    weight: float = 1.0
+    uses: Sequence[Use] = ()
+    operands: list[Tensor] = field(default_factory=list)
+    results: list[Tensor] = field(default_factory=list)
 
     def switch(self, strategy: Strategy) -> None:
         for tensor, old, new in zip(self.operands, self.choice.operands, strategy.operands):
@@ -68,36 +51,22 @@ class Chooser:
         self.choice = strategy
 
 
+@dataclass(eq=False, repr=False, slots=True)
 class Tensor:
     """A value, made in `layout`, and how often it is `wanted` in each layout.
 
     One that `is_free`, such as a splat, can be made in every layout at no cost.
     """
 
-    __slots__ = (
-        "value",
-        "maker",
-        "index",
-        "layout",
-        "weight",
-        "users",
-        "wanted",
-        "constraints",
-        "is_free",
-    )
-
-    def __init__(
-        self, value: Value, maker: Chooser, index: int, layout: Layout, weight: float
-    ) -> None:
-        self.value = value
-        self.maker = maker
-        self.index = index
-        self.layout = layout
-        self.weight = weight
-        self.users: list[tuple[Chooser, int]] = []
-        self.wanted: dict[Layout, int] = {}
-        self.constraints: list[tuple[Layout, Location]] = []
-        self.is_free = False
+    value: Value
+    maker: Chooser
+    index: int
+    layout: Layout
+    weight: float
+    users: list[tuple[Chooser, int]] = field(default_factory=list)
+    wanted: dict[Layout, int] = field(default_factory=dict)
+    constraints: list[tuple[Layout, Location]] = field(default_factory=list)
+    is_free: bool = False
 
     @property
     def scope(self) -> Scope:

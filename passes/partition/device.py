@@ -159,7 +159,3 @@ def neutral_of(combiner: type[Monoid], element: Type) -> Scalar:
     found = combiner.identity(element)
     assert found is not None, f"{combiner.name} has no identity in {element}"
     return found
-
-
-def with_size(shape: Shape, dim: int, size: int) -> Shape:
-    return (*shape[:dim], size, *shape[dim + 1 :])

@@ -13,7 +13,7 @@ from meshir.ir.flow import DataFlowEdge, loop_body, passed_through
 from meshir.ir.layout import Layout, Scope
 from meshir.ir.operation import Operation
 from meshir.ir.sharding_rule import ShardingRule, identity_rule
-from meshir.ir.types import TensorType, Type
+from meshir.ir.types import TensorType, Type, tensor_shape
 from meshir.ir.values import Use, Value
 from meshir.passes.partition.costs import Chooser, Tensor, first_choice
 from meshir.passes.partition.forms import Form, Strategy, is_absorbed
@@ -54,8 +54,7 @@ class _Tie(Form[Any]):
         return layout is not self._stated and shard_bytes(self.result_types[0], layout) > self._room
 
     def make_rule(self) -> ShardingRule:
-        type = self.result_types[0]
-        shape = type.shape if isinstance(type, TensorType) else ()
+        shape = tensor_shape(self.result_types[0])
         return identity_rule(shape, len(self.operand_types), len(self.result_types))
 
 

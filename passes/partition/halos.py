@@ -11,11 +11,12 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from meshir.dialects import stablehlo as hlo
+from meshir.dialects.stablehlo.dims import with_size
 from meshir.ir.layout import block_size
 from meshir.ir.sharding import Axes
 from meshir.ir.values import Value
 from meshir.passes.partition.collectives import permute, shifting
-from meshir.passes.partition.device import Device, with_size
+from meshir.passes.partition.device import Device
 
 _MOST_ROUNDS = 16  # beyond this, moving the axes to another dimension or gathering is better
 

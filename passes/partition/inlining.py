@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from meshir.dialects.func import Call, Func
 from meshir.dialects.sdy import ManualComputation
 from meshir.dialects.stablehlo.calls import Composite
 from meshir.ir.operation import Operation
-from meshir.passes.inlining import Inliner, inline_call, is_meant_to_stay
+from meshir.passes.inlining import Inliner, is_meant_to_stay
 
 
 class InlineForPartitioning(Inliner, name="sdy-inline-for-partitioning"):
@@ -16,6 +14,8 @@ class InlineForPartitioning(Inliner, name="sdy-inline-for-partitioning"):
 
     Within a manual computation even `no_inline` is ignored, as the callee runs on other axes there.
     """
+
+    keeps_shardings = False
 
     def opens(self, call: Operation, callee: Func) -> bool:
         if isinstance(call, Composite):
@@ -25,7 +25,3 @@ class InlineForPartitioning(Inliner, name="sdy-inline-for-partitioning"):
             return False
         must = callee.is_public or call.enclosing(ManualComputation) is not None
         return must or not is_meant_to_stay(call, callee)
-
-    def open(self, call: Operation, callee: Func) -> Sequence[Operation]:
-        self.statistics["calls inlined"] += 1
-        return inline_call(call, callee, keeps_shardings=False)

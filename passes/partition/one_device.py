@@ -14,7 +14,7 @@ from meshir.ir.layout import Scope
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import SHARDING, ShardingPerValue
 from meshir.ir.symbols import SymbolTable
-from meshir.ir.types import TensorType, Type
+from meshir.ir.types import Type, is_static_tensor
 from meshir.ir.values import Value
 from meshir.passes.partition.collectives import all_reduce
 from meshir.passes.partition.device import Device, neutral_of
@@ -52,6 +52,6 @@ def on_one_device(form: Form[Any], site: Site, id: int) -> list[Value]:
 def _placeholder(op: Operation, device: Device, type: Type, operands: Sequence[Value]) -> Value:
     if type is TOKEN_TYPE:
         return device(hlo.AfterAll([x for x in operands if x.type is TOKEN_TYPE]))
-    if not (isinstance(type, TensorType) and type.is_static):
+    if not is_static_tensor(type):
         raise op.error(f"runs on one device, which cannot share a {type} with the others")
     return device.constant(type.element_type, neutral_of(hlo.Add, type.element_type), type.shape)

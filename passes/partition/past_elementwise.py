@@ -63,7 +63,7 @@ def _fixed_signatures(root: Module, mesh: SymbolRef | Mesh) -> Iterator[None]:
         shardings: Sequence[TensorSharding | None], types: Sequence[Type]
     ) -> list[TensorSharding | None]:
         pairs = zip(shardings, map(sharded_rank, types))
-        return [found or TensorSharding.closed(mesh, [()] * rank) for found, rank in pairs]
+        return [found or TensorSharding.whole(mesh, rank) for found, rank in pairs]
 
     calls = [op for op in root.walk() if isinstance(op, Call)]
     before = {op: op.attributes for op in (*functions(root), *calls)}

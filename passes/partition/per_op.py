@@ -12,18 +12,23 @@ from meshir.dialects.stablehlo import building as build
 from meshir.ir.blocks import Block
 from meshir.ir.builder import Builder
 from meshir.ir.diagnostics import Error
+from meshir.ir.layout import Layout
 from meshir.ir.operation import Operation
 from meshir.ir.rewriter import Rewriter
 from meshir.ir.sharding import SHARDING, ShardingPerValue, TensorSharding
 from meshir.ir.symbols import SymbolTable
-from meshir.ir.types import TensorType, Type
+from meshir.ir.types import TensorType, Type, is_static_tensor
 from meshir.ir.values import Value
 from meshir.passes.base import Pass, option, requires
 from meshir.passes.manager import PassManager
 from meshir.passes.partition.pipeline import Partition
 from meshir.passes.sharding.editing import map_shardings, set_sharding
 from meshir.passes.sharding.exporting.close_shardings import closed
-from meshir.passes.sharding.exporting.resharding import bypass, same_placement
+from meshir.passes.sharding.exporting.resharding import (
+    bypass,
+    is_on_one_device,
+    same_placement,
+)
 
 IGNORED = "accepted, and has no effect"
 
@@ -43,15 +48,12 @@ class PerOpPass(Pass[Module], preserves=(SymbolTable,)):
             ):
                 yield op
 
-    def is_on_one_device(self, sharding: TensorSharding | None) -> bool:
-        return sharding is not None and sdy.resolve_mesh(sharding, self.symbols).is_maximal
-
     def partition(self, ops: Sequence[Operation], rewriter: Rewriter) -> None:
         """Partition a module that has a function for each op, and bring the bodies back."""
         if not ops:
             return
         scratch = Module.empty()
-        meshes = [op for op in self.symbols.symbols.values() if isinstance(op, sdy.MeshOp)]
+        meshes = self.symbols.all(sdy.MeshOp)
         for mesh in meshes:
             scratch.body.block.append(mesh.clone())
         symbols = SymbolTable(scratch)
@@ -68,20 +70,20 @@ class PerOpPass(Pass[Module], preserves=(SymbolTable,)):
 
     def _boundary(self, value: Value) -> TensorSharding | None:
         sharding = value.sharding
-        return closed(sharding) if sharding and not self.is_on_one_device(sharding) else None
+        return (
+            closed(sharding) if sharding and not is_on_one_device(sharding, self.symbols) else None
+        )
 
     def _evened(self, value: Value) -> Type:
         """The type of `value` with room for equal shards, which a manual computation needs."""
         type, sharding = value.type, self._boundary(value)
-        if not (
-            sharding and isinstance(type, TensorType) and type.is_static and type.element_count
-        ):
+        if not (sharding and is_static_tensor(type) and type.element_count):
             return type
-        counts = map(sdy.resolve_mesh(sharding, self.symbols).size_of, sharding.dim_axes)
-        return type.with_shape(size + -size % count for size, count in zip(type.shape, counts))
+        layout = Layout.of(sharding, sdy.resolve_mesh(sharding, self.symbols))
+        return type.with_shape(layout.padded_shape(type.shape))
 
     def _outlined(self, op: Operation, name: str) -> Func:
-        inputs = _inputs(op)
+        inputs = op.values_read()
         block = Block(map(self._evened, inputs))
         emit = Builder(block, location=op.location)
         taken = [
@@ -110,7 +112,9 @@ class PerOpPass(Pass[Module], preserves=(SymbolTable,)):
             return emit(sdy.Reshard(value, sharding))
 
         manual.detach()
-        manual.set_operands(map(fitted, _inputs(op), manual.operand_types, manual.in_shardings))
+        manual.set_operands(
+            map(fitted, op.values_read(), manual.operand_types, manual.in_shardings)
+        )
         results, stated = emit.insert(manual).results, map(self._boundary, op.results)
         rewriter.replace(op, list(map(fitted, results, op.result_types, stated)))
 
@@ -127,10 +131,6 @@ def _resized(emit: Builder, value: Value, type: Type, sharding: TensorSharding |
         resized = emit(hlo.Slice(value, (0,) * type.rank, type.shape, (1,) * type.rank))
     set_sharding(resized, sharding)
     return resized
-
-
-def _inputs(op: Operation) -> list[Value]:
-    return [*op.operands, *(value for region in op.regions for value in region.captures())]
 
 
 class PartitionEachOp(PerOpPass, name="sdy-per-instruction-partitioning"):
@@ -163,11 +163,11 @@ class ResolveSingleDevice(PerOpPass, name="sdy-resolve-single-device-sharding"):
 
     def run(self, root: Module, rewriter: Rewriter) -> None:
         for op in root.walk():
-            if isinstance(op, sdy.Reshard) and self.is_on_one_device(op.sharding):
+            if isinstance(op, sdy.Reshard) and is_on_one_device(op.sharding, self.symbols):
                 bypass(op, rewriter)
         self.partition(list(filter(self._is_placed, self.candidates(root))), rewriter)
 
     def _is_placed(self, op: Operation) -> bool:
         stated = op.attributes[SHARDING]
         assert isinstance(stated, ShardingPerValue)
-        return any(map(self.is_on_one_device, stated.shardings))
+        return any(is_on_one_device(sharding, self.symbols) for sharding in stated.shardings)

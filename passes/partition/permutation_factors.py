@@ -9,7 +9,7 @@ from operator import mod
 from meshir.dialects import sdy
 from meshir.dialects import stablehlo as hlo
 from meshir.dialects.builtin import Module
-from meshir.ir.builder import Builder
+from meshir.ir.layout import block_size
 from meshir.ir.operation import Operation
 from meshir.ir.rewriter import Rewriter
 from meshir.ir.sharding import CLOSED_DIM, TensorSharding
@@ -18,7 +18,7 @@ from meshir.ir.values import Value
 from meshir.ir.versions import shardy
 from meshir.passes.base import option
 from meshir.passes.partition.per_op import IGNORED, PerOpPass
-from meshir.passes.sharding.exporting.resharding import interpose
+from meshir.passes.sharding.exporting.resharding import reshard_around
 from meshir.passes.sharding.rules import sharding_rule_of
 
 Place = tuple[int, int]  # which of the operands and results, and which of its dimensions
@@ -98,12 +98,12 @@ def _stays_local(op: Operation, group: list[Place], sizes: list[int], counts: li
         for (side, _), size, count in zip(group, sizes, counts):
             if side in shards and size % count:
                 return False
-            shards[side] = shards.get(side, 1) * -(-size // count)
+            shards[side] = shards.get(side, 1) * block_size(size, count)
         return shards[0] == shards[1] or not any(map(mod, sizes, counts))
     dim = group[0][1]
     if len(set(counts)) > 1 or min(sizes) < 1:
         return False
-    old, new = (-(-size // counts[0]) for size in (sizes[0], sizes[-1]))
+    old, new = (block_size(size, counts[0]) for size in (sizes[0], sizes[-1]))
     if isinstance(op, hlo.Slice):
         return (op.start_indices[dim], op.strides[dim], new) == (0, 1, old)
     if isinstance(op, hlo.Pad) and shardy().permutes_precisely:
@@ -114,16 +114,10 @@ def _stays_local(op: Operation, group: list[Place], sizes: list[int], counts: li
 
 
 def _replicate(op: Operation, places: set[Place]) -> None:
-    def whole(index: int, sharding: TensorSharding) -> TensorSharding:
+    def whole(index: int, sharding: TensorSharding) -> TensorSharding | None:
         dims = (CLOSED_DIM if (index, at) in places else d for at, d in enumerate(sharding.dims))
-        return sharding.replace(dims=tuple(dims))
+        wanted = sharding.replace(dims=tuple(dims))
+        return None if wanted is sharding else wanted
 
-    before, after = Builder.before(op), Builder.after(op)
-    for index, value in enumerate(op.operands):
-        if value.sharding and (wanted := whole(index, value.sharding)) is not value.sharding:
-            op.set_operand(index, before(sdy.Reshard(value, wanted)))
-    stated = [result.sharding for result in op.results]
-    op.set_result_shardings([s and whole(i, s) for i, s in enumerate(stated, len(op.operands))])
-    for result, old in zip(op.results, stated):
-        if old and result.sharding is not old:
-            interpose(after, sdy.Reshard(result, old))
+    values = enumerate((*op.operands, *op.results))
+    reshard_around(op, [value.sharding and whole(index, value.sharding) for index, value in values])

@@ -172,8 +172,7 @@ class MeshedModule:
 
     def _choose_mesh(self, module: Operation) -> Scope:
         """That of hand-written collectives, or else the one on which most data comes and goes."""
-        declared = [op.mesh for op in self.symbols.symbols.values() if isinstance(op, MeshOp)]
-        votes: Counter[Mesh] = Counter({mesh: 0 for mesh in declared if mesh.axes})
+        votes = Counter({op.mesh: 0 for op in self.symbols.all(MeshOp) if op.mesh.axes})
         for function in self.entries:
             types = function.function_type.inputs + function.function_type.results
             for sharding, type in zip(
@@ -191,6 +190,5 @@ class MeshedModule:
         return Scope(mesh, self._name_of(mesh))
 
     def _name_of(self, mesh: Mesh) -> SymbolRef | Mesh:
-        ops = self.symbols.symbols.items()
-        named = (name for name, op in ops if isinstance(op, MeshOp) and op.mesh is mesh)
+        named = (op.sym_name for op in self.symbols.all(MeshOp) if op.mesh is mesh)
         return next(map(SymbolRef, named), mesh)

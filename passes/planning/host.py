@@ -11,6 +11,7 @@ from meshir.dialects.stablehlo.calls import CustomCall
 from meshir.ir.attributes import Attribute, Dictionary, StringAttr
 from meshir.ir.flow import flows
 from meshir.ir.operation import Operation
+from meshir.ir.reaching import reached
 from meshir.ir.types import TensorType
 from meshir.ir.values import Value
 from meshir.passes.directives import FRONTEND_ATTRIBUTES
@@ -44,12 +45,8 @@ def host_values(entry: Func) -> set[Value]:
         for leaders, others in _ties(op):
             for leader in leaders:
                 followers[leader] += others
-    found, on_device = set[Value](), set(entry.arguments).difference(pending)
-    while pending:
-        if (value := pending.pop()) not in found and value not in on_device:
-            found.add(value)
-            pending += followers[value]
-    return found
+    on_device = set(entry.arguments).difference(pending)
+    return set(reached(pending, lambda value: set(followers[value]) - on_device))
 
 
 def _ties(op: Operation) -> Iterator[tuple[Sequence[Value], Sequence[Value]]]:

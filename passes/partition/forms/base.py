@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, get_args
 
@@ -17,7 +18,7 @@ from meshir.ir.layout import Layout
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import SHARDING, SHARDING_RULE, Axes
 from meshir.ir.sharding_rule import RuleBuilder, ShardingRule, TensorMapping, pointwise_rule
-from meshir.ir.types import Shape, TensorType, Type, element_type_of
+from meshir.ir.types import Shape, TensorType, Type, element_type_of, tensor_shape
 from meshir.ir.values import Value
 from meshir.passes.partition.device import Device
 
@@ -26,6 +27,7 @@ Combiners = Sequence[type[Monoid]]
 _FORMS: dict[type, type[Form[Any]]] = {}
 
 
+@dataclass(eq=False, slots=True)
 class Strategy:
     """One way to run an op: the axes of each factor, and the layouts that follow from them.
 
@@ -33,22 +35,13 @@ class Strategy:
     which show in `results` only if they are sums. `exchange` and `work` are in seconds.
     """
 
-    __slots__ = ("factors", "carried", "reducing", "operands", "results", "exchange", "work")
-
-    def __init__(
-        self,
-        operands: Sequence[Layout],
-        results: Sequence[Layout],
-        factors: tuple[Axes, ...] = (),
-        carried: Axes = (),
-        reducing: Axes = (),
-    ) -> None:
-        self.operands = operands
-        self.results = results
-        self.factors = factors
-        self.carried = carried
-        self.reducing = reducing
-        self.exchange = self.work = 0.0
+    operands: Sequence[Layout]
+    results: Sequence[Layout]
+    factors: tuple[Axes, ...] = ()
+    carried: Axes = ()
+    reducing: Axes = ()
+    exchange: float = 0.0
+    work: float = 0.0
 
 
 class Site(NamedTuple):
@@ -141,7 +134,7 @@ class Form(Generic[OpT]):
         """The op on tensors of other sizes, without its shardings."""
         op = self.op.create(operands, types, self._attributes, regions)
         if tuple(types) != self.result_types or op.operand_types != self.operand_types:
-            shapes = [_shape_of(value.type) for value in operands]
+            shapes = [tensor_shape(value.type) for value in operands]
             changes = self.resized(shapes, types) | changes
         op.update(**changes)
         return op
@@ -184,7 +177,7 @@ class Form(Generic[OpT]):
     @cached_property
     def flops(self) -> int:
         """Ops that only move elements are counted too, since their results take up memory."""
-        sizes = (abs(math.prod(_shape_of(type))) for type in self.result_types)
+        sizes = (abs(math.prod(tensor_shape(type))) for type in self.result_types)
         return self.op.flops() or sum(sizes) // 8
 
     @cached_property
@@ -220,7 +213,7 @@ class Form(Generic[OpT]):
         return [
             (size, factors)
             for type, mapping in zip(self.types, self.mappings)
-            for size, factors in zip(_shape_of(type), mapping)
+            for size, factors in zip(tensor_shape(type), mapping)
             if factor in factors
         ]
 
@@ -259,7 +252,3 @@ def without_annotations(attributes: Dictionary) -> Dictionary:
     """Shardings, rules and the records of propagation speak of global tensors."""
     names = attributes.entries
     return attributes.without([n for n in names if n.startswith("sdy.") or n == "mhlo.sharding"])
-
-
-def _shape_of(type: Type) -> Shape:
-    return type.shape if isinstance(type, TensorType) else ()

@@ -7,6 +7,7 @@ from typing import Any
 
 from meshir.dialects import stablehlo as hlo
 from meshir.dialects.stablehlo.base import is_quantized
+from meshir.dialects.stablehlo.building import convert
 from meshir.dialects.stablehlo.constant import ConstantLike
 from meshir.ir.dense import DenseElements
 from meshir.ir.sharding_rule import RuleBuilder, ShardingRule, pointwise_rule
@@ -53,8 +54,7 @@ class IotaForm(Form[hlo.Iota]):
         steps = device(hlo.Iota(0, TensorType((type.shape[dim],), I32)))
         start = device.filled(device.offset(axes, type.shape[dim]), steps.shape)
         line = device(hlo.Add(steps, start))
-        if type.element_type is not I32:
-            line = device(hlo.Convert(line, type.with_shape(line.shape)))
+        line = device.place(convert(line, type.element_type))
         return [line if type.rank == 1 else device(hlo.BroadcastInDim(line, (dim,), type))]
 
 

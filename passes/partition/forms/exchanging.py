@@ -6,11 +6,11 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from meshir.dialects.stablehlo.dims import with_size
 from meshir.dialects.stablehlo.sliding import WindowDim
 from meshir.ir.layout import block_size
 from meshir.ir.types import Shape, TensorType
 from meshir.ir.values import Value
-from meshir.passes.partition.device import with_size
 from meshir.passes.partition.forms.base import Form, OpT, Site, Strategy
 from meshir.passes.partition.halos import Exchange, Span, elements_sent, run_exchange
 from meshir.passes.planning.work import element_bytes
@@ -30,9 +30,9 @@ class Exchanging(Form[OpT]):
     def needs(self, strategy: Strategy) -> Iterator[Need]:
         raise NotImplementedError
 
-    def shifted_dims(self, strategy: Strategy, operand: int = 0) -> list[tuple[int, int]]:
-        """Each dimension of an operand whose permutation factor is split, and into how many."""
-        dims = zip(self.rule.operands[operand], strategy.operands[operand].counts)
+    def shifted_dims(self, strategy: Strategy) -> list[tuple[int, int]]:
+        """Each dimension of operand 0 whose permutation factor is split, and into how many."""
+        dims = zip(self.rule.operands[0], strategy.operands[0].counts)
         return [
             (dim, count)
             for dim, (factors, count) in enumerate(dims)

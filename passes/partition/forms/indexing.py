@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from meshir.dialects import stablehlo as hlo
+from meshir.dialects.stablehlo.building import convert
 from meshir.dialects.stablehlo.indexing import Indexing
 from meshir.dialects.stablehlo.numerics import value_range
 from meshir.ir.dense import DenseElements, Scalar
@@ -228,7 +229,7 @@ class ScatterForm(_Indexed[hlo.Scatter]):
             # An unsigned index that wraps around is out of bounds before and after.
             wide = I64 if indices.element_type.bit_width > 32 else I32
             indices = _made_local(
-                device, _converted(device, indices, wide), op.indexing, inputs[0], indexed
+                device, device.place(convert(indices, wide)), op.indexing, inputs[0], indexed
             )
         changes: dict[str, Any] = {"indices_are_sorted": False} if indexed else {}
         return self.emit(site, [*inputs, indices, *site.operands[count + 1 :]], **changes)
@@ -252,7 +253,7 @@ def _made_local(
     if len(corner) > 1:
         vector = device(hlo.Concatenate([device.reshaped(start, (1,)) for start in corner], 0))
         dims = (indexing.index_vector_dim,)
-    vector = _converted(device, vector, indices.element_type)
+    vector = device.place(convert(vector, indices.element_type))
     return device(
         hlo.Subtract(indices, device(hlo.BroadcastInDim(vector, dims, indices.tensor_type)))
     )
@@ -275,7 +276,7 @@ def _within(
 
 
 def _clamped(device: Device, indices: Value, lasts: Sequence[int], along: int) -> Value:
-    return _converted(device, _limited(device, indices, lasts, along), I32)
+    return device.place(convert(_limited(device, indices, lasts, along), I32))
 
 
 def _limited(device: Device, indices: Value, lasts: Sequence[int], along: int) -> Value:
@@ -290,8 +291,3 @@ def _limited(device: Device, indices: Value, lasts: Sequence[int], along: int) -
         vector = device(hlo.Constant(DenseElements.of(TensorType((len(lasts),), element), lasts)))
         high = device(hlo.BroadcastInDim(vector, (along,), indices.tensor_type))
     return device(hlo.Clamp(device.constant(element, 0), indices, high))
-
-
-def _converted(device: Device, x: Value, element: Type) -> Value:
-    is_same = x.element_type is element
-    return x if is_same else device(hlo.Convert(x, x.tensor_type.with_element_type(element)))

@@ -8,12 +8,12 @@ from itertools import accumulate
 from typing import Any
 
 from meshir.dialects import stablehlo as hlo
+from meshir.dialects.stablehlo.dims import with_size
 from meshir.ir.layout import block_size
 from meshir.ir.operation import Operation
 from meshir.ir.sharding_rule import FactorKind, RuleBuilder, ShardingRule
 from meshir.ir.types import Shape, Type
 from meshir.ir.values import Value
-from meshir.passes.partition.device import with_size
 from meshir.passes.partition.forms.base import Site, Strategy
 from meshir.passes.partition.forms.exchanging import Exchanging, Need
 from meshir.passes.partition.halos import Exchange, Span, elements_sent, run_exchange

@@ -8,6 +8,7 @@ from typing import Any
 
 from meshir.dialects import stablehlo as hlo
 from meshir.dialects.stablehlo.base import is_quantized
+from meshir.dialects.stablehlo.dims import with_size
 from meshir.dialects.stablehlo.sliding import WindowDim
 from meshir.dialects.stablehlo.window import RunningTotal
 from meshir.ir.dense import Scalar
@@ -17,7 +18,7 @@ from meshir.ir.sharding_rule import FactorKind, RuleBuilder, ShardingRule
 from meshir.ir.types import I32, Shape, TensorType, Type
 from meshir.ir.values import Value
 from meshir.passes.partition.collectives import all_gather
-from meshir.passes.partition.device import neutral_of, with_size
+from meshir.passes.partition.device import neutral_of
 from meshir.passes.partition.forms.base import Site, Strategy
 from meshir.passes.partition.forms.exchanging import Exchanging, Need, windows_of
 from meshir.passes.partition.forms.reductions import monoids_of

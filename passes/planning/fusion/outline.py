@@ -28,7 +28,7 @@ class _Body(NamedTuple):
     def key(self) -> Hashable:
         numbers = {value: number for number, value in enumerate(self.inputs)}
         parts: list[Hashable] = [self.name, tuple((v.type, v.sharding) for v in self.inputs)]
-        for op in (inner for outer in self.ops for inner in _with_nested(outer)):
+        for op in (inner for outer in self.ops for inner in outer.walk()):
             parts.append((op.signature(), tuple([numbers[value] for value in op.operands])))
             for value in (*op.results, *(v for region in op.regions for v in region.arguments)):
                 numbers[value] = len(numbers)
@@ -106,14 +106,10 @@ def _is_worth_wrapping(group: Group) -> bool:
 
 def _body_of(group: Group, ops: Sequence[Operation]) -> _Body:
     used = [value for op in ops for value in op.operands if value.op not in group.ops]
-    used += (value for op in ops for region in op.regions for value in region.captures())
+    used += (value for op in ops for value in op.captured_values())
     outside = dict.fromkeys(used)
     constants = [value.op for value in outside if value.op and is_splat(value)]
     inputs = [value for value in outside if not is_splat(value)]
     name = KERNEL_PREFIX + "grouped_" * group.is_grouped + group.name
     outputs = [value for op in ops for value in op.results if value in group.outputs]
     return _Body(name, [*constants, *ops], inputs, outputs)
-
-
-def _with_nested(op: Operation) -> Sequence[Operation]:
-    return op.walk() if op.regions else (op,)

@@ -97,7 +97,7 @@ class TraitTable:
         return (
             role_of(op) is not None
             and self._effects.only_annotates(op)
-            and all(map(is_splat, (value for region in op.regions for value in region.captures())))
+            and all(map(is_splat, op.captured_values()))
         )
 
     def _traits(self, op: Operation, role: Role) -> Traits:

@@ -17,7 +17,6 @@ from meshir.ir.operation import Operation
 from meshir.ir.rewriter import Rewriter
 from meshir.ir.spelling import counted
 from meshir.ir.symbols import SymbolTable
-from meshir.ir.values import Value
 from meshir.passes.analysis import Analyses
 from meshir.passes.base import Pass, option, requires
 from meshir.passes.planning.cost import CostModel
@@ -120,9 +119,7 @@ def _working_block(function: Func, costs: CostModel) -> Block:
 
 def _crossing_bytes(ops: Sequence[Operation], costs: CostModel) -> list[int]:
     """What must be sent on at a cut before each op. Arguments and constants are everywhere."""
-    last_reader: dict[Value, int] = {}
-    for index, op in enumerate(ops):
-        last_reader.update(dict.fromkeys(op.values_read(), index))
+    last_reader = {value: index for index, op in enumerate(ops) for value in op.values_read()}
     change = [0] * (len(ops) + 1)
     for index, op in enumerate(ops):
         for value in op.results if op.constant_value() is None else ():

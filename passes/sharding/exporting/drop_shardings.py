@@ -5,7 +5,7 @@ from meshir.dialects.func import Func
 from meshir.dialects.sdy import IdentityOp, MeshOp
 from meshir.ir.rewriter import Rewriter
 from meshir.ir.sharding import SHARDING
-from meshir.ir.symbols import referenced_symbols
+from meshir.ir.symbols import referenced_symbols, symbols_named_by
 from meshir.passes.base import Pass, option
 
 
@@ -31,9 +31,7 @@ class DropShardings(Pass[Module], name="sdy-drop-sharding-and-mesh"):
             elif isinstance(op, IdentityOp) and any(referenced_symbols(op.attributes)):
                 rewriter.replace(op, op.operands)
         ops = root.walk()
-        needed = {
-            name for found in {op.attributes for op in ops} for name in referenced_symbols(found)
-        }
+        needed = symbols_named_by(ops)
         for op in ops:
             if isinstance(op, MeshOp) and op.sym_name not in needed:
                 rewriter.erase(op)

@@ -12,11 +12,11 @@ from meshir.ir.sharding import Mesh, TensorSharding, sharded_rank
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import TensorType
 from meshir.ir.values import Value
-from meshir.passes.sharding.exporting.resharding import interpose
+from meshir.passes.sharding.exporting.resharding import interpose, is_on_one_device, reshard_around
 
 
 def whole_on(mesh: SymbolRef | Mesh, value: Value) -> TensorSharding:
-    return TensorSharding.closed(mesh, [()] * sharded_rank(value.type))
+    return TensorSharding.whole(mesh, sharded_rank(value.type))
 
 
 class MeshCrossings:
@@ -24,16 +24,13 @@ class MeshCrossings:
 
     def __init__(self, symbols: SymbolTable) -> None:
         self._symbols = symbols
-        meshes = (op for op in symbols.symbols.values() if isinstance(op, MeshOp))
+        meshes = symbols.all(MeshOp)
         self._home = next((SymbolRef(op.sym_name) for op in meshes if op.mesh.axes), None)
-
-    def is_on_one_device(self, sharding: TensorSharding | None) -> bool:
-        return sharding is not None and resolve_mesh(sharding, self._symbols).is_maximal
 
     def isolate(self, op: Operation) -> bool:
         """If a result is on one device, run `op` there and replicate what it gives."""
         stated = [result.sharding for result in op.results]
-        device = next(filter(self.is_on_one_device, stated), None)
+        device = next((found for found in stated if is_on_one_device(found, self._symbols)), None)
         if device is None or self._home is None:
             return device is not None
         before, after = Builder.before(op), Builder.after(op)
@@ -51,20 +48,8 @@ class MeshCrossings:
 
     def confine(self, op: Operation, mesh: SymbolRef | Mesh) -> None:
         """Have `op` take and give whole on `mesh` the tensors that must cross from or to it."""
-
-        def is_foreign(value: Value) -> bool:
-            return self._is_crossing(value.sharding, whole_on(mesh, value))
-
-        before, after = Builder.before(op), Builder.after(op)
-        for index, value in enumerate(op.operands):
-            if is_foreign(value):
-                op.set_operand(index, before(Reshard(value, whole_on(mesh, value))))
-        if foreign := {r: r.sharding for r in op.results if r.sharding and is_foreign(r)}:
-            op.set_result_shardings(
-                [whole_on(mesh, r) if r in foreign else r.sharding for r in op.results]
-            )
-            for result, stated in foreign.items():
-                interpose(after, Reshard(result, stated))
+        ends = [(value.sharding, whole_on(mesh, value)) for value in (*op.operands, *op.results)]
+        reshard_around(op, [new if self._is_crossing(old, new) else None for old, new in ends])
 
     def reshard(self, emit: Builder, value: Value, target: TensorSharding) -> Value:
         for stop in (*self.stops(value, target), target):
@@ -91,7 +76,7 @@ class MeshCrossings:
             return
         if not source.is_fully_replicated:
             yield whole_on(source.mesh, value)
-        is_detour = self.is_on_one_device(source) or self.is_on_one_device(target)
+        is_detour = any(is_on_one_device(end, self._symbols) for end in (source, target))
         if is_detour and self._home and self._home not in (source.mesh, target.mesh):
             yield whole_on(self._home, value)
         if not target.is_fully_replicated:

@@ -50,7 +50,7 @@ class ShardedOp:
         types = op.operand_types + op.result_types
         self._rule, self._mesh_name, self._symbols = rule, mesh_name, symbols
         self._stated = [
-            sharding or TensorSharding.closed(mesh_name, [()] * sharded_rank(type))
+            sharding or TensorSharding.whole(mesh_name, sharded_rank(type))
             for sharding, type in zip(shardings, types)
         ]
         self._mesh = resolve_mesh(TensorSharding(mesh_name, ()), symbols)

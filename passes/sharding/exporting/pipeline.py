@@ -9,13 +9,15 @@ from meshir.ir.versions import shardy
 from meshir.passes.base import Pass, Pipeline, option
 from meshir.passes.sharding.exporting.clean_up_collectives import CleanUpCollectives
 from meshir.passes.sharding.exporting.close_shardings import CloseShardings
-from meshir.passes.sharding.exporting.constraints_to_reshards import ConstraintsToReshards
 from meshir.passes.sharding.exporting.divisible_boundaries import DivisibleBoundaries
-from meshir.passes.sharding.exporting.drop_rules import DropRules
 from meshir.passes.sharding.exporting.explicit_reshards import InsertExplicitReshards
+from meshir.passes.sharding.exporting.leftovers import (
+    ConstraintsToReshards,
+    DropRules,
+    RemoveBarriers,
+    RemoveGroups,
+)
 from meshir.passes.sharding.exporting.merge_constants import MergeConstants
-from meshir.passes.sharding.exporting.remove_barriers import RemoveBarriers
-from meshir.passes.sharding.exporting.remove_groups import RemoveGroups
 from meshir.passes.sharding.exporting.remove_sub_axes import RemoveSubAxes
 from meshir.passes.sharding.exporting.sink_edges import SinkDataFlowEdges
 

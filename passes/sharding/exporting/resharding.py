@@ -23,7 +23,11 @@ from meshir.ir.values import Value
 
 
 def replicated_like(sharding: TensorSharding) -> TensorSharding:
-    return TensorSharding.closed(sharding.mesh, [()] * len(sharding.dims))
+    return TensorSharding.whole(sharding.mesh, len(sharding.dims))
+
+
+def is_on_one_device(sharding: TensorSharding | None, symbols: SymbolTable) -> bool:
+    return sharding is not None and resolve_mesh(sharding, symbols).is_maximal
 
 
 def same_placement(
@@ -41,6 +45,27 @@ def interpose(emit: Builder, op: Operation) -> None:
     value.replace_uses(op.result)
     op.location = value.location
     emit.insert(op)
+
+
+def reshard_around(
+    op: Operation,
+    wanted: Sequence[TensorSharding | None],
+    promised: Sequence[TensorSharding | None] = (),
+) -> None:
+    """Run `op` with its operands, and then results, in the `wanted` shardings; None keeps one.
+
+    Users still get the results as they were `promised`, by default in their present shardings.
+    """
+    before, after, count = Builder.before(op), Builder.after(op), len(op.operands)
+    for index, sharding in enumerate(wanted[:count]):
+        if sharding:
+            op.set_operand(index, before(Reshard(op.operands[index], sharding)))
+    if any(given := wanted[count:]):
+        promised = promised or [result.sharding for result in op.results]
+        op.set_result_shardings([new or old for new, old in zip(given, promised)])
+        for result, new, old in zip(op.results, given, promised):
+            if new and old:
+                interpose(after, Reshard(result, old))
 
 
 def bypass(op: Operation, rewriter: Rewriter) -> None:

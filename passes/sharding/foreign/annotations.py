@@ -204,7 +204,7 @@ def remove_annotations(module: Module) -> None:
         return Dictionary.of(kept)
 
     for op in module.walk():
-        op.attributes = cleaned(op.attributes)
+        op.set_attributes(cleaned(op.attributes))
 
 
 def _located(read: Callable[[str], T], name: str, stored: Attribute, location: Location) -> T:

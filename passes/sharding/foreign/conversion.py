@@ -20,7 +20,7 @@ from meshir.ir.operation import Operation
 from meshir.ir.rewriter import Replacement, Rewriter, replacement_values
 from meshir.ir.sharding import SHARDING, SHARDING_RULE, ShardingPerValue, TensorSharding
 from meshir.ir.sharding_rule import ShardingRule
-from meshir.ir.symbols import SymbolTable, referenced_symbols
+from meshir.ir.symbols import SymbolTable, symbols_named_by
 from meshir.ir.types import TupleType
 from meshir.ir.values import Value
 from meshir.ir.verifier import verify
@@ -232,7 +232,7 @@ class _Conversion:
                             for copy, model in zip(inline_call(call, callee), callee.body.walk()):
                                 copy.location = model.location
                             inlined.add(callee)
-        needed = set(referenced_symbols(*{op.attributes for op in self.module.walk()}))
+        needed = symbols_named_by(self.module.walk())
         for callee in inlined:
             if not callee.is_public and callee.sym_name not in needed:
                 self.symbols.erase(callee)

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from meshir.ir.axes import same_devices
 from meshir.ir.sharding import Axes, Mesh, TensorSharding
 from meshir.passes.sharding.foreign.hlo_sharding import Tiling
 
@@ -126,15 +127,8 @@ def _fit(tiling: Tiling, columns: dict[int, list[int]], mesh: Mesh) -> Fit | Non
 
 
 def _axes_of(digits: Sequence[Digit], mesh: Mesh) -> Axes | None:
-    axes = []
-    for low, high in digits:
-        top = mesh.device_count
-        for name, size in mesh.axes:
-            bottom = top // size
-            start, end = max(low, bottom), min(high, top)
-            if start < end:
-                if start % bottom or end % start or top % end:
-                    return None
-                axes.append(mesh.piece(name, top // end, top // start))
-            top = bottom
-    return mesh.merged(axes)
+    count = mesh.device_count
+    line = Mesh((("devices", count),))
+    pieces = tuple(line.piece("devices", count // high, count // low) for low, high in digits)
+    axes = mesh.merged(same_devices(pieces, line, mesh))
+    return axes if mesh.size_of(axes) == line.size_of(pieces) else None

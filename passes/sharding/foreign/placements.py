@@ -42,7 +42,7 @@ class Placements:
     def __init__(self, module: Module, symbols: SymbolTable, annotations: Annotations) -> None:
         self._module, self._symbols = module, symbols
         self._first_op = module.body.block.first
-        self._names = {op.mesh: op.sym_name for op in module.body.block if isinstance(op, MeshOp)}
+        self._names = {op.mesh: op.sym_name for op in symbols.all(MeshOp)}
         for name, mesh in annotations.meshes.items if annotations.meshes else ():
             if not isinstance(mesh, Mesh):
                 raise module.error(f"xla.sdy.meshes must hold meshes, not {mesh}")

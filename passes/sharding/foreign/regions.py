@@ -86,7 +86,7 @@ class RegionFinder:
                 if op not in reached:
                     reached[op] = None
                     pending.append(op)
-        cone = self._cone([value for op in reached for value in _needs(op)], block)
+        cone = self._cone([value for op in reached for value in op.values_read()], block)
         cone.ops.update(reached)
         return self._build(cone, [], max(reached, key=block.position))
 
@@ -101,7 +101,7 @@ class RegionFinder:
                 cone.inputs[value] = None
             elif op not in cone.ops and op not in known:
                 cone.ops[op] = None
-                pending += reversed(_needs(op))
+                pending += reversed(op.values_read())
         return cone
 
     def _entry(self, value: Value) -> Boundary | None:
@@ -157,10 +157,6 @@ class RegionFinder:
             if op.is_unused:
                 op.erase()
         return computation
-
-
-def _needs(op: Operation) -> list[Value]:
-    return [*op.operands, *(value for region in op.regions for value in region.captures())]
 
 
 def _is_token(value: Value) -> bool:

@@ -10,7 +10,7 @@ from meshir.ir.builder import Builder
 from meshir.ir.operation import Operation
 from meshir.ir.rewriter import Rewriter
 from meshir.ir.symbols import SymbolTable
-from meshir.ir.types import TensorType
+from meshir.ir.types import is_static_tensor
 from meshir.ir.values import Value
 from meshir.passes.base import Pass
 from meshir.passes.call_graph import CallGraph
@@ -36,7 +36,7 @@ def add_edges(op: Operation) -> None:
 def put_edge_ops(owners: Iterable[Value], cls: type[Operation]) -> None:
     """Each new op starts with its owner's sharding, and takes over its uses."""
     for owner in reversed(list(owners)):
-        if isinstance(owner.type, TensorType) and owner.type.is_static and not edge_op_on(owner):
+        if is_static_tensor(owner.type) and not edge_op_on(owner):
             edge = cls.create([owner], [owner.type])
             if sharding := owner.sharding:
                 edge.set_result_shardings([sharding])

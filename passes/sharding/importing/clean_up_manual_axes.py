@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from meshir.dialects.builtin import Module
 from meshir.dialects.sdy import ManualComputation, resolve_mesh
 from meshir.ir.attributes import SymbolRef
+from meshir.ir.axes import without
 from meshir.ir.rewriter import Rewriter
-from meshir.ir.sharding import Mesh, TensorSharding
+from meshir.ir.sharding import AxisRef, Mesh, TensorSharding
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import TensorType
 from meshir.passes.base import Pass, requires
@@ -53,14 +54,7 @@ def _with_replicated(
     sharding: TensorSharding, manual: Sequence[str], mesh: Mesh, mesh_name: SymbolRef | Mesh
 ) -> TensorSharding:
     """The pieces of manual axes that `sharding` does not name join its replicated axes."""
-    replicated = list(sharding.replicated)
-    for name in manual:
-        reached, size = 1, mesh.sizes[name]
-        spans = sorted(axis.span(mesh) for axis in sharding.all_axes if axis.name == name)
-        for start, end in (*spans, (size, size)):
-            if reached < start or not spans:
-                replicated.append(mesh.piece(name, reached, start))
-            reached = end
-    if len(replicated) == len(sharding.replicated):
+    if not (unnamed := without(tuple(map(AxisRef, manual)), sharding.all_axes, mesh)):
         return sharding
-    return sharding.replace(mesh=mesh_name, replicated=mesh.merged(mesh.sorted(replicated)))
+    replicated = mesh.merged(mesh.sorted(sharding.replicated + unnamed))
+    return sharding.replace(mesh=mesh_name, replicated=replicated)

@@ -29,9 +29,8 @@ class ComputationsToCalls(Pass[Module], name="sdy-export-named-computations"):
 def _outline_in(block: Block, symbols: SymbolTable) -> None:
     """Inner computations come first, which decides the names of the functions."""
     for op in [op for op in block if op.regions]:
-        for region in op.regions:
-            for inner in region.blocks:
-                _outline_in(inner, symbols)
+        for inner in op.inner_blocks():
+            _outline_in(inner, symbols)
         if isinstance(op, NamedComputation):
             _outline(op, symbols)
 

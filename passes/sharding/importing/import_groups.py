@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from meshir.dialects.builtin import Module
 from meshir.dialects.sdy import ManualComputation, ShardingGroup
+from meshir.ir.reaching import reached
 from meshir.ir.rewriter import Rewriter
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.values import Value
@@ -54,13 +55,6 @@ def _merged_ids(memberships: Sequence[ShardingGroup]) -> dict[int, int]:
         linked[op.group_id].append(other)
         linked[other].append(op.group_id)
     new_ids: dict[int, int] = {}
-    count = 0
-    for start in linked:
-        if start not in new_ids:
-            pending = [start]
-            while pending:
-                if (group := pending.pop()) not in new_ids:
-                    new_ids[group] = count
-                    pending += linked[group]
-            count += 1
+    for number, start in enumerate(group for group in linked if group not in new_ids):
+        new_ids |= dict.fromkeys(reached([start], linked.__getitem__), number)
     return new_ids

@@ -27,5 +27,5 @@ class InlineMeshes(Pass[Module], name="sdy-inline-meshes", preserves=(SymbolTabl
                 case MeshAxesGroups(mesh=SymbolRef(name)) as groups:
                     mesh = GroupMesh(symbols.get(name, MeshOp).mesh)
                     op.set_attribute(GROUPS, groups.replace(mesh=mesh))
-        for op in [op for op in root.body.block if isinstance(op, MeshOp)]:
+        for op in symbols.all(MeshOp):
             symbols.erase(op)

@@ -53,13 +53,12 @@ class _NamedMeshes:
         self._module = module
         self._symbols = symbols
         self._names: dict[Attribute, SymbolRef] = {}
-        for op in module.body.block:
-            if isinstance(op, MeshOp):
-                first = self.ops.setdefault(op.mesh, op)
-                name = self._names.setdefault(op.mesh, SymbolRef(first.sym_name))
-                self._names[SymbolRef(op.sym_name)] = name
-                if first is not op:
-                    symbols.erase(op)
+        for op in symbols.all(MeshOp):
+            first = self.ops.setdefault(op.mesh, op)
+            name = self._names.setdefault(op.mesh, SymbolRef(first.sym_name))
+            self._names[SymbolRef(op.sym_name)] = name
+            if first is not op:
+                symbols.erase(op)
 
     def name_in_sharding(self, sharding: TensorSharding) -> TensorSharding:
         name = self.name_of(sharding.mesh)

@@ -20,8 +20,7 @@ class RemoveSizeOneAxes(
     symbols: SymbolTable = requires(SymbolTable)
 
     def run(self, root: Module, rewriter: Rewriter) -> None:
-        named = [op.mesh for op in root.body.block if isinstance(op, MeshOp)]
-        if any(1 in mesh.sizes.values() for mesh in named):
+        if any(1 in op.mesh.sizes.values() for op in self.symbols.all(MeshOp)):
             map_shardings(root, self._without_size_one_axes)
 
     def _without_size_one_axes(self, sharding: TensorSharding) -> TensorSharding:
