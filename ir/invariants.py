@@ -28,7 +28,7 @@ def check_fields(op: Operation, with_results: bool = True) -> None:
 def check_attributes(op: Operation) -> None:
     layout = op.layout
     for key, field in layout.attributes.items():
-        found = op.attributes.get(key)
+        found = op.attributes.entries.get(key)
         if found is None and field.default is REQUIRED:
             strangers = [name for name in op.attributes.entries if name not in layout.attributes]
             hint = did_you_mean(key, strangers, lambda name: f"that where it says '{name}'")
@@ -76,6 +76,8 @@ def check_inferred_types(op: Operation) -> None:
 
 
 def _check_count(op: Operation, noun: str, fields: Sequence[PositionalField], count: int) -> None:
+    if count == len(fields):
+        return
     runs = [field.name for field in fields if field.variadic]
     singles = len(fields) - len(runs)
     if count < singles or (count > singles and not runs):
@@ -88,8 +90,9 @@ def _check_count(op: Operation, noun: str, fields: Sequence[PositionalField], co
 def _check_types(
     op: Operation, noun: str, fields: Sequence[PositionalField], values: Sequence[Value]
 ) -> None:
-    for field in fields:
-        for index in field.select(op, range(len(values))):
+    is_one_each = len(fields) == len(values)
+    for place, field in enumerate(fields):
+        for index in (place,) if is_one_each else field.select(op, range(len(values))):
             if not field.constraint.accepts(values[index].type):
                 raise _wrong_type(op, f"{noun} {index}", field, values[index])
 

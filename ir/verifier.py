@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Container, Hashable
+from functools import cache
+from weakref import WeakKeyDictionary
 
 from meshir.ir.blocks import Block, Region
 from meshir.ir.diagnostics import Diagnostic, Error
@@ -11,8 +13,13 @@ from meshir.ir.dominance import dominator_tree
 from meshir.ir.invariants import check_fields, check_inferred_types, check_regions
 from meshir.ir.limits import MAX_ERRORS, bulk_work
 from meshir.ir.operation import Operation
+from meshir.ir.sharding import SHARDING
 from meshir.ir.symbols import OpT, SymbolTable, symbol_name
 from meshir.ir.values import Value
+from meshir.ir.versions import shardy_version
+
+# For the body of each module, by Shardy's version: the signatures that passed `verify` and `infer`.
+_passed: WeakKeyDictionary[Region, dict[str, set[Hashable]]] = WeakKeyDictionary()
 
 
 def verify(root: Operation) -> None:
@@ -40,10 +47,12 @@ class _Verifier:
         self.faulty_calls: list[Diagnostic] = []  # they come last, as the callee may be at fault
         self._lost_symbols = lost_symbols
         self._symbols = SymbolTable.around(root)
-        self._valid: set[Hashable] = set()  # signatures that passed `verify` and `infer`
+        by_version = _passed.setdefault(root.regions[0], {}) if root.regions else {}
+        self._valid = by_version.setdefault(shardy_version(), set())
         # The values that dominate the op being checked. Those from outside the root are trusted.
         self._visible = {v for region in root.regions if root.block for v in region.captures()}
         self._malformed: set[Operation] = set()
+        self._unsharded = cache(lambda attributes: attributes.without((SHARDING,)))
 
     def check_op(self, op: Operation, valid_in_block: set[Hashable]) -> None:
         try:
@@ -51,7 +60,7 @@ class _Verifier:
                 self._check_op_with_regions(op)
             elif (signature := op.signature()) not in valid_in_block:
                 self._check_attributes(op)
-                if signature not in self._valid:
+                if signature not in self._valid and not self._is_valid_unsharded(op, signature):
                     self._check_declaration(op)
                     op.verify()
                     check_inferred_types(op)
@@ -69,6 +78,12 @@ class _Verifier:
         except Error as error:
             faults = self.faulty_calls if op.callees() else self.faults
             faults += error.locate(op.location).diagnostics
+
+    def _is_valid_unsharded(self, op: Operation, signature: tuple[object, ...]) -> bool:
+        """An op that only gained shardings needs no check but that of the `sdy` dialect."""
+        if SHARDING not in op.attributes.entries:
+            return False
+        return (signature[0], self._unsharded(op.attributes), *signature[2:]) in self._valid
 
     def _check_op_with_regions(self, op: Operation) -> None:
         """The op's own fault comes first, but does not hide those inside it."""
@@ -97,9 +112,8 @@ class _Verifier:
             check_fields(op)
 
     def _check_attributes(self, op: Operation) -> None:
-        for name, _ in op.attributes.items:
-            prefix, dot, _ = name.partition(".")
-            if dot and (dialect := loaded_dialect(prefix)):
+        for name in op.attributes.entries:
+            if "." in name and (dialect := loaded_dialect(name.partition(".")[0])):
                 dialect.verify_op_attribute(op, name, self._symbols)
 
     def _check_regions(self, op: Operation) -> None:

@@ -50,6 +50,8 @@ class Resources(NamedTuple):
     sections: list[Any] | None
 
 
+# How most statements start, which spares them a run of the grammar.
+_PLAIN_HEAD = re.compile(r'%([0-9]+|[a-z]\w*) = ((?!tensor)[a-z][\w$.]*|"[\w.]+")', re.ASCII)
 _STATEMENTS = {"op_head": OpHead, "block_label": BlockLabel, "alias": Alias, "resources": Resources}
 _STARTS_STATEMENT = (
     "VALUE",
@@ -186,6 +188,11 @@ class Reader(TermReader):
                 raise FatalError([])
 
     def _read_statement(self, body: Body, line: Line | None) -> None:
+        if line and (plain := _PLAIN_HEAD.match(self.text, self.offset)):
+            self.offset = plain.end()
+            result = ValueName(plain[1], self.at(plain.start()))
+            self._read_op(body, OpHead([(result, None)], plain[2]), plain.start(2), line)
+            return
         token, start = self.peek()
         if token.startswith("@") and body.dialect in ("", "builtin"):
             # Shardy's guides declare a mesh as `@mesh = <[...]>`.
@@ -249,7 +256,7 @@ class Reader(TermReader):
             and before == (len(self.faults), len(self.values.stand_ins), self.around.lookups)
             and len(names) == bool(results)
         ):
-            self._stamps.remember(line, op, names[0][0] if names else None, draft.operands)
+            self._stamps.remember(line, op, names[0][0] if names else None, draft)
         if following == "loc":
             self._read_origin(location)
         return op

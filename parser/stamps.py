@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from meshir.ir.attributes import Dictionary
@@ -11,8 +11,9 @@ from meshir.ir.blocks import Block, Region
 from meshir.ir.diagnostics import Error
 from meshir.ir.locations import TextLocation
 from meshir.ir.operation import Operation
-from meshir.ir.syntax import ValueName
-from meshir.ir.types import Type
+from meshir.ir.syntax import Draft, ValueName
+from meshir.ir.types import Shape, Type
+from meshir.parser.resizing import Sizes
 from meshir.parser.scopes import ValueScopes
 from meshir.parser.tables import BLANKS
 from meshir.parser.terms import TermReader
@@ -36,6 +37,7 @@ class Line(NamedTuple):
     parts: list[str]
     key: tuple[str, ...]  # the text parts, and the token after them, which may continue the op
     next_token: int
+    sizes: Sizes
 
 
 class Stamps:
@@ -46,6 +48,7 @@ class Stamps:
         self._values = values
         self._value = re.compile(f"%({reader.core.tables.patterns['VALUE'].removeprefix('%')})")
         self._stamps: dict[tuple[str, ...], Stamp] = {}
+        self._by_outline: dict[Hashable, tuple[Stamp, Sequence[Shape]]] = {}
 
     def stamp_out(self, start: int, context: str, block: Block) -> tuple[int, Line | None]:
         """Append the lines from `start` on that have been seen. Gives the first other line.
@@ -63,7 +66,9 @@ class Stamps:
             parts = split(content)
             key = (context, following, *parts[::2])
             if (stamp := stamps.get(key)) is None:
-                return start, Line(start, parts, key, next_token)
+                if (stamp := self._resized(sizes := Sizes(key))) is None:
+                    return start, Line(start, parts, key, next_token, sizes)
+                stamps[key] = stamp
             cls, attributes, result_types, operand_parts, regions, name_offset = stamp
             operands = []
             for part, type in operand_parts:
@@ -96,11 +101,18 @@ class Stamps:
             start = next_token
         return start, None
 
-    def remember(
-        self, line: Line, op: Operation, result: ValueName | None, operands: Sequence[ValueName]
-    ) -> None:
+    def _resized(self, sizes: Sizes) -> Stamp | None:
+        if (found := self._by_outline.get(sizes.outline)) is None:
+            return None
+        (cls, attributes, result_types, operands, regions, name_offset), shapes = found
+        resized = sizes.in_place_of(shapes)
+        result_types = list(map(resized, result_types))
+        operands = [(part, resized(type)) for part, type in operands]
+        return Stamp(cls, attributes, result_types, operands, regions, name_offset)
+
+    def remember(self, line: Line, op: Operation, result: ValueName | None, draft: Draft) -> None:
         """`op` was parsed from exactly this line."""
-        part_at, offset = {}, line.start
+        operands, part_at, offset = draft.operands, {}, line.start
         for index, part in enumerate(line.parts):
             if index % 2:
                 part_at[offset] = index
@@ -109,7 +121,7 @@ class Stamps:
         if part_at.keys() != {name.location.offset for name in named}:
             return  # a `%` in a string or a comment
         assert isinstance(op.location, TextLocation)
-        self._stamps[line.key] = Stamp(
+        stamp = self._stamps[line.key] = Stamp(
             type(op),
             op.attributes,
             op.result_types,
@@ -117,6 +129,9 @@ class Stamps:
             op.regions,
             op.location.offset - line.start - len(result.name) if result else 0,
         )
+        has_types = draft.result_types is not None and not draft.omitted
+        if has_types and line.sizes.shapes and line.sizes.are_only_in_types(op):
+            self._by_outline[line.sizes.outline] = stamp, line.sizes.shapes
 
 
 def _relocated(region: Region, location: TextLocation) -> Region:

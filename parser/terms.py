@@ -31,10 +31,10 @@ from meshir.parser.tables import (
 _RULES = {TYPE: "type", ATTRIBUTE: "attribute", DICTIONARY: "dictionary", LOCATION: "location"}
 
 # Guesses at where a term ends, for looking it up unparsed. A guess is remembered only once a parse
-# has ended there, and each ends in a closing bracket, which nothing can continue.
+# has ended there, and each ends in or before a closing bracket, which nothing can continue.
 _LONGEST_REMEMBERED = 4096
 _EXTENTS = {
-    TYPE: re.compile(r"(?:\([^()]*+\) -> )?tensor<[^<>]*+>"),
+    TYPE: re.compile(r"(?:\([^()]*+\) -> )?tensor<[^<>]*+>|\w++(?=>)"),
     DICTIONARY: re.compile(r"\{(?:[^{}]++|\{(?:[^{}]++|\{[^{}]*+\})*+\})*+\}"),
     LOCATION: re.compile(r"loc\([^()]*+\)"),
 }

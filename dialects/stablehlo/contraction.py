@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from meshir.dialects import stablehlo as hlo
@@ -74,18 +74,18 @@ class DotDimensionNumbers(StructAttr):
     def of(contracting: DimPairs, batching: DimPairs = ((), ())) -> DotDimensionNumbers:
         return DotDimensionNumbers(*map(tuple, (*batching, *contracting)))
 
-    @property
+    @cached_property
     def batching(self) -> tuple[Dims, Dims]:
         return self.lhs_batching_dimensions, self.rhs_batching_dimensions
 
-    @property
+    @cached_property
     def contracting(self) -> tuple[Dims, Dims]:
         return self.lhs_contracting_dimensions, self.rhs_contracting_dimensions
 
     def free(self, side: int, rank: int) -> Dims:
         """The dimensions of the lhs (side 0) or the rhs (side 1) that are paired with none."""
         paired = {*self.batching[side], *self.contracting[side]}
-        return tuple(dim for dim in range(rank) if dim not in paired)
+        return tuple([dim for dim in range(rank) if dim not in paired])
 
     def product_shape(self, lhs: Shape, rhs: Shape) -> ProductShape:
         parts = (
@@ -148,7 +148,8 @@ class Contraction(Product, abstract=True):
                 raise self.error(f"both batches and contracts dimension {min(both)} of the {name}")
         self._check_pairs("batching", *numbers.batching)
         self._check_pairs("contracting", *numbers.contracting)
-        if not types_agree(*map(_batch_part, (lhs, rhs), numbers.batching)):
+        has_bounds = lhs.tensor_type.encoding or rhs.tensor_type.encoding
+        if has_bounds and not types_agree(*map(_batch_part, (lhs, rhs), numbers.batching)):
             raise self.error(f"a batch size exceeds its bound between {lhs.type} and {rhs.type}")
         return self.result.tensor_type.with_shape(numbers.result_shape(lhs.shape, rhs.shape))
 
