@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
+from functools import partial
+from operator import itemgetter
 from typing import Any
 
 from meshir.ir.diagnostics import Error
@@ -23,7 +25,7 @@ class Grammar:
         self.tables = tables
         actions = {**actions, "located": _LOCATED}
         self.rules = [
-            (name, length, picks, splices, actions.get(action), inlined)
+            (name, length, _picker(picks, splices), actions.get(action), inlined)
             for name, length, picks, splices, action, inlined in tables.rules
         ]
         self.omissions = {~i for i, rule in enumerate(tables.rules) if rule[4] == "no_types"}
@@ -61,7 +63,7 @@ class Engine:
         """The value of the longest `rule` that starts at `offset`."""
         tables, text, rules, islands = grammar.tables, self.text, grammar.rules, grammar.islands
         rows, gotos, scan = tables.rows, tables.gotos, tables.scanner.match
-        state, final_state = tables.entry_points[rule]
+        (state, final_state), value_terminal = tables.entry_points[rule], grammar.value_terminal
         # Three stacks of equal height. The None at the bottom serves for absent children.
         states, offsets = [state], [0]
         stack: list[Any] = [None]
@@ -92,14 +94,14 @@ class Engine:
                     stack.append(self.read_island(island, stack))
                 else:
                     self.offset = match.end()
-                    is_value = terminal == grammar.value_terminal
+                    is_value = terminal == value_terminal
                     stack.append(ValueName(token[1:], self.at(start)) if is_value else token)
                 offsets.append(start)
                 states.append(state := action)
                 match = None
                 continue
-            name, length, picks, splices, build, inlined = rules[~action]
-            value: Any = _spliced(picks, splices, stack) if splices else [stack[i] for i in picks]
+            name, length, pick, build, inlined = rules[~action]
+            value: Any = pick(stack)
             first = offsets[-length] if length else start
             if inlined and len(value) == 1:
                 value = value[0]
@@ -110,6 +112,8 @@ class Engine:
                     value = build(*value)
                 except Error as error:
                     raise error.locate(self.at(first)) from None
+            else:
+                value = list(value) if type(value) is tuple else value
             if length == 1:
                 stack[-1] = value
                 state = states[-1] = gotos[states[-2]][name]
@@ -129,6 +133,15 @@ def _can_follow(tables: Tables, states: list[int], key: int | str) -> bool:
         del states[len(states) - length :]
         states.append(tables.gotos[states[-1]][name])
     return action is not None
+
+
+def _picker(picks: tuple[int, ...], splices: tuple[int, ...]) -> Callable[[list[Any]], Any]:
+    """What takes the children of a rule from the stack."""
+    if splices:
+        return partial(_spliced, picks, splices)
+    if len(picks) > 1:
+        return itemgetter(*picks)
+    return itemgetter(slice(picks[0], picks[0] + 1 or None) if picks else slice(0))
 
 
 def _spliced(picks: tuple[int, ...], splices: tuple[int, ...], stack: list[Any]) -> list[Any]:

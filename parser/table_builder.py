@@ -34,7 +34,8 @@ def build_tables(name: str, grammar: str, starts: Sequence[str]) -> TableData:
         t.name: t.pattern.value for t in lark.terminals if isinstance(t.pattern, PatternStr)
     }
     patterns = {t.name: t.pattern.to_regexp() for t in lark.terminals if t.name not in literals}
-    named = "|".join(f"(?P<{terminal}>{pattern})" for terminal, pattern in patterns.items())
+    order = sorted(patterns, key=lambda terminal: terminal != "PUNCTUATION")  # the commonest first
+    named = "|".join(f"(?P<{terminal}>{patterns[terminal]})" for terminal in order)
     scanner = rf"{BLANKS}(?:{named}|(?P<STRAY>[\s\S])|(?P<EOF>\Z))"
     keys: dict[str, int | str] = {"$END": END, **ISLANDS, **re.compile(scanner).groupindex}
     keys.update(literals)

@@ -34,7 +34,7 @@ ISLANDS = {
 BLANKS = r"\s*+(?://[^\n]*+\s*+)*+"
 
 TableData = tuple[str, dict[str, str], list[Any], list[Any], list[Any], dict[str, tuple[int, int]]]
-_FORMAT = 2
+_FORMAT = 3
 _VERSIONS_KEPT = 8
 
 

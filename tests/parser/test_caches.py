@@ -46,6 +46,34 @@ def test_a_repeat_reads_as_it_would_alone(line):
     assert read(use_caches=True) == read(use_caches=False)
 
 
+SIZED = [
+    "%r = stablehlo.add %a, %a : tensor<Axf32>",
+    "%r = stablehlo.complex %a, %a : tensor<Axcomplex<f32>>",
+    "%r = stablehlo.concatenate %a, %b, dim = 0 : (tensor<Axf32>, tensor<Bxf32>) -> tensor<Cxf32>",
+    "%r = stablehlo.constant dense<1.0> : tensor<Axf32>",
+    "%r = stablehlo.custom_call @f(%a) : (tensor<Axf32>) -> tensor<Bxf32>",
+    "%r = stablehlo.custom_call @f(%a) : (tensor<Axf32>) -> tensor< 4xf32>",
+    "%r = stablehlo.custom_call @f(%a) : (tensor<Axf32>) -> !four",
+    "%r = stablehlo.custom_call @f(%a) {t = tensor<Axf32>} : (tensor<Axf32>) -> tensor<Bxf32>",
+    "%r = stablehlo.concatenate %a, %b, dim = 0 // tensor<Axf32> tensor<Bxf32> tensor<8xf32>",
+]
+
+
+@pytest.mark.parametrize("line", SIZED)
+def test_a_repeat_with_other_sizes_reads_and_prints_as_it_would_alone(line):
+    def function(a, b):
+        text = f"(%a: tensor<Axf32>, %b: tensor<Bxf32>) {{\n  %0 = stablehlo.abs %a\n  {line}\n"
+        text = text.replace("Ax", f"{a}x").replace("Bx", f"{b}x").replace("Cx", f"{a + b}x")
+        return f"func.func @f_{a}_{b}{text}  return\n}}\n"
+
+    def printed(*functions):
+        module = meshir.parse("!four = tensor<4xf32>\n" + "".join(functions))
+        return str(module).splitlines()[1:-1]
+
+    functions = [function(a, b) for a, b in ((4, 4), (6, 6), (3, 5), (4, 2), (2, 4))]
+    assert printed(*functions) == [text for one in functions for text in printed(one)]
+
+
 def rows():
     return load_tables("test", 'pair: integer "," integer', ["pair"]).rows
 
