@@ -126,6 +126,8 @@ class TensorType(Type):
         return TensorType(tuple(map(int, shape)), self.element_type, None)
 
     def with_element_type(self, element_type: Type) -> TensorType:
+        if element_type is self.element_type:
+            return self
         return TensorType(self.shape, element_type, self.encoding)
 
     def spell(self) -> str:

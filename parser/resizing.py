@@ -12,6 +12,7 @@ from meshir.ir.types import Shape, TensorType, Type
 
 _SIZES = re.compile(r"tensor<((?:[1-9][0-9]{0,8}x){1,16})(?=[a-z][0-9A-Za-z]*>)")
 _OTHER_SIZES = re.compile(r"!|tensor(?!<[a-z])")
+_tensor_type = lru_cache(maxsize=1024)(TensorType)
 
 
 class Sizes:
@@ -43,7 +44,7 @@ class Sizes:
             assert isinstance(type, TensorType)
             if not type.shape:
                 return type
-            return TensorType(self.shapes[old.index(type.shape)], type.element_type, None)
+            return _tensor_type(self.shapes[old.index(type.shape)], type.element_type)
 
         return resized
 

@@ -36,6 +36,7 @@ _LONGEST_REMEMBERED = 4096
 _EXTENTS = {
     TYPE: re.compile(r"(?:\([^()]*+\) -> )?tensor<[^<>]*+>|\w++(?=>)"),
     DICTIONARY: re.compile(r"\{(?:[^{}]++|\{(?:[^{}]++|\{[^{}]*+\})*+\})*+\}"),
+    ATTRIBUTE: re.compile(r"#sdy\.\w++<(?:[^<>]++|<[^<>]*+>)*+>"),
     LOCATION: re.compile(r"loc\([^()]*+\)"),
 }
 

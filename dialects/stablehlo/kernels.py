@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from fractions import Fraction
 
 from meshir.dialects.stablehlo.numerics import (
     convert,
@@ -167,6 +166,8 @@ def _sum_rounded_to_odd(x: Array, y: Array) -> Array:
 
 def _fma_of_doubles(x: Array, y: Array, z: Array) -> Array:
     """Boldo and Melquiond's emulation, and fractions where its steps leave the range of f64."""
+    from fractions import Fraction  # slow to import
+
     product = x * y
     x_high, y_high = (v * (2**27 + 1) - (v * (2**27 + 1) - v) for v in (x, y))
     x_low, y_low = x - x_high, y - y_high

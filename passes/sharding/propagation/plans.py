@@ -10,7 +10,14 @@ from meshir.dialects.stablehlo import Map
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import TensorSharding, sharded_rank
 from meshir.ir.sharding_rule import PropagationClass, ShardingRule, identity_rule
-from meshir.ir.types import Shape, TensorType, TupleType, UnrankedTensorType
+from meshir.ir.types import (
+    Shape,
+    TensorType,
+    TupleType,
+    UnrankedTensorType,
+    is_static_tensor,
+    tensor_shape,
+)
 from meshir.passes.sharding.data_flow import EDGE_OPS, has_edges
 from meshir.passes.sharding.propagation.phases import BOTH, NONE, directions_in
 from meshir.passes.sharding.propagation.step import Meshes, Step, StepKind, outline
@@ -27,7 +34,10 @@ class Sweep(NamedTuple):
 
 
 class Plan:
-    """`guarded` lists the operands that must have no other use for a step in the first phase."""
+    """`guarded` lists the operands that must have no other use for a step in the first phase.
+
+    `rule` may have the sizes of another op.
+    """
 
     __slots__ = ("rule", "steps", "guarded", "annotations", "is_plain")
 
@@ -59,7 +69,9 @@ class Planner:
             key = (key, sharding_rule_of(op, self.conservative))
         plan = self._plans.get(key)
         if plan is None:
-            plan = self._plans[key] = self._new_plan(op)
+            shared = _for_any_sizes(op) or key
+            plan = self._plans.get(shared) or self._new_plan(op)
+            self._plans[key] = self._plans[shared] = plan
         return plan
 
     def identity_steps(self, shape: Shape, sources: int = 1, direction: str = BOTH) -> Steps:
@@ -110,10 +122,23 @@ class Planner:
         return self._steps[kind]
 
 
+def _for_any_sizes(op: Operation) -> Hashable | None:
+    """A key for an elementwise op on one static shape, whose plan is the same for any other."""
+    if op.rule_depends_on_context or op.regions or not (op.results and op.is_elementwise):
+        return None
+    first = op.results[0].type
+    if not is_static_tensor(first):
+        return None
+    for value in (*op.operands, *op.results):
+        if value.type is not first and tensor_shape(value.type) != first.shape:
+            return None
+    return type(op), op.attributes, len(first.shape), len(op.operands), len(op.results)
+
+
 def _check_result_types(op: Operation) -> None:
     for result in op.results:
         type = result.type
-        if isinstance(type, TensorType) and type.is_static:
+        if is_static_tensor(type):
             continue
         if isinstance(type, TupleType):
             raise op.error(f"gives the tuple {type}, but shardings cannot propagate through tuples")

@@ -21,6 +21,7 @@ from meshir.passes.sharding.propagation.phases import LAST_PHASE, PHASES
 from meshir.passes.sharding.propagation.plans import Planner, Sweep
 from meshir.passes.sharding.propagation.priorities import run_by_priority
 from meshir.passes.sharding.propagation.step import Meshes
+from meshir.passes.sharding.rules import sharding_rule_of
 
 if TYPE_CHECKING:
     from meshir.passes.sharding.propagation.narrator import Narrator
@@ -72,7 +73,10 @@ class BasicPropagate(
     def _settle_rule_attributes(self, graph: Graph) -> None:
         keep = self.keep_sharding_rules
         for op in [op for op in graph.nodes if keep or SHARDING_RULE in op.attributes.entries]:
-            if rule := graph.nodes[op].plan.rule:
+            rule = graph.nodes[op].plan.rule
+            if rule and op.is_elementwise:
+                rule = sharding_rule_of(op, self.conservative_propagation)
+            if rule:
                 op.set_attribute(SHARDING_RULE, rule if keep or rule.is_custom else None)
 
 
