@@ -58,7 +58,7 @@ class Stamps:
         """
         reader, values, stamps, split = self._reader, self._values, self._stamps, self._value.split
         source, text, visible = reader.source, reader.text, values.visible
-        while not values.awaited and (match := _LINE.match(text, start)):
+        while match := _LINE.match(text, start):
             content, following = match.groups()
             next_token = match.end()
             if content[-1] == ")" and (cut := content.rfind(" loc(")) > 0:
@@ -78,6 +78,8 @@ class Stamps:
                 operands.append(value)
             name = parts[1] if result_types else ""
             if name in visible or "#" in name:
+                return start, None
+            if values.awaited and (name in values.awaited or f"{name}#0" in values.awaited):
                 return start, None
             location = TextLocation(source, start + name_offset + len(name))
             if following == "loc":

@@ -25,6 +25,7 @@ REPEATS = [
     "%a = stablehlo.add %x, %x : tensor<f32>",
     "%r#1 = stablehlo.add %x, %x : tensor<f32>",
     "%r = stablehlo.add %x, %missing : tensor<f32>",
+    "%r = stablehlo.add %x, %s : tensor<f32>\n  %s = stablehlo.add %x, %x : tensor<f32>",
     '%r = stablehlo.add %x, %x : tensor<f32>\n  loc("next line")',
     '%r = stablehlo.custom_call @f(%a) {note = "%a"} : (tensor<f32>) -> tensor<f32>',
     '%r = stablehlo.negate %a : tensor<f32> loc("two")',
