@@ -54,7 +54,7 @@ def check(
 ) -> Findings:
     """The errors and warnings about a module, which is left unchanged.
 
-    They are in the order of their lines, and then come those about cost, largest gain first.
+    Those about cost lead, largest gain first, unless there are errors. The rest go by their lines.
     `module` may also be a JAX function with `examples`, or a traced, lowered or exported one.
     `ignore` names the kinds to leave out, and `large` is the size in bytes of a large tensor.
     """
@@ -92,7 +92,8 @@ def _findings(
         findings.sort(key=lambda finding: (finding.line, finding.column))
         can_run = not any(finding.name in _STOP_PREDICTION for finding in findings)
         if can_run and _is_sharded(module) and not ignored.issuperset(ABOUT_COST):
-            findings += _about_cost(names, hardware, large)
+            at = len(findings) if any(finding.severity == "error" for finding in findings) else 0
+            findings[at:at] = _about_cost(names, hardware, large)
     for finding in findings:
         finding.stacks = names.stacks
     kept = [f for f in findings if f.name not in ignored and not _is_ignored_in_place(f)]

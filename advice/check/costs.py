@@ -38,19 +38,17 @@ def cost_findings(names: ValueNames, hardware: Hardware, large: int) -> Iterator
     hardware.check_axes(scope.mesh.sizes)
     if not (scope.free_axes and _has_large_tensor_or_loop(names, large)):
         return
-    for entry in entry_functions(names.module):
-        if entry.sole_exit():
-            try:
-                bench = Workbench(names.module, entry.sym_name, hardware)
-                search = Search(bench, Sites(bench, names.stacks, scope), large)
-            except Error as error:
-                fault = error.diagnostics[0]
-                message = f"the checks of cost are skipped: {fault.message}"
-                yield Finding("unchecked", entry, message, fault.location)
-                continue
+    for entry in filter(Func.sole_exit, entry_functions(names.module)):
+        try:
+            bench = Workbench(names.module, entry.sym_name, hardware)
+            search = Search(bench, Sites(bench, names.stacks, scope), large)
             for improvement in search.improvements():
                 yield _Writer(names, entry, improvement).finding()
             yield from forced_gathers(search.current, bench, names, large)
+        except Error as error:
+            fault = error.diagnostics[0]
+            message = f"the checks of cost are skipped: {fault.message}"
+            yield Finding("unchecked", entry, message, fault.location)
 
 
 def _has_large_tensor_or_loop(names: ValueNames, large: int) -> bool:
