@@ -66,7 +66,8 @@ class _Writer:
         self._sent: Counter[tuple[str, Axes]] = Counter()
         for trial, sign in ((self._before, 1), (self._after, -1)):
             for transfer, count in trial.cost.transfers.items():
-                self._sent[transfer.kind, transfer.axes] += sign * count * transfer.bytes_sent
+                axes = tuple(dict.fromkeys(AxisRef(axis.name) for axis in transfer.axes))
+                self._sent[transfer.kind, axes] += sign * count * transfer.bytes_sent
 
     def finding(self) -> Finding:
         finding, steps = self._of_changes() if self._proposal.changes else self._of_donation()

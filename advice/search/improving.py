@@ -70,11 +70,16 @@ class Search:
         self.current = bench.trial(Edit())
 
     def improvements(self) -> Iterator[Improvement]:
-        while self._trials_left > 0 and (found := self._round()):
-            yield (best := _best_of(found))
+        while self._trials_left > 0 and (best := self._best_valid(self._round())):
+            yield best
             self.current = best.after
             self._settled.update(best.proposal.changes)
             self._tried_now.clear()
+
+    def _best_valid(self, found: list[Improvement]) -> Improvement | None:
+        while found and not self._bench.accepts((best := _best_of(found)).after.edit):
+            found.remove(best)
+        return best if found else None
 
     def _round(self) -> list[Improvement]:
         wastes = wastes_in(self.current, self._bench, self._sites.scope, self._large)

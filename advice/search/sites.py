@@ -69,8 +69,9 @@ class Site:
         return max((member.value for member in self.members), key=size_of)
 
     def dims_of(self, sharding: TensorSharding | None) -> Dims:
-        """Axes of one device split nothing, so they are left out."""
-        if sharding is None:
+        """Without axes of one device, which split nothing, and those of another mesh."""
+        sizes = self.scope.mesh.sizes
+        if sharding is None or any(axis.name not in sizes for axis in sharding.all_axes):
             return ((),) * self.largest.rank
         return self.scope.nearest(sharding, self.scope.mesh).dims
 

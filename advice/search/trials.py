@@ -18,6 +18,7 @@ from meshir.ir.operation import Operation
 from meshir.ir.sharding import TensorSharding
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.values import Value
+from meshir.ir.verifier import find_faults
 from meshir.passes.manager import PassManager
 from meshir.passes.origins import origin_of, tracked_copy
 from meshir.passes.planning.cost import Expense
@@ -114,6 +115,10 @@ class Workbench:
         copy = edit.applied(self.prepared, self.entry.sym_name, self.copies)
         with collect_diagnostics():
             return Trial(edit, self._predictor.predict(copy))
+
+    def accepts(self, edit: Edit) -> bool:
+        """Whether the user's module stays valid. Written collectives tie their operands down."""
+        return not find_faults(edit.applied(self.module, self.entry.sym_name))
 
     def copies(self, op: Operation) -> Sequence[Operation]:
         """The prepared ops that compute what the user's `op` does: one for each inlined call."""

@@ -191,3 +191,9 @@ def test_fix_writes_nothing_that_would_be_wrong(checked, tmp_path):
     assert not out.exists()
     assert checked(COSTLY, "--fix", tmp_path / "in.mlir").status == 2
     assert checked(COSTLY, "--fix", "-", "--json").status == 2
+
+
+def test_no_fix_breaks_a_written_collective():
+    gathered = 'sdy.all_gather [{"x"}, {}] %a out_sharding=<@m, [{}, {}]>'
+    text = COSTLY.replace("sdy.sharding_constraint %a <@m, [{}, {}]>", gathered)
+    meshir.parse(str(meshir.check(meshir.parse(text)).fixed()))
