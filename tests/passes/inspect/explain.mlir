@@ -84,10 +84,10 @@ func.func @main(
   %1 = func.call @twice(%b) : (tensor<8x8xf32>) -> tensor<8x8xf32>
   %2 = func.call @twice(%a) : (tensor<8x8xf32>) -> tensor<8x8xf32>
 
-  // CONSTANT: the copy for stablehlo.multiply
-  // CONSTANT-NEXT: sharding <@mesh, [{"x"}, {}]>
   // CONSTANT: the copy for stablehlo.divide
   // CONSTANT-NEXT: sharding <@mesh, [{"y"}, {}]>
+  // CONSTANT: the copy for stablehlo.multiply
+  // CONSTANT-NEXT: sharding <@mesh, [{"x"}, {}]>
   %ones = stablehlo.constant dense<1.0> : tensor<8x8xf32>
   %p = stablehlo.multiply %a, %ones : tensor<8x8xf32>
   %q = stablehlo.divide %b, %ones : tensor<8x8xf32>
