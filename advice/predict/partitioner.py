@@ -13,7 +13,6 @@ from meshir.dialects.func import Call, Func, functions
 from meshir.dialects.stablehlo.collectives import Collective as ManualCollective
 from meshir.dialects.stablehlo.conversion import Convert
 from meshir.dialects.stablehlo.shape import Reshape, Transpose
-from meshir.ir.attributes import Dictionary
 from meshir.ir.blocks import Block
 from meshir.ir.builder import Builder
 from meshir.ir.equality import structural_key
@@ -30,6 +29,8 @@ from meshir.passes.partition.program import MeshedModule
 from meshir.passes.partition.to_collectives import step_attributes
 from meshir.passes.planning.exchanges import EXCHANGES, exchanges_attribute
 from meshir.passes.planning.routes import Step
+
+_attributes = lru_cache(maxsize=1 << 14)(step_attributes)
 
 
 class PartitionAsXla(Pass[Module], preserves=(SymbolTable,)):
@@ -178,11 +179,10 @@ class PartitionAsXla(Pass[Module], preserves=(SymbolTable,)):
         is_stated = value.sharding or not steps or steps[0].kind.takes_unsharded_operand
         if steps and not (is_stated and _has_layout(value, source)):
             value = emit(sdy.Reshard(value, source.sharding))
-        for step in steps:
-            kind, after = step
+        for kind, after in steps:
             key = emit.block, value, kind.name, after, group or None
             if (op := self._made.get(key)) is None:
-                attributes = _attributes(source, step)
+                attributes = _attributes(source, kind, after)  # type: ignore[arg-type]
                 op = self._made[key] = emit.insert(kind.create([value], [value.type], attributes))
                 self.statistics[kind.name] += 1
                 if kind is sdy.AllReduce:
@@ -212,11 +212,6 @@ class PartitionAsXla(Pass[Module], preserves=(SymbolTable,)):
             user.result.replace_uses(user.tensor)
             user.erase()
             op.erase()
-
-
-@lru_cache(maxsize=1 << 14)
-def _attributes(before: Layout, step: Step) -> Dictionary:
-    return step_attributes(before, *step)
 
 
 def _sole_user(op: Operation) -> Operation | None:
