@@ -170,7 +170,8 @@ def renamed(document: Document, name: Name, new: str) -> list[Change]:
 
 
 def changed(text: str, changes: list[Change]) -> str:
-    pieces, done = [], 0
+    pieces: list[str] = []
+    done = 0
     for start, end, new in sorted(changes, key=lambda change: change[:2]):
         pieces += text[done:start], new
         done = end

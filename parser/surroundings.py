@@ -59,7 +59,7 @@ class Surroundings:
         return self._values.use(name, None)
 
     def scope(self) -> Scope | None:
-        found = None
+        found: Scope | None = None
         for draft in self.open_ops[:-1]:
             if draft.cls.manual_scope is not Operation.manual_scope and (
                 inner := self._ask(draft, lambda head: head.manual_scope(self._tables[-1]))
