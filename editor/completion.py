@@ -14,7 +14,7 @@ from meshir.ir.dialect import all_dialects
 from meshir.ir.spelling import comma_separated, quoted
 from meshir.parser.recovery import UNKNOWN_TYPE
 
-_BEING_TYPED = re.compile(rf'(?:{STRING}|[^"/])*?("[^"]*|[%@]?[\w$.-]*)', re.ASCII)
+_BEING_TYPED = re.compile(rf'(?:{STRING}|[^"/])*?("[^"]*+|[%@]?[\w$.-]*+)', re.ASCII)
 _BEFORE_OP = re.compile(r"(?:\A|[{}]|\bapplies|(?:\A|\{)\s*%[\w\s$.:,%-]+=)\s*\Z")
 _MOST_VALUES = 500
 _NEARBY = 2000

@@ -6,6 +6,7 @@ import inspect
 import re
 from collections.abc import Iterator
 
+from meshir.dialects.stablehlo.pointwise import Pointwise
 from meshir.editor.document import Document
 from meshir.editor.facts import Collectives, Fact, Facts, key_of
 from meshir.editor.names import Name, mesh_meant_at, mesh_of, name_at
@@ -57,11 +58,12 @@ def fenced(text: str, language: str = "text") -> str:
 
 
 def about_op(cls: type[Operation]) -> str:
-    """An op of a family may have only the family's description."""
-    families = (
-        base for base in cls.__mro__ if issubclass(base, Operation) and base is not Operation
-    )
-    said = next((base.__doc__ for base in families if base.__doc__), "")
+    said = cls.__doc__ or ""
+    if not said and issubclass(cls, Pointwise):  # a row in a table
+        function = cls.name.partition(".")[2].removeprefix("broadcast_")
+        said = f"`{function}`, element by element"
+        said += f", of {cls.elements.description}." if cls.elements else "."
+        said += " The operands are broadcast first." * ("broadcast_" in cls.name)
     return fenced("\n".join(usages_of(cls)), "mlir") + f"\n\n{inspect.cleandoc(said)}"
 
 

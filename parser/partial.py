@@ -104,7 +104,10 @@ class PartialModule(NamedTuple):
         return self.definitions.get(offset) or next(filter(None, around), None)
 
     def symbol(self, name: str, offset: int) -> Statement | None:
-        around = (scope.symbols.get(name) for scope in self.file.innermost(offset).outwards())
+        """An alias at the top of the file means the symbols of the module below it."""
+        scopes = [*self.file.innermost(offset).outwards()]
+        scopes += self.file.children if len(scopes) == 1 else ()
+        around = (scope.symbols.get(name) for scope in scopes)
         return next(filter(None, around), None)
 
 

@@ -75,6 +75,21 @@ def test_each_module_has_its_own_symbols():
     assert lines_of(module * 2, "call @|f") == [2, 4]
 
 
+def test_an_axis_is_found_in_an_alias_and_in_the_groups_of_a_collective():
+    text = """#rows = #sdy.sharding<@m, [{"x":(1)2}]>
+    module { sdy.mesh @m = <["x"=4]>
+      func.func @f(%a: tensor<8xf32> {sdy.sharding = #rows, acme.names = {"x" = 1}}) {
+        %b = sdy.all_gather [{"x":(1)2}] %a out_sharding=<@m, [{}]>
+        %c = "stablehlo.collective_broadcast"(%b) <{replica_groups = #stablehlo.replica_group_mesh_axes<
+            mesh = @m, axes = [#stablehlo.axis_ref<name = "x">]>}>
+        %d = sdy.reshard %b <mesh<["x"=4]>, [{"x"}]>
+        return
+    } }"""
+    assert not document(text).parsed.faults
+    assert lines_of(text, '"|x"=4') == [1, 2, 4, 6]
+    assert lines_of(text, "= #ro|ws") == [1, 3]
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_every_use_leads_to_the_value_that_the_op_has(seed):
     file = document(str(meshir.parse(sharded_programs.random_program(seed))))
