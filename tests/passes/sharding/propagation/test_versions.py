@@ -88,7 +88,7 @@ def test_explain_follows_an_axis_through_a_call(version):
     (told,) = meshir.explain(meshir.parse(text), "@f:%in", shardy_version=version)
     (call,), (origin,) = told.calls, told.dimensions[0].origins
     assert call.callee == "f"
-    assert origin.route.op is call
+    assert not origin.route.length  # once the call is inlined, the argument is %a itself
     assert origin.route.annotation.what == "the annotation on %a"
 
 
