@@ -41,7 +41,7 @@ from meshir.ir.dialect import find_op
 from meshir.ir.invariants import check_fields, check_regions
 from meshir.ir.layout import Scope
 from meshir.ir.operation import Operation
-from meshir.ir.sharding import Axes, AxisRef, TensorSharding, spell_axes
+from meshir.ir.sharding import Axes, AxisRef, Mesh, TensorSharding, spell_axes
 from meshir.ir.spelling import counted, quoted
 from meshir.ir.syntax import Argument, Draft, RegionHeader, ValueName
 from meshir.ir.types import DYNAMIC, I32, TensorType
@@ -174,11 +174,24 @@ def permute_over(
 
 @STABLEHLO.short_form(PartitionId, _OVER)
 def index_over(draft: Draft, axes: Axes) -> Sequence[Value]:
+    """XLA has a partition id only where every axis is manual, so the others are made so."""
     scope = _scope(draft, axes)
-    mesh, device = scope.mesh, build.convert(_device_id(draft, scope), I32)
+    index = _index_along(scope.mesh, axes)
+    if not (free := tuple(name for name in scope.mesh.sizes if name not in scope.manual_axes)):
+        return [index]
+    computation, end = find_op("sdy.manual_computation"), find_op("sdy.return")
+    assert computation and end
+    body = new_block((), draft.location)
+    body.insert(end([index]))
+    whole = (TensorSharding(scope.mesh_name, ()),)
+    return computation((), (), whole, free, Region(body.block), [index.type]).results
+
+
+def _index_along(mesh: Mesh, axes: Axes) -> Value:
+    device = build.convert(PartitionId().result, I32)
     if mesh.device_ids:
         indices = [mesh.index_along(axes, id) for id in range(mesh.device_count)]
-        return [row_of(build.vector(I32, indices), device)]
+        return row_of(build.vector(I32, indices), device)
 
     def by(cls: type[Operation], x: Value, number: int) -> Value:
         return cls(x, build.scalar(I32, number)).result
@@ -189,20 +202,7 @@ def index_over(draft: Draft, axes: Axes) -> Sequence[Value]:
         digit = by(Divide, device, stride) if stride > 1 else device
         digit = by(Remainder, digit, size) if stride * size < mesh.device_count else digit
         index = Add(by(Multiply, index, size), digit).result if index else digit
-    return [index or device]
-
-
-def _device_id(draft: Draft, scope: Scope) -> Value:
-    """XLA has a partition id only where every axis is manual, so the others are made so."""
-    device = PartitionId()
-    if not (free := tuple(name for name in scope.mesh.sizes if name not in scope.manual_axes)):
-        return device.result
-    computation, end = find_op("sdy.manual_computation"), find_op("sdy.return")
-    assert computation and end
-    body = new_block((), draft.location)
-    body.insert(end(device.results))
-    whole = (TensorSharding(scope.mesh_name, ()),)
-    return computation((), (), whole, free, Region(body.block), device.result_types).result
+    return index or device
 
 
 class _Trips(RegionHeader):

@@ -45,6 +45,7 @@ def test_types_of_data_movement_follow(name):
 
 
 MESH = '<["x"=2, "y"=4]>'
+MESHES = [MESH, MESH[:-1] + ", device_ids=[3, 0, 6, 1, 7, 2, 5, 4]>"]
 BLOCKS = np.arange(8 * 4 * 4, dtype=np.float32).reshape(2, 4, 4, 4)  # x, y, and a device's block
 
 
@@ -108,18 +109,20 @@ def on_xla(module, *arrays):
     return evaluate_with_xla(module, *arrays)
 
 
-@pytest.mark.parametrize("mesh", [MESH, MESH[:-1] + ", device_ids=[3, 0, 6, 1, 7, 2, 5, 4]>"])
+@pytest.mark.parametrize("mesh", MESHES)
 @pytest.mark.parametrize("body", CASES)
 def test_collectives_by_axis_name(body, mesh):
     expected = CASES[body]
     module = meshir.parse(per_device(body, expected.shape[2:], mesh))
+    assert not meshir.check(module)
     for run in [meshir.evaluate] + [on_xla] * (not any(name in body for name in NOT_ON_CPU)):
         (found,) = run(module, BLOCKS.reshape(32, 4))
         np.testing.assert_array_equal(found.reshape(expected.shape), expected)
 
 
-def test_the_index_along_an_axis_where_others_are_free():
-    module = meshir.parse(f"""sdy.mesh @mesh = {MESH}
+@pytest.mark.parametrize("mesh", MESHES)
+def test_the_index_along_an_axis_where_others_are_free(mesh):
+    module = meshir.parse(f"""sdy.mesh @mesh = {mesh}
     func.func @main() -> tensor<4xi32> {{
       %all = sdy.manual_computation() in_shardings=[] out_shardings=[<@mesh, [{{"y"}}]>]
           manual_axes={{"y"}} () {{
@@ -131,6 +134,7 @@ def test_the_index_along_an_axis_where_others_are_free():
     }}""")
     for run in (meshir.evaluate, on_xla):
         assert run(module)[0].tolist() == [0, 1, 2, 3]
+    assert not meshir.check(module)
 
 
 MATMUL = """sdy.mesh @mesh = <["data"=2, "model"=4]>
