@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from _thread import RLock
-from typing import Any, ClassVar, Self, dataclass_transform
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 from weakref import ref
 
+T = TypeVar("T")
 Fields = tuple[Any, ...]
 
 
@@ -21,12 +22,13 @@ class _Table:
         self.entries: dict[Fields, _Entry] = {}
         self._lock = RLock()
 
-    def add(self, fields: Fields, record: object) -> Any:
+    def add(self, fields: Fields, record: T) -> T:
         """Gives `record`, or its twin if another thread was quicker."""
         entry = _Entry(record, self._forget)
         entry.fields = fields
         with self._lock:
-            if (first := self.entries.setdefault(fields, entry)()) is not None:
+            first: T | None = self.entries.setdefault(fields, entry)()
+            if first is not None:
                 return first
             self.entries[fields] = entry
         return record
@@ -58,12 +60,12 @@ class Interned:
         if named or len(values) != len(cls.__match_args__):
             values = cls._bind(values, named)
         entry = cls._table.entries.get(values)
-        record: Self | None = None if entry is None else entry()
-        if record is None:
-            created = object.__new__(cls)
-            created.__dict__.update(zip(cls.__match_args__, values))
-            record = cls._table.add(values, created)
-        return record
+        known: Self | None = None if entry is None else entry()
+        if known is not None:
+            return known
+        created = object.__new__(cls)
+        created.__dict__.update(zip(cls.__match_args__, values))
+        return cls._table.add(values, created)
 
     @classmethod
     def _bind(cls, values: Fields, named: dict[str, Any]) -> Fields:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
 
 from meshir.ir.attributes import Dictionary
 from meshir.ir.fields import AttributeField, Field, OperandField, PositionalField, RegionField
@@ -31,7 +30,7 @@ def custom_form(op: Operation, printer: OpPrinter) -> str:
     """The text after the op's name, spaced as MLIR spaces a declarative format."""
     pieces: list[str] = []
     wants_space, after_punctuation = True, False
-    pending = list(_parts_of(type(op)))
+    pending = list(_parts.get(type(op)) or _compile(type(op)))
     while pending:
         part = pending.pop()
         if type(part) is _Word:
@@ -74,11 +73,11 @@ class _Optional:
 
 
 _Part = _Word | _Slot | _Optional
+_parts: dict[type[Operation], list[_Part]] = {}
 
 
-@cache
-def _parts_of(cls: type[Operation]) -> Sequence[_Part]:
-    return list(_last_first(syntax_of(cls).elements, cls))
+def _compile(cls: type[Operation]) -> list[_Part]:
+    return _parts.setdefault(cls, list(_last_first(syntax_of(cls).elements, cls)))
 
 
 def _last_first(elements: Sequence[Element], cls: type[Operation]) -> Iterator[_Part]:

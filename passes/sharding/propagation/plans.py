@@ -122,7 +122,7 @@ class Planner:
         return self._steps[kind]
 
 
-def _for_any_sizes(op: Operation) -> Hashable | None:
+def _for_any_sizes(op: Operation) -> tuple[object, ...] | None:
     """A key for an elementwise op on one static shape, whose plan is the same for any other."""
     if op.rule_depends_on_context or op.regions or not (op.results and op.is_elementwise):
         return None
