@@ -103,7 +103,7 @@ class Func(Operation, dialect=FUNC):
         self.update(res_attrs=_unless_all_empty(dictionaries))
 
     def argument_sharding(self, argument: BlockArgument) -> TensorSharding | None:
-        stored = self.attributes.get("arg_attrs")
+        stored = self.attributes.entries.get("arg_attrs")
         if isinstance(stored, ArrayAttr) and argument.block is self.body.block:
             return _sharding_in(stored.items[argument.index])
         return None
@@ -138,18 +138,14 @@ class Func(Operation, dialect=FUNC):
     def verify_before_regions(self, symbols: SymbolTable) -> None:
         if self.is_declaration and self.is_public:
             raise self.error(f"@{self.sym_name} has no body, so it must be declared `private`")
-        if (
-            self.parent is not None
-            and self.parent.is_registered
-            and not self.parent.is_symbol_table
-        ):
-            raise self.error(f"must be directly inside a module, not in '{self.parent.name}'")
+        if (parent := self.parent) and parent.is_registered and not parent.is_symbol_table:
+            raise self.error(f"must be directly inside a module, not in '{parent.name}'")
         faults = []
         for side, dictionaries, types in self._sides():
             passed = set()
             for index, pair in enumerate(zip(dictionaries, types)):
                 try:
-                    if pair not in passed:
+                    if pair[0].items and pair not in passed:
                         self._verify_attributes(f"{side} {index}", *pair, symbols)
                         passed.add(pair)
                 except Error as error:
@@ -276,18 +272,18 @@ def _match_types(
 
 def _unless_all_empty(dictionaries: Iterable[Dictionary]) -> tuple[Dictionary, ...] | None:
     dictionaries = tuple(dictionaries)
-    return dictionaries if any(dictionaries) else None
+    return None if dictionaries.count(NO_ATTRIBUTES) == len(dictionaries) else dictionaries
 
 
 def _sharding_in(dictionary: object) -> TensorSharding | None:
-    found = dictionary.get(SHARDING) if isinstance(dictionary, Dictionary) else None
+    found = dictionary.entries.get(SHARDING) if isinstance(dictionary, Dictionary) else None
     return found if isinstance(found, TensorSharding) else None
 
 
 def _with_shardings(
     dictionaries: Sequence[Dictionary], shardings: Sequence[TensorSharding | None]
 ) -> Iterable[Dictionary]:
-    return (d.with_entry(SHARDING, s) for d, s in zip(dictionaries, shardings, strict=True))
+    return [d.with_entry(SHARDING, s) for d, s in zip(dictionaries, shardings, strict=True)]
 
 
 class _AnnotatedType(NamedTuple):

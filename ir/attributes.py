@@ -155,7 +155,9 @@ class Dictionary(Attribute):
         """This dictionary with `name` set, or removed if `value` is None."""
         if self.entries.get(name) is value:
             return self
-        return self.without((name,)) if value is None else self.of({**self.entries, name: value})
+        if value is None:
+            return self.without((name,))
+        return Dictionary(tuple(sorted({**self.entries, name: value}.items())))
 
     def without(self, names: Container[str]) -> Dictionary:
         return Dictionary(tuple([item for item in self.items if item[0] not in names]))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
 from meshir.ir.attributes import (
@@ -24,6 +25,7 @@ from meshir.ir.types import F32, I1, I32, I64, IntegerType
 
 T = TypeVar("T")
 A = TypeVar("A", bound=Attribute)
+_value = attrgetter("value")
 
 
 def _same(value: Any) -> Any:
@@ -72,7 +74,7 @@ def integer(type: IntegerType) -> Kind[int]:
         f"an integer of type {type}",
         lambda attribute: isinstance(attribute, IntegerAttr) and attribute.type is type,
         wrap,
-        lambda attribute: attribute.value,
+        _value,
         "integer",
     )
 
@@ -121,7 +123,7 @@ F32_ATTR: Kind[float] = Kind(
     "a number of type f32",
     lambda attribute: isinstance(attribute, FloatAttr) and attribute.type is F32,
     lambda value: FloatAttr.of(value, F32),
-    lambda attribute: attribute.value,
+    _value,
 )
 # Declare a flag with `default=False`: it is true when the attribute is present.
 FLAG: Kind[bool] = Kind(
@@ -134,7 +136,7 @@ STRING: Kind[str] = Kind(
     "a string",
     lambda attribute: isinstance(attribute, StringAttr),
     StringAttr,
-    lambda attribute: attribute.value,
+    _value,
     "string",
     quoted,
 )
@@ -143,7 +145,7 @@ SYMBOL: Kind[str] = Kind(
     "a reference to a symbol, such as @name",
     lambda attribute: isinstance(attribute, SymbolRef) and not attribute.nested,
     SymbolRef,
-    lambda attribute: attribute.name,
+    attrgetter("name"),
     "symbol",
     SYMBOL_NAME.spell,
 )
@@ -154,6 +156,6 @@ def type_attribute(cls: type[T], description: str) -> Kind[T]:
         description,
         lambda attribute: isinstance(attribute, TypeAttr) and isinstance(attribute.value, cls),
         TypeAttr,
-        lambda attribute: attribute.value,
+        _value,
         "TYPE",
     )

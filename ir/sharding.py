@@ -149,6 +149,8 @@ class DimSharding(Spelled):
 
     def with_axes(self, axes: Axes) -> DimSharding:
         """Other axes under the same marks, but a closed and empty dimension has no priority."""
+        if axes == self.axes and self.priority is None:
+            return self
         keeps_priority = axes or not self.is_closed
         return DimSharding(axes, self.is_closed, self.priority if keeps_priority else None)
 

@@ -46,25 +46,25 @@ def fill_custom(draft: Draft, children: Sequence[Any]) -> OperandTypes:
     types: dict[Field | str, Sequence[Type]] = {}
     extra_attributes = None
     for element, child in zip(slots, children):
-        match element:
-            case Types(subject):
-                types[subject] = _as_list(child)
-            case _ if child is None:
-                pass
-            case Variable(AttributeField() as field):
-                draft.attributes[field.key] = field.kind.wrap(child) if field.kind.rule else child
-            case Variable(OperandField() as field):
+        if isinstance(element, Types):  # here `match` would take several times as long
+            types[element.subject] = _as_list(child)
+        elif child is None:
+            pass
+        elif isinstance(element, Variable):
+            if isinstance(field := element.field, OperandField):
                 operands[field] = _as_list(child)
                 draft.operands += operands[field]
-            case Variable():
+            elif isinstance(field, AttributeField):
+                draft.attributes[field.key] = field.kind.wrap(child) if field.kind.rule else child
+            else:
                 draft.regions += _as_list(child)
-            case FunctionalType(inputs, outputs):
-                function = function_type(*child)
-                types[inputs], types[outputs] = function.inputs, function.results
-            case AttrDict():
-                extra_attributes = _checked_kinds(draft, *child)
-            case Custom(directive):
-                directive.read(draft, child)
+        elif isinstance(element, FunctionalType):
+            function = function_type(*child)
+            types[element.inputs], types[element.outputs] = function.inputs, function.results
+        elif isinstance(element, AttrDict):
+            extra_attributes = _checked_kinds(draft, *child)
+        elif isinstance(element, Custom):
+            element.directive.read(draft, child)
     add_attributes(draft, extra_attributes)
     layout = draft.cls.layout
     if "results" in types:

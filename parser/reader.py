@@ -51,7 +51,7 @@ class Resources(NamedTuple):
 
 
 # How most statements start, which spares them a run of the grammar.
-_PLAIN_HEAD = re.compile(r'%([0-9]+|[a-z]\w*) = ((?!tensor)[a-z][\w$.]*|"[\w.]+")', re.ASCII)
+_PLAIN_HEAD = re.compile(r'(?:%([0-9]+|[a-z]\w*) = )?((?!tensor)[a-z][\w$.]*|"[\w.]+")', re.ASCII)
 _STATEMENTS = {"op_head": OpHead, "block_label": BlockLabel, "alias": Alias, "resources": Resources}
 _STARTS_STATEMENT = (
     "VALUE",
@@ -188,10 +188,10 @@ class Reader(TermReader):
                 raise FatalError([])
 
     def _read_statement(self, body: Body, line: Line | None) -> None:
-        if line and (plain := _PLAIN_HEAD.match(self.text, self.offset)):
+        if self._stamps and (plain := _PLAIN_HEAD.match(self.text, self.offset)):
             self.offset = plain.end()
-            result = ValueName(plain[1], self.at(plain.start()))
-            self._read_op(body, OpHead([(result, None)], plain[2]), plain.start(2), line)
+            names = [(ValueName(plain[1], self.at(plain.start())), None)] if plain[1] else None
+            self._read_op(body, OpHead(names, plain[2]), plain.start(2), line)
             return
         token, start = self.peek()
         if token.startswith("@") and body.dialect in ("", "builtin"):

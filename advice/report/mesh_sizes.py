@@ -24,7 +24,7 @@ from meshir.passes.sharding.importing.lift_meshes import LiftMeshes
 def with_mesh_sizes(module: Module, sizes: Mapping[str, int]) -> Module:
     """A copy of a valid module in which the named axes, of any mesh, have these sizes."""
     copy = module.clone()
-    PassManager().run(copy, [ImportShardings(), LiftMeshes()])
+    PassManager().run(copy, [ImportShardings(), LiftMeshes()], verify=False)
     declared = [op for op in copy.body.block if isinstance(op, MeshOp)]
     _check_sizes(sizes, declared)
     resized = {op: _resized(op.mesh, sizes) for op in declared}

@@ -67,4 +67,4 @@ def divisible_part(sharding: TensorSharding, shape: Shape, mesh: Mesh) -> Tensor
         dim if size == DYNAMIC else dim.with_axes(take_dividing(dim.axes, size, mesh)[0])
         for dim, size in zip(sharding.dims, shape)
     ]
-    return sharding.replace(dims=tuple(dims))
+    return sharding if tuple(dims) == sharding.dims else sharding.replace(dims=tuple(dims))

@@ -7,7 +7,7 @@ do nothing until one of them changes. Leaving it out keeps the order of all othe
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from heapq import heappop, heappush
 
 from meshir.ir.sharding import TensorSharding
@@ -19,10 +19,10 @@ from meshir.passes.sharding.propagation.graph import STALE, Junction
 class _Agenda:
     """Gives, in their order, the nodes added in this round or the last, even as more are added."""
 
-    def __init__(self, nodes: Iterable[Junction]) -> None:
+    def __init__(self, nodes: Iterable[Junction], is_due: Callable[[Junction], bool]) -> None:
         self._nodes = list(nodes)
         self.positions = {node: position for position, node in enumerate(self._nodes)}
-        self._recent = set(self.positions.values())
+        self._recent = {position for node, position in self.positions.items() if is_due(node)}
         self._due = set(self._recent)
         self._ahead: list[int] = []
         self._reached = -1
@@ -54,12 +54,21 @@ class LaterRounds(Engine):
     def __init__(self, first: Engine) -> None:
         super().__init__(graph := first.graph, first.sweeps, first.groups, first.narrator)
         self._sweep_number = first._sweep_number
-        self._due_ops, self._due_ties = _Agenda(graph.nodes.values()), _Agenda(graph.ties)
+        self._due_ops = _Agenda(graph.nodes.values(), self._has_work)
+        self._due_ties = _Agenda(graph.ties, self._has_work)
         self._readers: dict[Value, list[Junction]] = defaultdict(list)
         for node in (*graph.nodes.values(), *graph.ties):
             node.settled = STALE
             for value in node.tensors:
                 self._readers[value].append(node)
+
+    def _has_work(self, node: Junction) -> bool:
+        shardings, tried = tuple(map(self.graph.shardings.get, node.tensors)), None
+        for step in node.steps:
+            if step is not tried and step is not None and step[shardings]:
+                return True
+            tried = step
+        return False
 
     def run_round(self, priority: int = 0) -> None:
         super().run_round(priority)
