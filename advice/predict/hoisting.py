@@ -29,13 +29,13 @@ class HoistInvariants(Pass[Module], preserves=(SymbolTable,)):
     def _hoist(self, loop: Operation, ops: list[Operation]) -> None:
         block, invariant = ops[0].block, set[Operation | None]()
         for op in ops:
-            is_fed = all(v.block is not block or v.op in invariant for v in op.operands)
+            is_fed = all(v.block is not block or v.op in invariant for v in op.values_read())
             if is_fed and (isinstance(op, sdy.Collective) or _is_movable(op)):
                 invariant.add(op)
         leaving = set[Operation | None]()
         for op in reversed(ops):
             if op in invariant and (op in leaving or _is_worth_moving(op)):
-                leaving.update((op, *(value.op for value in op.operands)))
+                leaving.update((op, *(value.op for value in op.values_read())))
         for op in ops:
             if op in leaving:
                 op.move_before(loop)

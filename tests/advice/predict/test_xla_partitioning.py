@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import meshir
+from meshir.advice.predict.hoisting import HoistInvariants
 from meshir.advice.predict.predictor import Predictor
 from meshir.ir.verifier import verify
 from meshir.passes.planning.hardware import DEFAULT_HARDWARE, load_hardware
@@ -213,3 +214,25 @@ def test_shardings_cross_chlo_as_they_cross_its_expansion():
     cost = predicted(lowered(lambda x: jax.scipy.special.erf(jnp.sinh(x)), None, GRID)).cost
     assert not cost.transfers
     assert {kernel.bytes_written for kernel in cost.kernels} == {64 * 64 * 4 // 8}
+
+
+def test_an_op_whose_combiner_reads_the_carry_stays_in_its_loop():
+    module = meshir.parse("""
+    func.func @main(%x: tensor<4xf32>, %start: tensor<f32>) -> tensor<f32> {
+      %out = stablehlo.while(%carry = %start) : tensor<f32>
+      cond {
+        %more = stablehlo.compare LT, %carry, %start : (tensor<f32>, tensor<f32>) -> tensor<i1>
+        stablehlo.return %more : tensor<i1>
+      } do {
+        %sum = "stablehlo.reduce"(%x, %start) ({
+        ^bb0(%a: tensor<f32>, %b: tensor<f32>):
+          %c = stablehlo.add %a, %carry : tensor<f32>
+          stablehlo.return %c : tensor<f32>
+        }) {dimensions = array<i64: 0>} : (tensor<4xf32>, tensor<f32>) -> tensor<f32>
+        stablehlo.return %sum : tensor<f32>
+      }
+      return %out : tensor<f32>
+    }""")
+    text = str(module)
+    meshir.run_passes(module, HoistInvariants())
+    assert str(module) == text
