@@ -24,6 +24,13 @@ def declared_grid(module: Operation) -> Grid:
     return Grid(*(max(n.value, 1) if isinstance(n, IntegerAttr) else 1 for n in stated))
 
 
+def partition_mesh(module: Operation) -> Mesh | None:
+    """For a module that declares partitions but has no mesh: one axis along them."""
+    partitions = declared_grid(module).partitions
+    is_bare = partitions > 1 and device_count(module) == 1
+    return Mesh((("partition", partitions),)) if is_bare else None
+
+
 def check_device_limit(module: Operation) -> None:
     """Refuse a module whose devices are too many to list. Call it before listing any."""
     replicas, partitions = declared_grid(module)

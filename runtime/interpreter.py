@@ -10,7 +10,7 @@ import numpy as np
 from meshir.dialects.func import Func, functions
 from meshir.dialects.stablehlo import Collective
 from meshir.ir.blocks import Block
-from meshir.ir.devices import declared_grid, device_count
+from meshir.ir.devices import declared_grid, partition_mesh
 from meshir.ir.diagnostics import Error, did_you_mean
 from meshir.ir.limits import bulk_work
 from meshir.ir.machine import Device, Grid
@@ -27,11 +27,6 @@ from meshir.runtime.values import checked_arguments, detached, for_each_device, 
 
 # Called after each op with (op, device, operands, results). It may return other results to use.
 Observer = Callable[[Operation, Device, Sequence[Any], Sequence[Any]], Sequence[Any] | None]
-
-
-def evaluate(module: Operation, *arrays: Any, entry: str = "main") -> list[Any]:
-    """The results of running the function `entry` on one array per argument."""
-    return Interpreter(module).run(*arrays, entry=entry)
 
 
 def find_entry(module: Operation, name: str = "main") -> Func:
@@ -55,8 +50,7 @@ def program_grid(module: Operation) -> Grid:
     Partitions count only if the program is already one device's part: collectives, but no mesh.
     """
     grid = declared_grid(module)
-    may_be_a_part = grid.partitions > 1 and device_count(module) == 1
-    if may_be_a_part and any(isinstance(op, Collective) for op in module.walk()):
+    if partition_mesh(module) and any(isinstance(op, Collective) for op in module.walk()):
         return grid
     return Grid(grid.replicas)
 

@@ -7,15 +7,15 @@ from collections.abc import Callable, Hashable, Iterator
 
 from meshir.advice.check.findings import Finding, first_of_each
 from meshir.dialects.func import entry_function
-from meshir.ir.layout import Layout
 from meshir.ir.sharding import spell_axes
 from meshir.ir.spelling import bracketed, spell_bytes
-from meshir.ir.types import TensorType, Type
+from meshir.ir.types import is_static_tensor
 from meshir.ir.values import Value
 from meshir.passes.inspect.explainer import Explainer
 from meshir.passes.inspect.names import holder_of, location_of
 from meshir.passes.inspect.replay import Replay
 from meshir.passes.planning.memory.reuse import aliased_arguments, donated_arguments
+from meshir.passes.planning.op_cost import local_bytes
 from meshir.passes.sharding.listener import FunctionResult
 
 _NOTICEABLE = 0.01  # of the memory of all arguments
@@ -32,21 +32,29 @@ def _misfits(replay: Replay) -> Iterator[tuple[Hashable, Finding]]:
     results = {
         value.index: value
         for value in replay.trace.shardings
-        if isinstance(value, FunctionResult) and value.function is main and _is_sized(value.type)
+        if isinstance(value, FunctionResult)
+        and value.function is main
+        and is_static_tensor(value.type)
     }
     for index, source in aliased_arguments(main).items():
         argument, result = main.arguments[source], results.pop(index, None)
         donated.remove(source)
-        if result and _is_sized(argument.type) and _size(replay, argument) != _size(replay, result):
+        if (
+            result
+            and is_static_tensor(argument.type)
+            and _size(replay, argument) != _size(replay, result)
+        ):
             yield _misfit(replay, "donation-mismatch", argument, result, "XLA refuses the program")
     donors: list[Value]
-    donors = [main.arguments[i] for i in sorted(donated) if _is_sized(main.arguments[i].type)]
+    donors = [
+        main.arguments[i] for i in sorted(donated) if is_static_tensor(main.arguments[i].type)
+    ]
     # XLA gives any donor to any result of its size, so only those left over on both sides count.
     _, donors, left = _paired(donors, [*results.values()], lambda v: (v.type, _size(replay, v)))
     _, donors, left = _paired(donors, left, lambda value: _size(replay, value))
     pairs = _paired(donors, left, lambda value: value.type)[0]
     pairs.sort(key=lambda pair: -_size(replay, pair[0]))
-    held = sum(_size(replay, value) for value in main.arguments if _is_sized(value.type))
+    held = sum(_size(replay, value) for value in main.arguments if is_static_tensor(value.type))
     is_noticeable = sum(_size(replay, donor) for donor, _ in pairs) >= _NOTICEABLE * held
     for donor, meant in pairs if is_noticeable else ():
         yield _misfit(replay, "unused-donation", donor, meant, "both are kept in memory")
@@ -81,12 +89,5 @@ def _misfit(
     return name, Finding(name, holder_of(written), message, location_of(written))
 
 
-def _is_sized(type: Type) -> bool:
-    return isinstance(type, TensorType) and type.is_static
-
-
 def _size(replay: Replay, value: Value) -> int:
-    type = value.tensor_type
-    if (sharding := replay.exported(value)) and sharding.splitting_axes:
-        type = type.with_shape(Layout.of(sharding, replay.mesh(sharding)).local_shape(type.shape))
-    return type.byte_size
+    return local_bytes(value.type, replay.exported(value), replay.symbols) or 0

@@ -233,7 +233,7 @@ def _role(op: Operation) -> Role | None:
     if role is None or not is_plain(op) or stated_exchanges(op):
         return None
     inner = (inner for region in op.regions for inner in region.walk())
-    captured = (value for region in op.regions for value in region.captures())
+    captured = op.captured_values()
     return (
         role if all(map(is_splat, captured)) and not any(o.own_effects() for o in inner) else None
     )

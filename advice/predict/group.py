@@ -16,7 +16,7 @@ from meshir.advice.predict.tiles import Tiles, counts, local_shape, others, used
 from meshir.dialects.sdy import AllReduce, AllSlice, CollectivePermute
 from meshir.ir.layout import Layout
 from meshir.ir.operation import Operation
-from meshir.ir.types import TensorType, Type
+from meshir.ir.types import TensorType, Type, tensor_shape
 from meshir.passes.planning.atoms import Atom, Atomizer, Atoms, ways
 from meshir.passes.planning.routes import Step
 from meshir.passes.planning.work import Transfer, element_bytes
@@ -47,7 +47,7 @@ class Tensor:
 
     def __init__(self, type: Type, tiles: Tiles, is_result: bool) -> None:
         self.type, self.tiles, self.is_result = type, tiles, is_result
-        self.shape = type.shape if isinstance(type, TensorType) else ()
+        self.shape = tensor_shape(type)
         self.settled = whole(tiles)
         self.steps: tuple[Step, ...] = ()
         self.group: frozenset[Atom] = frozenset()  # what was settled when it first moved

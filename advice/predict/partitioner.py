@@ -108,9 +108,8 @@ class PartitionAsXla(Pass[Module], preserves=(SymbolTable,)):
             self._deliver(op, index, self._layout(sharding, value.type, scope), scope)
 
     def _pass_through(self, op: Operation, scope: Scope) -> None:
-        for region in op.regions:
-            for block in region.blocks:
-                self._visit(block, scope)
+        for block in op.inner_blocks():
+            self._visit(block, scope)
         for sources, targets in passed_through(op):
             for user, index in sources:
                 self._deliver(user, index, self._layout_of(targets[0], scope), scope)

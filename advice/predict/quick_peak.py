@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from meshir.advice.predict.execution import execution_of
 from meshir.advice.predict.fusing import Fusion
-from meshir.advice.predict.memory import XlaFootprints, XlaSharing, ends_of_sums, packed
+from meshir.advice.predict.memory import XlaFootprints, XlaSharing, ends_of_sums
 from meshir.dialects import sdy
 from meshir.dialects.func import Func
 from meshir.ir.blocks import Block, ValueMap
@@ -34,6 +34,7 @@ from meshir.passes.planning.memory.profile import load_curve
 from meshir.passes.planning.memory.storage import Footprint, Tensor
 from meshir.passes.planning.op_cost import is_free
 from meshir.passes.planning.routes import shard_bytes
+from meshir.passes.planning.work import packed
 
 SizeOf = Callable[[Value], int]
 Load = tuple[int, int, int]  # start, end and size

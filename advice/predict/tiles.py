@@ -6,10 +6,10 @@ prime size, which can be dealt out in any way.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile
 
+from meshir.ir.layout import block_size
 from meshir.passes.planning.atoms import Atoms, ways
 
 Tiles = tuple[Atoms, ...]  # for each dimension, the atoms that split it
@@ -61,8 +61,4 @@ def deal(atoms: Atoms, wanted: Iterable[int]) -> Tiles:
 
 
 def local_shape(shape: Sequence[int], tiles: Tiles) -> list[int]:
-    return [-(-abs(size) // ways(atoms)) for size, atoms in zip(shape, tiles)]
-
-
-def local_size(shape: Sequence[int], tiles: Tiles) -> int:
-    return math.prod(local_shape(shape, tiles))
+    return [block_size(abs(size), ways(atoms)) for size, atoms in zip(shape, tiles)]

@@ -6,16 +6,16 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 
 from meshir.advice.report.data import Cause, CollectiveGroup, Doubt, Subject
-from meshir.advice.report.shards import moved_types
 from meshir.advice.report.subjects import Subjects
 from meshir.dialects.func import Func
 from meshir.ir.blocks import Region
 from meshir.ir.operation import Operation
 from meshir.ir.symbols import SymbolTable
-from meshir.ir.types import Type
+from meshir.ir.types import TensorType, Type
 from meshir.passes.planning.cost import CostModel
 from meshir.passes.planning.hardware import Hardware
-from meshir.passes.planning.work import Cost, Transfer
+from meshir.passes.planning.op_cost import local_bytes, shard_type
+from meshir.passes.planning.work import Cost, Transfer, element_bytes
 
 Doubts = frozenset[Doubt]
 
@@ -29,7 +29,7 @@ def collective_groups(
     ] = defaultdict(Counter)
     for op, times, doubts in _senders(entry.body, costs):
         for transfer, count in costs.of(op).transfers.items():
-            types = moved_types(op, transfer.payload, symbols)
+            types = _moved_types(op, transfer.payload, symbols)
             causes = found[transfer, types, doubts, subjects.likeness(op)]
             causes[subjects.of(op), subjects.moved_by(op, transfer.kind)] += times * count
     groups = [
@@ -73,3 +73,19 @@ def _senders(body: Region, costs: CostModel) -> Iterator[tuple[Operation, int, D
         for region, count in reversed(contents.regions):
             if count:
                 enter(region, times * count, doubts)
+
+
+def _moved_types(op: Operation, payload: int, symbols: SymbolTable) -> tuple[Type, ...]:
+    """What a collective of `op` takes: its operands, a value of that size, or so many elements."""
+    types = tuple(
+        shard_type(value.type, value.sharding, symbols) for value in (*op.operands, *op.results)
+    )
+    sizes = [local_bytes(type, None, symbols) for type in types]
+    operands = types[: len(op.operands)]
+    if None in sizes or sum(filter(None, sizes[: len(operands)])) == payload:
+        return operands
+    if payload in sizes:
+        return (types[sizes.index(payload)],)
+    if isinstance(first := types[0], TensorType):
+        return (first.with_shape((payload // element_bytes(first),)),)
+    return operands

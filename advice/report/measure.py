@@ -27,12 +27,11 @@ from meshir.advice.report.data import (
 )
 from meshir.advice.report.mesh_sizes import with_mesh_sizes
 from meshir.advice.report.second_opinions import compiled_by_xla, traffic_of_partition
-from meshir.advice.report.shards import shard_type
 from meshir.advice.report.subjects import Subjects
 from meshir.dialects.builtin import Module
 from meshir.dialects.func import Func, entry_function, functions
 from meshir.dialects.sdy import ManualComputation
-from meshir.ir.devices import check_device_limit, declared_grid, device_count
+from meshir.ir.devices import check_device_limit, declared_grid, partition_mesh
 from meshir.ir.diagnostics import Error
 from meshir.ir.limits import bulk_work
 from meshir.ir.sharding import Mesh
@@ -50,11 +49,11 @@ from meshir.passes.planning.cost import CostModel
 from meshir.passes.planning.hardware import DEFAULT_HARDWARE, Hardware, load_hardware
 from meshir.passes.planning.memory.profile import MemoryProfile
 from meshir.passes.planning.memory.reuse import donated_arguments
+from meshir.passes.planning.op_cost import shard_type
 from meshir.passes.planning.scheduling.step import StepTimer
 from meshir.passes.planning.scheduling.timeline import Timer
 from meshir.passes.planning.unknowns import Given, Unknown
 from meshir.passes.planning.work import Cost
-from meshir.passes.sharding.editing import map_shardings
 from meshir.passes.sharding.foreign.entry import with_sdy_shardings
 from meshir.passes.sharding.preparation import PrepareAsXla
 from meshir.runtime.interpreter import find_entry
@@ -204,13 +203,11 @@ def _measure(
 
 def _all_devices(function: Func, symbols: SymbolTable) -> Mesh:
     """The mesh, behind an axis for the replicas. Without one, the partitions become a mesh."""
-    replicas, partitions = declared_grid(symbols.root)
+    replicas = declared_grid(symbols.root).replicas
     manual = (op for op in function.body.block if isinstance(op, ManualComputation))
     meshes = (op.mesh(symbols) for op in manual)
     mesh = next(filter(None, meshes), None) or MeshedModule(symbols.root, symbols).scope.mesh
-    if partitions > 1 and device_count(symbols.root) == 1:
-        mesh = Mesh((("partition", partitions),))
-        map_shardings(function, lambda sharding: sharding.replace(mesh=mesh))  # it sizes groups
+    mesh = partition_mesh(symbols.root) or mesh
     if replicas == 1:
         return mesh
     name = "mhlo.num_replicas" if "replica" in mesh.sizes else "replica"
@@ -221,7 +218,7 @@ def _memory(profile: MemoryProfile, subjects: Subjects, symbols: SymbolTable) ->
     alike: defaultdict[tuple[str, Type, int, str | None, Hashable], list[Subject]]
     alike = defaultdict(list)
     for value, size, role in profile.live_at_peak():
-        type, made_by = shard_type(value, symbols), subjects.op_name(value)
+        type, made_by = shard_type(value.type, value.sharding, symbols), subjects.op_name(value)
         alike[role, type, size, made_by, subjects.likeness(value)].append(subjects.of(value))
     live = [LiveGroup(*key[:4], tuple(members)) for key, members in alike.items()]
     return Memory(
@@ -279,7 +276,7 @@ def _parameters(
 ) -> Iterator[Parameter]:
     donated = donated_arguments(function)
     for value in function.arguments:
-        shard, size = shard_type(value, symbols), costs.bytes_of(value) or 0
+        shard, size = shard_type(value.type, value.sharding, symbols), costs.bytes_of(value) or 0
         yield Parameter(
             subjects.of(value), value.type, value.sharding, shard, size, value.index in donated
         )

@@ -13,7 +13,7 @@ from meshir.dialects.stablehlo.collectives import Collective
 from meshir.ir.locations import Location
 from meshir.ir.operation import Operation
 from meshir.ir.symbols import SymbolTable
-from meshir.ir.types import TensorType
+from meshir.ir.types import is_static_tensor
 from meshir.ir.values import Value
 from meshir.passes.inspect.names import ValueNames, jax_name, location_of, python_name, values_in
 from meshir.passes.inspect.wording import op_label
@@ -130,5 +130,4 @@ def _result_index(made: Operation | Value) -> int | None:
 
 
 def _size(value: Value) -> int:
-    type = value.type
-    return type.byte_size if isinstance(type, TensorType) and type.is_static else 0
+    return value.type.byte_size if is_static_tensor(value.type) else 0

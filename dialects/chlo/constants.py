@@ -12,7 +12,7 @@ from meshir.ir.attributes import Attribute, FloatAttr, IntegerAttr, OpaqueAttr
 from meshir.ir.dense import DenseElements, bits_to_bytes
 from meshir.ir.fields import attribute, operand
 from meshir.ir.kinds import Kind
-from meshir.ir.types import ComplexType, FloatType, TensorType, Type
+from meshir.ir.types import ComplexType, FloatType, TensorType, Type, is_static_tensor
 from meshir.ir.values import Value
 
 __all__ = ["Constant", "ConstantLike"]
@@ -69,7 +69,7 @@ class ConstantLike(Pointwise, ChloOp, dx=flat):
 
     def fold(self) -> Folded:
         type = self.result.type
-        if isinstance(type, TensorType) and type.is_static:
+        if is_static_tensor(type):
             return DenseElements.from_bytes(type, self.scalar.data)
         return None
 

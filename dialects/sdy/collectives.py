@@ -52,7 +52,7 @@ class Collective(ShardingHolder, abstract=True):
             if not self.takes_unsharded_operand:
                 error = self.error("needs an operand that has a sharding to start from")
                 raise error.note(self.tensor.location, "the operand is defined here, without one")
-            source = TensorSharding.closed(target.mesh, [()] * len(target.dims))
+            source = TensorSharding.whole(target.mesh, len(target.dims))
         source_mesh = checked_mesh(self, "sharding of the operand", source, symbols)
         if sharding_fault(source, source_mesh, self.tensor.type):
             return  # It is reported where it is written.

@@ -11,7 +11,7 @@ from meshir.ir.effects import ANNOTATES
 from meshir.ir.fields import attribute, operand
 from meshir.ir.sharding import TensorSharding
 from meshir.ir.symbols import SymbolTable
-from meshir.ir.types import TensorType
+from meshir.ir.types import is_static_tensor
 from meshir.ir.values import Value
 
 
@@ -22,7 +22,7 @@ class _Edge(IdentityOp, abstract=True):
 
     def verify(self) -> None:
         type = self.input.type
-        if not (isinstance(type, TensorType) and type.is_static):
+        if not is_static_tensor(type):
             raise self.error(f"needs a tensor with a static shape, but has {type}")
 
     def _check_sole_use(self) -> None:

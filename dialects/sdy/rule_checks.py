@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from meshir.ir.sharding_rule import ShardingRule, TensorMapping, factor_name
 from meshir.ir.spelling import comma_separated, counted
-from meshir.ir.types import TensorType, Type
+from meshir.ir.types import Type, is_static_tensor
 
 
 def rule_problem(rule: ShardingRule, operands: Sequence[Type], results: Sequence[Type]) -> str:
@@ -35,7 +35,7 @@ def _problems(
 def _mapping_problems(
     rule: ShardingRule, subject: str, mapping: TensorMapping, type: Type
 ) -> Iterator[str]:
-    if not (isinstance(type, TensorType) and type.is_static):
+    if not is_static_tensor(type):
         yield f"needs tensors with static shapes, but {subject} is {type}"
     elif len(mapping) != type.rank:
         yield f"maps {counted(len(mapping), 'dimension')} of {subject}, but {type} has {type.rank}"

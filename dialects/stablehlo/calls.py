@@ -44,7 +44,7 @@ from meshir.ir.sharding_rule import PropagationClass, ShardingRule
 from meshir.ir.spelling import comma_separated, counted
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.syntax import Directive, Draft, OpPrinter
-from meshir.ir.types import INDEX, TensorType, TupleType, Type, UnrankedTensorType
+from meshir.ir.types import INDEX, TensorType, TupleType, Type, UnrankedTensorType, is_static_tensor
 from meshir.ir.values import Value
 
 if TYPE_CHECKING:
@@ -268,7 +268,7 @@ class CustomCall(StableHloOp):
         if work := self.stated_work():
             return work.flops
         count, types = self.target.flops, self.operand_types
-        shapes = [type.shape for type in types if isinstance(type, TensorType) and type.is_static]
+        shapes = [type.shape for type in types if is_static_tensor(type)]
         return count(shapes) if count and len(shapes) == len(types) else None
 
     def execute(self, machine: Machine, operands: Sequence[Any]) -> Sequence[Any]:

@@ -31,7 +31,15 @@ from meshir.ir.derivatives import Derivatives, Derived
 from meshir.ir.fields import attribute, operand
 from meshir.ir.operation import Operation
 from meshir.ir.sharding_rule import ShardingRule, pointwise_rule
-from meshir.ir.types import DYNAMIC, I1, TensorType, Type, UnrankedTensorType, element_type_of
+from meshir.ir.types import (
+    DYNAMIC,
+    I1,
+    TensorType,
+    Type,
+    UnrankedTensorType,
+    element_type_of,
+    is_static_tensor,
+)
 from meshir.ir.values import Value
 
 Identity = Callable[[Type], Scalar | None]
@@ -145,7 +153,7 @@ class Pointwise(HloOp, abstract=True):
 
     def flops(self) -> int | None:
         type = self.result.type
-        return math.prod(type.shape) if isinstance(type, TensorType) and type.is_static else None
+        return math.prod(type.shape) if is_static_tensor(type) else None
 
     def jvp(self, emit: Builder, tangents: Derivatives) -> Derived:
         terms = self._times_partials(tangents)

@@ -117,8 +117,7 @@ def substitute(block: Block, mapping: Mapping[Value, Value]) -> None:
 
 
 def add_returned(block: Block, values: Iterable[Value]) -> None:
-    end = block.terminator
-    end.set_operands([*end.operands, *(Builder.before(end).place(value) for value in values)])
+    add_operands(block.terminator, values)
 
 
 def add_results(op: Operation, types: Sequence[Type], shardings: Shardings) -> Sequence[Value]:
@@ -131,7 +130,7 @@ def add_results(op: Operation, types: Sequence[Type], shardings: Shardings) -> S
     return op.results[count:]
 
 
-def add_operands(op: Operation, values: Sequence[Value]) -> None:
+def add_operands(op: Operation, values: Iterable[Value]) -> None:
     op.set_operands([*op.operands, *(Builder.before(op).place(value) for value in values)])
 
 

@@ -96,7 +96,9 @@ def run_like_xla(op: Operation, arrays: Sequence[Array]) -> list[Array] | None:
         return results if only_moves or not any(map(has_subnormals, (*arrays, *results))) else None
 
 
-def constant_array(value: Value, depth: int, max_elements: int) -> Array | None:
+def constant_array(
+    value: Value, depth: int, max_elements: int, minds_shardings: bool = True
+) -> Array | None:
     """The elements of `value`, if constants at most `depth` ops above it decide them.
 
     Only a broadcast, which takes no memory, may make more than `max_elements`.
@@ -104,10 +106,13 @@ def constant_array(value: Value, depth: int, max_elements: int) -> Array | None:
 
     @cache
     def array_of(value: Value, depth: int) -> Array | None:
-        if (elements := known(value)) is not None:
+        elements = known(value) if minds_shardings else value.constant
+        if elements is not None and is_plain(value):
             return to_array(elements)
         op = value.op
-        if op is None or not depth or op.regions or is_opaque(op) or not is_evaluable(op):
+        if op is None or not depth or op.regions or (minds_shardings and is_opaque(op)):
+            return None
+        if not is_evaluable(op):
             return None
         if value.tensor_type.element_count > max_elements and not isinstance(op, BroadcastInDim):
             return None

@@ -91,7 +91,7 @@ class Graph:
         taken: Sequence[Layout],
         given: Sequence[Layout],
     ) -> None:
-        self._define(self._fixed(owner, [], [], taken), block.arguments, scope, weight)
+        self._define(self._fixed(owner, [], [], taken), block.arguments, weight)
         self._add_block(block, scope, weight)
         self._fixed(block.terminator, _uses_of(block.terminator), given)
 
@@ -106,7 +106,7 @@ class Graph:
             if isinstance(op, Call):
                 callee = self._program.symbols.get(op.callee, Func)
                 taken, given = self._program.signature(callee, scope)
-                self._define(self._fixed(op, _uses_of(op), taken, given), op.results, scope, weight)
+                self._define(self._fixed(op, _uses_of(op), taken, given), op.results, weight)
             elif self._program.passes_shards(op):
                 self._add_control_flow(op, scope, weight)
             elif is_absorbed(op):
@@ -125,7 +125,7 @@ class Graph:
             operands = list(map(_value, uses))
         node = self._choosing(op, strategies, operands, op.results, scope, weight)
         self._connect(node, uses)
-        self._define(node, op.results, scope, weight)
+        self._define(node, op.results, weight)
         if strategies.is_free:
             node.results[0].is_free = True
         for region in op.regions:
@@ -142,12 +142,10 @@ class Graph:
                 program.inner_scope(op, scope),
             )
             self._add_body(op, op.body.block, inner, weight, *program.body_boundary(op, inner))
-            self._define(node, op.results, scope, weight)
+            self._define(node, op.results, weight)
         elif isinstance(op, sdy.Collective) and self._stays(op, scope):
             before, after = (program.layout_of(x, scope) for x in (op.tensor, op.result))
-            self._define(
-                self._fixed(op, _uses_of(op), [before], [after]), op.results, scope, weight
-            )
+            self._define(self._fixed(op, _uses_of(op), [before], [after]), op.results, weight)
         elif type(op) in _ALIASES or isinstance(op, sdy.Collective):
             tensor = self.tensors[op.result] = self.tensors[op.operands[0]]
             if op.result.sharding is not None:
@@ -173,7 +171,7 @@ class Graph:
         edges = passed_through(op)
         nodes = [self._tie(op, edge, scope, weight) for edge in edges]
         for node, edge in zip(nodes, edges):
-            self._define(node, edge.targets, scope, weight)
+            self._define(node, edge.targets, weight)
             for tensor in node.results:
                 tensor.weight = weight if tensor.value.op is op else inner_weight
         ends = [region.block.terminator for region in op.regions]
@@ -252,7 +250,7 @@ class Graph:
             tensor.users.append((node, slot))
             tensor.want(node.choice.operands[slot])
 
-    def _define(self, node: Chooser, values: Sequence[Value], scope: Scope, weight: float) -> None:
+    def _define(self, node: Chooser, values: Sequence[Value], weight: float) -> None:
         for value, layout in zip(values, node.choice.results):
             tensor = self.tensors[value] = Tensor(value, node, len(node.results), layout, weight)
             node.results.append(tensor)

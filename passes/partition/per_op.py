@@ -70,9 +70,9 @@ class PerOpPass(Pass[Module], preserves=(SymbolTable,)):
 
     def _boundary(self, value: Value) -> TensorSharding | None:
         sharding = value.sharding
-        return (
-            closed(sharding) if sharding and not is_on_one_device(sharding, self.symbols) else None
-        )
+        if sharding is None or is_on_one_device(sharding, self.symbols):
+            return None
+        return closed(sharding)
 
     def _evened(self, value: Value) -> Type:
         """The type of `value` with room for equal shards, which a manual computation needs."""

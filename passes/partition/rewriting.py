@@ -8,7 +8,7 @@ from functools import reduce
 from meshir.dialects import stablehlo as hlo
 from meshir.dialects.builtin import Module
 from meshir.dialects.stablehlo import building as build
-from meshir.ir.arrays import Array, np, to_array
+from meshir.ir.arrays import Array, np
 from meshir.ir.builder import Builder
 from meshir.ir.derivatives import Derived
 from meshir.ir.operation import Operation
@@ -17,7 +17,7 @@ from meshir.ir.symbols import SymbolTable
 from meshir.ir.values import Value
 from meshir.passes.base import Pass
 from meshir.passes.directives import has_directives
-from meshir.passes.optimize.evaluation import is_evaluable, is_plain, run
+from meshir.passes.optimize.evaluation import constant_array, is_plain
 from meshir.passes.sharding.editing import is_dead
 from meshir.passes.sharding.exporting.explicit_batching import make_batching
 
@@ -137,18 +137,7 @@ def _is_row_number(value: Value) -> bool:
     return array is not None and bool((np.moveaxis(array, 0, -1) == np.arange(len(array))).all())
 
 
-def _computed(value: Value, depth: int = _DEEPEST_INDEX) -> Array | None:
+def _computed(value: Value) -> Array | None:
     """The elements of an index that follows from constants, whatever their shardings."""
-    op = value.op
-    if op is None or not is_plain(value) or value.tensor_type.element_count > _LARGEST_INDEX:
-        return None
-    if (elements := value.constant) is not None:
-        return to_array(elements)
-    if not depth or op.regions or not is_evaluable(op):
-        return None
-    arrays = []
-    for operand in op.operands:
-        if (array := _computed(operand, depth - 1)) is None:
-            return None
-        arrays.append(array)
-    return run(op, arrays)[value.index]
+    array = constant_array(value, _DEEPEST_INDEX, _LARGEST_INDEX, minds_shardings=False)
+    return array if array is not None and array.size <= _LARGEST_INDEX else None

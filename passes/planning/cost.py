@@ -11,6 +11,7 @@ from meshir.dialects.func import Func
 from meshir.dialects.stablehlo.calls import CustomCall
 from meshir.dialects.stablehlo.collectives import Collective
 from meshir.ir.blocks import Region
+from meshir.ir.devices import partition_mesh
 from meshir.ir.flow import Run
 from meshir.ir.operation import Access, Operation
 from meshir.ir.sharding import Mesh, TensorSharding
@@ -65,8 +66,8 @@ class CostModel(Analysis):
         self._used_counts: set[int | None] = set()
         self._used_flops: set[int | str] = set()
         self._symbols, self._graph = symbols, graph
-        declared = symbols.symbols.values()
-        self._meshes = [op.mesh for op in declared if isinstance(op, sdy.MeshOp) and op.mesh.axes]
+        meshes = [op.mesh for op in symbols.all(sdy.MeshOp) if op.mesh.axes]
+        self._meshes = meshes or list(filter(None, [partition_mesh(module)]))
         self._like_ops: dict[Hashable, Cost] = {}
         self._regions: dict[Region, Cost] = {}
         self._kernels: dict[Func, Cost] = {}
@@ -232,7 +233,7 @@ class CostModel(Analysis):
         seen: set[Func] = set()
         while place is not None:
             manual = place.enclosing(sdy.ManualComputation)
-            if manual and (mesh := manual.mesh(self._symbols)):
+            if manual and (mesh := manual.mesh(self._symbols)) and mesh.axes:
                 return (mesh,)
             function = place.enclosing(Func)
             if function is None or function in seen:

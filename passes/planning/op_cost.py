@@ -16,7 +16,7 @@ from meshir.ir.operation import Access, Operation
 from meshir.ir.sharding import Mesh, TensorSharding, sharded_rank
 from meshir.ir.sharding_rule import pointwise_rule
 from meshir.ir.symbols import SymbolTable
-from meshir.ir.types import Shape, TensorType, TupleType, Type
+from meshir.ir.types import TensorType, TupleType, Type, tensor_shape
 from meshir.passes.planning.exchanges import stated_exchanges
 from meshir.passes.planning.groups import collective_transfer, custom_transfer
 from meshir.passes.planning.host import destination
@@ -42,6 +42,13 @@ def is_free(op: Operation) -> bool:
     if op.is_terminator or op.access is Access.NONE:
         return True
     return bool(op.results) and all(op.viewed_operand(v.index) is not None for v in op.results)
+
+
+def shard_type(type: Type, sharding: TensorSharding | None, symbols: SymbolTable) -> Type:
+    """What one device holds, padding included."""
+    if sharding is None or not sharding.splitting_axes:
+        return type
+    return Layout.of(sharding, sdy.resolve_mesh(sharding, symbols)).local_type(type)
 
 
 def local_bytes(type: Type, sharding: TensorSharding | None, symbols: SymbolTable) -> int | None:
@@ -139,7 +146,7 @@ class OpCost:
     def _add_sdy_transfers(self) -> None:
         op, (source, target) = self.op, self.shardings
         assert target is not None
-        source = source or TensorSharding.closed(target.mesh, [()] * len(target.dims))
+        source = source or TensorSharding.whole(target.mesh, len(target.dims))
         # These sum whether or not the operand's sharding says that it is a partial sum.
         if isinstance(op, sdy.AllReduce):
             source = target.replace(unreduced=target.unreduced + op.reduction_axes)
@@ -206,16 +213,13 @@ class OpCost:
         elif op.results and (sharding := running[count]):
             flops = self._share(flops, sizes[count], sharding)
         element, passes = op.precision()
-        product = op.product_shape(list(map(self._local_shape, self.types, running)))
+        product = op.product_shape(
+            [tensor_shape(shard_type(*pair, self.symbols)) for pair in zip(self.types, running)]
+        )
         precision = op.product_precision() if product or kind == ATTENTION else ""
         self.parts.append(
             Kernel(flops or 0, sum(read), written, str(element), passes, kind, product, precision)
         )
-
-    def _local_shape(self, type: Type, sharding: TensorSharding | None) -> Shape:
-        if not isinstance(type, TensorType) or sharding is None or not sharding.splitting_axes:
-            return type.shape if isinstance(type, TensorType) else ()
-        return Layout.of(sharding, sdy.resolve_mesh(sharding, self.symbols)).local_shape(type.shape)
 
     def _share(self, flops: int, local: int, sharding: TensorSharding) -> int:
         """A device computes its part of the result, and of that only its terms of the sums."""

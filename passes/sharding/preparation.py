@@ -23,7 +23,7 @@ from meshir.ir.rewriter import Replacement, Rewriter
 from meshir.ir.sharding import SHARDING, SHARDING_RULE, TensorSharding
 from meshir.ir.sharding_rule import FactorKind, RuleBuilder, ShardingRule, pointwise_rule
 from meshir.ir.symbols import SymbolTable
-from meshir.ir.types import TensorType
+from meshir.ir.types import is_static_tensor
 from meshir.ir.values import Value
 from meshir.passes.base import Pass, Pipeline
 from meshir.passes.inlining import Inliner
@@ -89,7 +89,7 @@ def _as_reshape(op: BroadcastInDim, emit: Builder) -> Value | None:
 def rule_of_expansion(op: Operation) -> ShardingRule | None:
     """For an op that stays whole, and is sharded as what XLA makes of it would be."""
     types = op.operand_types + op.result_types
-    if not all(isinstance(type, TensorType) and type.is_static for type in types):
+    if not all(map(is_static_tensor, types)):
         return None
     if isinstance(op, TopK):
         return top_k(op)
@@ -158,7 +158,7 @@ class _Reorder(Pass[Module], preserves=(SymbolTable,)):
     def run(self, root: Module, rewriter: Rewriter) -> None:
         for op in root.walk():
             if op.regions and (isinstance(op, Func) or op.runs()):
-                for block in (block for region in op.regions for block in region.blocks):
+                for block in op.inner_blocks():
                     self._reorder(block)
 
     def _reorder(self, block: Block) -> None:
@@ -184,8 +184,7 @@ class OpenLoopCaptures(Pass[Module], preserves=(SymbolTable,)):
     def run(self, root: Module, rewriter: Rewriter) -> None:
         for loop in [op for op in root.walk() if type(op) is While]:
             inside = set(loop.walk()[1:])
-            captured = (value for region in loop.regions for value in region.captures())
-            for value in dict.fromkeys(captured):
+            for value in loop.captured_values():
                 if (sharding := value.sharding) and sharding.dims and not sharding.unreduced:
                     opened = TensorSharding.open(sharding.mesh, len(sharding.dims))
                     constrained = rewriter.before(loop)(ShardingConstraint(value, opened))

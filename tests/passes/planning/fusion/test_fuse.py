@@ -5,13 +5,14 @@ import pytest
 from random_programs import awkward_inputs, random_program
 
 import meshir
+from meshir import evaluate
 from meshir.dialects.func import Func
 from meshir.ir import SymbolTable
 from meshir.passes.analysis import Analyses
 from meshir.passes.kernels import is_kernel
 from meshir.passes.planning.cost import CostModel
 from meshir.runtime.inputs import random_inputs
-from meshir.runtime.interpreter import evaluate, find_entry
+from meshir.runtime.interpreter import find_entry
 from meshir.runtime.xla import evaluate_with_xla
 from support import ROOT, transformed
 
