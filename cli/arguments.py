@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NoReturn
 
 from meshir import __version__
@@ -64,7 +65,12 @@ class CommandParser(argparse.ArgumentParser):
     ) -> None:
         self.flags: set[str] = set()  # but for those in groups
         super().__init__(
-            command, description=description, epilog=epilog, allow_abbrev=False, add_help=add_help
+            command,
+            description=description,
+            epilog=epilog,
+            formatter_class=partial(argparse.HelpFormatter, width=78),  # spares importing shutil
+            allow_abbrev=False,
+            add_help=add_help,
         )
         self.add_argument("--version", action="store_true", help="show the version and exit")
 
@@ -146,6 +152,8 @@ class CommandParser(argparse.ArgumentParser):
                     self.error(f"the output would overwrite the input {output}")
 
     def print_help(self, file: object = None) -> None:
+        if isinstance(self.formatter_class, partial):  # now take the terminal's width
+            self.formatter_class, self.usage = argparse.HelpFormatter, None
         show(self.format_help())
 
     def error(self, message: str) -> NoReturn:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import errno
 import io
 import os
-import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -61,6 +60,8 @@ def _replacing(path: str, old: os.stat_result | None) -> Iterator[BinaryIO]:
 
 def _pass_for(partial: str, path: str, old: os.stat_result) -> bool:
     """Give `partial` the owner and permissions of `path`; whether it can then take its place."""
+    import shutil  # slow, as it loads every compressor
+
     new = os.stat(partial)
     if (new.st_uid, new.st_gid) != (old.st_uid, old.st_gid):
         os.chown(partial, old.st_uid, old.st_gid)

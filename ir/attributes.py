@@ -157,6 +157,8 @@ class Dictionary(Attribute):
             return self
         if value is None:
             return self.without((name,))
+        if not self.items:
+            return Dictionary(((name, value),))
         return Dictionary(tuple(sorted({**self.entries, name: value}.items())))
 
     def without(self, names: Container[str]) -> Dictionary:
@@ -166,11 +168,11 @@ class Dictionary(Attribute):
         return self.entries.values()
 
     def spell(self) -> str:
-        entries = (
-            identifier(name) if value is UNIT_ATTR else f"{identifier(name)} = {value}"
+        entries = [
+            identifier(name) if value is UNIT_ATTR else f"{identifier(name)} = {value!s}"
             for name, value in self.items
-        )
-        return f"{{{comma_separated(entries)}}}"
+        ]
+        return f"{{{', '.join(entries)}}}"
 
 
 class LocationAttr(Attribute):

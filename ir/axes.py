@@ -78,7 +78,7 @@ def trim(axes: Axes, allowed: Iterable[AxisRef | None]) -> Axes:
 def is_prefix(axes: Axes, whole: Axes) -> bool:
     """Whether `whole` starts with `axes`, whose last may be a leading piece of its counterpart."""
     last = len(axes) - 1
-    if last < 0:
+    if last < 0 or axes == whole:
         return True
     return (
         last < len(whole)

@@ -202,11 +202,11 @@ class TensorSharding(Attribute):
 
     @cached_property
     def dim_axes(self) -> tuple[Axes, ...]:
-        return tuple(dim.axes for dim in self.dims)
+        return tuple([dim.axes for dim in self.dims])
 
     @cached_property
     def splitting_axes(self) -> Axes:
-        return tuple(axis for axes in self.dim_axes for axis in axes)
+        return tuple([axis for dim in self.dims for axis in dim.axes])
 
     @cached_property
     def all_axes(self) -> Axes:
@@ -228,9 +228,10 @@ class TensorSharding(Attribute):
 
     def spell(self) -> str:
         mesh = f"mesh{self.mesh.spell_body()}" if isinstance(self.mesh, Mesh) else self.mesh
-        reduction = "" if self.reduction == "sum" else self.reduction
-        lists = (("replicated=", self.replicated), (f"unreduced={reduction}", self.unreduced))
-        rest = "".join(f", {label}{spell_axes(axes)}" for label, axes in lists if axes)
+        rest = f", replicated={spell_axes(self.replicated)}" if self.replicated else ""
+        if self.unreduced:
+            reduction = "" if self.reduction == "sum" else self.reduction
+            rest += f", unreduced={reduction}{spell_axes(self.unreduced)}"
         return f"#sdy.sharding<{mesh}, {bracketed(self.dims)}{rest}>"
 
 

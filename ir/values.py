@@ -74,7 +74,7 @@ class Value:
     @property
     def users(self) -> list[Operation]:
         """Each op that uses this value, once."""
-        return list(dict.fromkeys(user for user, _ in self.uses))
+        return list({user: None for user, _ in self.uses})
 
     @property
     def authored_name(self) -> str | None:

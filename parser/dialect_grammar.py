@@ -30,7 +30,13 @@ class DialectGrammar(Grammar):
     def __init__(self, dialect: Dialect) -> None:
         self.extent = _extent(dialect)
         heads: dict[str, str] = {}
-        bodies = {cls: body for cls in dialect.ops.values() if (body := _op_rule(cls, heads))}
+        alike: dict[object, str] = {}  # the ops of a family share a rule
+        bodies: dict[type[Operation], str] = {}
+        for cls in dialect.ops.values():
+            if (key := (cls.syntax, cls.layout, dialect.short_forms.get(cls.name))) not in alike:
+                alike[key] = _op_rule(cls, heads)
+            if alike[key]:
+                bodies[cls] = alike[key]
         names = {body: f"op_{i}" for i, body in enumerate(sorted(set(bodies.values())))}
         self.op_rules: dict[type[Operation], str] = {cls: names[bodies[cls]] for cls in bodies}
         readers = {

@@ -19,7 +19,8 @@ class Templates:
 
     def __init__(self, write: Callable[[Operation], str], names: dict[Value, str]) -> None:
         self.by_signature: dict[Hashable, Template] = {}
-        self._by_outline: dict[Hashable, str] = {}  # format strings that take the types
+        self._firsts: dict[Hashable, tuple[str, Operation]] = {}  # by outline, with their text
+        self._formats: dict[Hashable, str] = {}  # by outline, once it has come twice
         self._write = write
         self._names = names
 
@@ -27,8 +28,11 @@ class Templates:
         """It is empty unless the op writes each of its operands once, in order."""
         types = [value.type for value in (*op.operands, *op.results)]
         outline = _outline(op, types)
-        if text := self._by_outline.get(outline):
-            return text.format(*types).split(_HOLE)
+        if outline in self._firsts:
+            if (text := self._formats.get(outline)) is None:
+                text = self._formats[outline] = _for_any_sizes(*self._firsts[outline])
+            if text:
+                return text.format(*types).split(_HOLE)
         stand_ins = [Value(value.type, None, 0) for value in op.operands]
         numbers = list(map(str, range(len(stand_ins))))
         for value, number in zip(stand_ins, numbers):
@@ -36,8 +40,8 @@ class Templates:
         text = self._write(op.create(stand_ins, op.result_types, op.attributes))
         if (template := text.split(_HOLE))[1::2] != numbers:
             return []
-        if outline is not None and outline not in self._by_outline:
-            self._by_outline[outline] = _for_any_sizes(text, op, types)
+        if outline is not None:
+            self._firsts[outline] = text, op
         return template
 
 
@@ -50,11 +54,11 @@ def _outline(op: Operation, types: Sequence[Type]) -> Hashable | None:
     return type(op), op.attributes, len(op.results), *elements, *map(shapes.index, shapes)
 
 
-def _for_any_sizes(text: str, op: Operation, types: Sequence[Type]) -> str:
+def _for_any_sizes(text: str, op: Operation) -> str:
     """`text` with a field for each type; "" if sizes may show in it otherwise."""
     if op.name.partition(".")[0] not in BUNDLED_DIALECTS or "tensor<" in str(op.attributes):
         return ""
     text = text.replace("{", "{{").replace("}", "}}")
-    for index, type in enumerate(types):
+    for index, type in enumerate(op.operand_types + op.result_types):
         text = text.replace(str(type), f"{{{index}}}")
     return "" if "tensor<" in text else text

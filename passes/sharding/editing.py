@@ -13,6 +13,7 @@ from meshir.ir.sharding import ShardingPerValue, TensorSharding
 from meshir.ir.values import Value
 
 ShardingMap = Callable[[TensorSharding], TensorSharding]
+_HOLDERS = (Dictionary, ArrayAttr, ShardingPerValue)
 
 
 def set_sharding(value: Value, sharding: TensorSharding | None) -> None:
@@ -59,14 +60,10 @@ def is_dead(op: Operation) -> bool:
 def shardings_in(ops: Iterable[Operation]) -> set[TensorSharding]:
     """The distinct shardings that these ops hold."""
     found: set[TensorSharding] = set()
-
-    def collect(sharding: TensorSharding) -> TensorSharding:
-        found.add(sharding)
-        return sharding
-
-    mapped = _MappedAttributes(collect)
-    for attributes in {op.attributes for op in ops}:
-        mapped[attributes]
+    level: set[Attribute] = {op.attributes for op in ops}
+    while level:
+        found.update(held for held in level if isinstance(held, TensorSharding))
+        level = {child for held in level if isinstance(held, _HOLDERS) for child in held.children()}
     return found
 
 
@@ -83,15 +80,15 @@ class _MappedAttributes(dict[Attribute, Any]):
         self._function = function
 
     def __missing__(self, attribute: Attribute) -> Attribute:
-        result = self[attribute] = self._rebuilt(attribute)
-        return result
-
-    def _rebuilt(self, attribute: Attribute) -> Attribute:
+        result = attribute
         if isinstance(attribute, Dictionary):
             items = tuple([(name, self[value]) for name, value in attribute.items])
-            return attribute if items == attribute.items else Dictionary(items)
-        if isinstance(attribute, ShardingPerValue):
-            return ShardingPerValue(tuple([self[sharding] for sharding in attribute.shardings]))
-        if isinstance(attribute, ArrayAttr):
-            return ArrayAttr(tuple([self[item] for item in attribute.items]))
-        return self._function(attribute) if isinstance(attribute, TensorSharding) else attribute
+            result = attribute if items == attribute.items else Dictionary(items)
+        elif isinstance(attribute, TensorSharding):
+            result = self._function(attribute)
+        elif isinstance(attribute, ShardingPerValue):
+            result = ShardingPerValue(tuple([self[sharding] for sharding in attribute.shardings]))
+        elif isinstance(attribute, ArrayAttr):
+            result = ArrayAttr(tuple([self[item] for item in attribute.items]))
+        self[attribute] = result
+        return result

@@ -89,5 +89,8 @@ def unproject(
 ) -> TensorSharding:
     """The sharding with these factors, and otherwise `like` without its priorities."""
     dim_axes = dimension_axes(factors, mapping, sizes, mesh)
-    dims = [DimSharding(axes, dim.is_closed, None) for axes, dim in zip(dim_axes, like.dims)]
+    dims = [
+        dim if axes == dim.axes and dim.priority is None else DimSharding(axes, dim.is_closed, None)
+        for axes, dim in zip(dim_axes, like.dims)
+    ]
     return TensorSharding(like.mesh, tuple(dims), like.replicated, like.unreduced, like.reduction)

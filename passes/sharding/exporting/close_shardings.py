@@ -1,5 +1,7 @@
 """What is open or explicitly replicated only steers propagation."""
 
+from functools import lru_cache
+
 from meshir.dialects.builtin import Module
 from meshir.ir.rewriter import Rewriter
 from meshir.ir.sharding import DimSharding, TensorSharding
@@ -16,5 +18,10 @@ class CloseShardings(Pass[Module], name="sdy-close-shardings", preserves=(Symbol
 
 
 def closed(sharding: TensorSharding) -> TensorSharding:
-    dims = [DimSharding(d.axes, True, d.priority if d.axes else None) for d in sharding.dims]
-    return TensorSharding(sharding.mesh, tuple(dims), (), sharding.unreduced, sharding.reduction)
+    dims = tuple(map(_closed_dim, sharding.dims))
+    return TensorSharding(sharding.mesh, dims, (), sharding.unreduced, sharding.reduction)
+
+
+@lru_cache(maxsize=1024)
+def _closed_dim(dim: DimSharding) -> DimSharding:
+    return dim.replace(is_closed=True).with_axes(dim.axes)

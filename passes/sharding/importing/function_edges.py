@@ -40,7 +40,8 @@ class SinkFunctionEdges(
         edges = [op for op in root.walk() if type(op) is FuncDataFlowEdge]
         set_shardings({op.input: op.result.sharding or _opened(op.input.sharding) for op in edges})
         for edge in edges:
-            rewriter.replace(edge, edge.input)
+            edge.result.replace_uses(edge.input)
+            rewriter.erase(edge)
 
 
 def _opened(sharding: TensorSharding | None) -> TensorSharding | None:

@@ -89,10 +89,11 @@ class Step(dict[Shardings, Changes]):
         return shardings
 
     def compute(self, shardings: Shardings) -> Changes:
-        for sharding in shardings:
-            if sharding is not None and any(sharding.dim_axes):
-                break
-        else:
+        is_split, is_open = False, None in shardings
+        for sharding in filter(None, shardings):
+            for dim in sharding.dims:
+                is_split, is_open = is_split or bool(dim.axes), is_open or not dim.is_closed
+        if not (is_split and is_open):
             return ()
         mesh = self.meshes.common(shardings)
         if mesh is None:
