@@ -147,8 +147,7 @@ class _Writer:
         ]
 
     def _name(self) -> str:
-        gain, sent = self._gain, self._saving.before.traffic - self._saving.after.traffic
-        if sent <= 0 or (gain.memory > gain.time and not self._sends_less()):
+        if not self._sends_less():
             return "large-replicated"
         (((kind, _), _),) = self._sent.most_common(1)
         if kind == "all_gather":

@@ -10,6 +10,7 @@ from meshir.ir.flow import passed_through
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import sharded_rank
 from meshir.ir.sharding_rule import ShardingRule
+from meshir.ir.types import TensorType
 from meshir.ir.values import Value
 from meshir.passes.sharding.rules import ShardingRules
 
@@ -63,15 +64,6 @@ class Dimensions:
     def classes(self, value: Value) -> tuple[Dimension, ...]:
         return tuple(self._classes.of((value, dim)) for dim in range(sharded_rank(value.type)))
 
-    def is_product(self, value: Value) -> bool:
-        op = value.op
-        if op is None or not all(sharded_rank(operand.type) for operand in op.operands):
-            return False
-        return (
-            op.product_shape([v.shape for v in (*op.operands, *op.results) if sharded_rank(v.type)])
-            is not None
-        )
-
     def tie(self, values: Sequence[Value]) -> None:
         """Say that these tensors of one rank mean the same by each dimension."""
         for dim in range(sharded_rank(values[0].type)):
@@ -93,3 +85,11 @@ class Dimensions:
             for dim, (factor, *_) in enumerate(mapping):
                 if rule.sizes[factor] > 1 and factor not in rule.blocked:
                     self._classes.join(firsts.setdefault(factor, (value, dim)), (value, dim))
+
+
+def is_product(value: Value) -> bool:
+    """Whether it is the result of a matrix product or a convolution."""
+    tensors = (*value.op.operands, *value.op.results) if value.op else ()
+    if not (value.op and all(isinstance(tensor.type, TensorType) for tensor in tensors)):
+        return False
+    return value.op.product_shape([tensor.shape for tensor in tensors]) is not None

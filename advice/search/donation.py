@@ -6,7 +6,7 @@ import re
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
 
-from meshir.advice.search.dimensions import Dimensions
+from meshir.advice.search.dimensions import Dimensions, is_product
 from meshir.advice.search.sites import size_of
 from meshir.advice.search.trials import Trial, Workbench
 from meshir.ir.values import Value
@@ -39,9 +39,8 @@ def donations(
         for index in results:
             returned = bench.entry.body.returned[index]
             earlier = _earlier(returned, dimensions) if size_of(returned) >= large else ()
-            if found := next(
-                (v for v in earlier if v in unpaired and forms[v.index] == form), None
-            ):
+            fitting = (v for v in earlier if v in unpaired and forms[v.index] == form)
+            if found := next(fitting, None):
                 unpaired.remove(found)
                 pairs[found] = index
     leaves = defaultdict(list)
@@ -65,7 +64,7 @@ def _earlier(value: Value, dimensions: Dimensions) -> list[Value]:
     """What it is made from, nearest first. A product makes something new, as a gradient is."""
     found, seen = [value], {value}
     for reached in found:
-        if len(found) < _LONGEST_UPDATE and not dimensions.is_product(reached):
+        if len(found) < _LONGEST_UPDATE and not is_product(reached):
             found += (source for source in dimensions.sources[reached] if source not in seen)
             seen.update(dimensions.sources[reached])
     return found

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -21,6 +22,7 @@ _WORK = 130_000  # the ops of all trials together, where weighing memory is a tr
 _SETTING_UP = 1000  # what any trial takes besides, in ops
 _FEWEST_TRIALS = 14
 _MOST_SITES_TO_THIN = 4
+_MOST_AFTER_A_CHOICE = 2
 
 
 class Improvement(NamedTuple):
@@ -70,8 +72,11 @@ class Search:
         self.current = bench.trial(Edit())
 
     def improvements(self) -> Iterator[Improvement]:
-        while self._trials_left > 0 and (best := self._best_valid(self._round())):
+        """One overruled choice invites others, and a new plan is no finding: so few may follow."""
+        left = math.inf
+        while left and self._trials_left > 0 and (best := self._best_valid(self._round())):
             yield best
+            left = min(left - 1, math.inf if best.is_slip else _MOST_AFTER_A_CHOICE)
             self.current = best.after
             self._settled.update(best.proposal.changes)
             self._tried_now.clear()

@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import NamedTuple
 
-from meshir.advice.search.dimensions import Classes, Dimensions
+from meshir.advice.search.dimensions import Classes, Dimensions, is_product
 from meshir.advice.search.edits import After, Argument, Constraint, Result, Slot
 from meshir.advice.search.trials import Workbench
 from meshir.dialects.sdy import ManualComputation, Reshard, ShardingConstraint, resolve_mesh
 from meshir.ir.layout import Scope
 from meshir.ir.operation import Operation
+from meshir.ir.reaching import reached
 from meshir.ir.sharding import Axes, TensorSharding
 from meshir.ir.types import TensorType, Type
 from meshir.ir.values import Value
@@ -161,25 +162,20 @@ class Sites:
         """How far the tensors are that it reaches before another constraint takes over."""
         if site not in self._steps:
             steps = self._steps[site] = {member.value: 0 for member in site.members}
-            for value in (reached := list(steps)):
+            for value in (pending := list(steps)):
                 count = steps[value]
                 if count < _FARTHEST and not (count and isinstance(value.op, ShardingConstraint)):
                     for near in (*self.dimensions.sources[value], *self.dimensions.takers[value]):
                         if near not in steps:
                             steps[near] = count + 1
-                            reached.append(near)
+                            pending.append(near)
         return self._steps[site]
 
     @cached_property
     def _read_by_model(self) -> set[Value]:
         """The tensors that a product depends on."""
         sources = self.dimensions.sources
-        reached = [value for value in sources if self.dimensions.is_product(value)]
-        seen = set(reached)
-        for value in reached:
-            reached += (source for source in sources[value] if source not in seen)
-            seen.update(sources[value])
-        return seen
+        return set(reached(list(filter(is_product, sources)), sources.__getitem__))
 
     @cached_property
     def _by_signature(self) -> dict[Hashable, list[Operation]]:

@@ -19,10 +19,5 @@ def spell_entry(axes: Axes) -> str:
     return f"({comma_separated(names)})" if len(names) > 1 else names[0] if names else "None"
 
 
-def has_spec(sharding: TensorSharding) -> bool:
-    """A `P(...)` cannot name a part of an axis."""
-    return not any(axis.sub for axis in sharding.all_axes)
-
-
 def _spell_dim(dim: DimSharding) -> str:
     return spell_entry(dim.axes) if dim.axes or dim.is_closed else "P.UNCONSTRAINED"
