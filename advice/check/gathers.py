@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 from meshir.advice.check.findings import Finding
+from meshir.advice.search.dimensions import is_product
 from meshir.advice.search.sites import size_of
 from meshir.advice.search.trials import Trial, Workbench
 from meshir.dialects.sdy import AllGather, SdyOp
 from meshir.ir.operation import Operation
-from meshir.ir.sharding_rule import FactorKind
 from meshir.ir.spelling import counted, spell_bytes
+from meshir.ir.values import Value
 from meshir.passes.inspect.names import ValueNames, python_name
 from meshir.passes.inspect.wording import axes_label, op_label
 from meshir.passes.origins import origin_of
 from meshir.passes.planning.cost import Expense
 from meshir.passes.planning.work import Cost
-from meshir.passes.sharding.rules import sharding_rule_of
 
 _NOTICEABLE = 0.2  # of the time of products and collectives
-_RIGID = (FactorKind.NEED_REPLICATION, FactorKind.PERMUTATION)
 
 
 def forced_gathers(
@@ -57,18 +56,17 @@ def forced_gathers(
             yield finding
 
 
-def _unsplittable_user(gather: Operation) -> Operation | None:
-    """The op that it is for, if its rule does not let the gathered dimensions be split."""
-    source, value = gather.operands[0], gather.results[0]
-    if not (source.sharding and value.sharding):
-        return None
-    pairs = enumerate(zip(source.sharding.dim_axes, value.sharding.dim_axes))
-    dims = [dim for dim, (before, after) in pairs if before != after]
-    for user, index in value.uses:
-        if isinstance(user, SdyOp) or user.is_terminator or user.runs():
-            continue
-        rule = sharding_rule_of(user)
-        factors = [f for dim in dims for f in rule.operands[index][dim]] if rule else []
-        if rule is None or any(rule.kind(factor) in _RIGID for factor in factors):
+def _unsplittable_user(gather: AllGather) -> Operation | None:
+    """The op that it is made for, if all of that op then runs whole along the gathered axes."""
+    gathered = _splitting(gather.operands) - _splitting(gather.results)
+    for user in gather.result.users:
+        is_own_need = user.location is gather.location and not isinstance(user, SdyOp)
+        could_split = user.is_elementwise or user.runs() or any(map(is_product, user.results))
+        tensors = (*user.operands, *user.results)
+        if is_own_need and user.results and not (could_split or gathered & _splitting(tensors)):
             return user
     return None
+
+
+def _splitting(values: Iterable[Value]) -> set[str]:
+    return {axis.name for v in values if v.sharding for axis in v.sharding.splitting_axes}

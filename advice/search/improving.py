@@ -94,7 +94,7 @@ class Search:
         found: list[Improvement] = []
         reserve = self._trials_left // 3  # for further findings
         for proposal in (*self._donations(), *proposals):
-            most = max((improvement.gain.total for improvement in found), default=0)
+            most = max((other.gain.total for other in found if other.is_slip), default=0)
             if self._trials_left <= (reserve if found else 0) or proposal.promise < most / 4:
                 break
             found += self._proved(proposal, peers)

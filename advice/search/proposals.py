@@ -19,7 +19,7 @@ _ODDS = {
     Kind.CONSENSUS: 1.0,
     Kind.PEER: 0.7,
     Kind.OPEN: 0.5,
-    Kind.NEW: 0.5,
+    Kind.NEW: 0.25,
     Kind.SWAP: 0.25,
     Kind.SPREAD: 0.25,
     Kind.STATE: 0.25,
@@ -70,7 +70,7 @@ class Proposer:
     def _proposal(self, guesses: Sequence[Guess]) -> Proposal:
         kind, peers = guesses[0].kind, self._peers
         coverage = self._coverage(guesses) if kind is Kind.SPREAD else 0.0
-        floor = 0.5 if kind is Kind.NEW else max(0.1, coverage)
+        floor = 1.0 if kind is Kind.NEW else max(0.1, coverage)
         reach: dict[Waste, float] = defaultdict(float)
         for waste, weight in (found for guess in guesses for found in self._reach(guess, floor)):
             reach[waste] = max(reach[waste], weight)

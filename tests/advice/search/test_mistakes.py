@@ -142,7 +142,7 @@ def test_a_missing_constraint_goes_where_the_axis_is_lost():
     w = {"up": floats(4096, 16384), "down": floats(16384, 4096)}
     specs = P("model", "data"), {name: WEIGHTS[name] for name in w}
     tokens = jax.ShapeDtypeStruct((16, 2048), np.int32)
-    first, *_ = checked(jax.grad(loss, (0, 1)), floats(32768, 4096), w, tokens, in_shardings=(*specs, P("data")), out_shardings=specs)  # fmt: skip
+    first, *_ = checked(jax.grad(loss, (0, 1)), floats(131074, 4096), w, tokens, in_shardings=(*specs, P("data")), out_shardings=specs)  # fmt: skip
     assert source(first) == "x = table[tokens]"
     assert str(first.fix).startswith('with_sharding_constraint(..., P("data", None, None))')
 
