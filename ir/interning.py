@@ -21,10 +21,11 @@ class _Table:
     def __init__(self) -> None:
         self.entries: dict[Fields, _Entry] = {}
         self._lock = RLock()
+        self._on_death = self._forget  # one bound method for all entries
 
     def add(self, fields: Fields, record: T) -> T:
         """Gives `record`, or its twin if another thread was quicker."""
-        entry = _Entry(record, self._forget)
+        entry = _Entry(record, self._on_death)
         entry.fields = fields
         with self._lock:
             first: T | None = self.entries.setdefault(fields, entry)()

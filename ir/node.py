@@ -100,7 +100,8 @@ class Node:
 
     @property
     def is_unused(self) -> bool:
-        return not any(result.uses for result in self.results)
+        results = self.results
+        return not (results[0].uses if len(results) == 1 else any(r.uses for r in results))
 
     def signature(self) -> tuple[object, ...]:
         """The op's class, attributes and types: the key for memoizing what follows from them."""
@@ -213,7 +214,7 @@ class Node:
             op.detach()
 
     def _drop_uses(self) -> None:
-        op = self._op
+        op: Operation = self  # type: ignore[assignment]
         for index, value in enumerate(self.operands):
             del value.uses[op, index]
 

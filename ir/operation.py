@@ -163,7 +163,8 @@ class Operation(Node):
         return copy
 
     # Types and validity. `verify` and `infer` may look only at what is in `signature()`, as their
-    # outcome is memoized. They run once the fields are known to be present and of the right kinds.
+    # outcome is memoized, and not at `sdy.sharding`. They run once the fields are known to be
+    # present and of the right kinds.
 
     def verify(self) -> None:
         """Raise `self.error(...)` if the op breaks a rule. It runs before `infer`."""

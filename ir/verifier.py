@@ -167,9 +167,8 @@ class _Verifier:
             self.check_op(op, valid_in_block)
             if holds_symbols:
                 self._check_symbol(op)
-            for result in op.results:
-                visible.add(result)
-                defined.append(result)
+            visible.update(op.results)
+            defined += op.results
         return defined
 
     def _check_terminator(self, op: Operation, owner: Operation) -> bool:

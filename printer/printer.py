@@ -80,7 +80,10 @@ class Printer:
                 lines.append(indent + self.op(op, default_dialect))
                 continue
             template[1::2] = map(names.__getitem__, op.operands)
-            line = f"{indent}{self._result_names(op)}{''.join(template)}"
+            if len(op.results) == 1:
+                line = f"{indent}{names[op.results[0]]} = {''.join(template)}"
+            else:
+                line = f"{indent}{self._result_names(op)}{''.join(template)}"
             lines.append(line + self._location(op.location) if self.locations else line)
 
     def _result_names(self, op: Operation) -> str:

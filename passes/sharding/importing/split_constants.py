@@ -41,9 +41,11 @@ class _Splitter:
         self._splittable: set[Value] = set()  # those and the broadcast scalars
         self._originals: list[Operation] = []
         self._copy_count = 0
+        self._has_groups = False  # in the function at hand
 
     def split_in(self, function: Func) -> None:
         ops = function.body.walk()
+        self._has_groups = sdy.ShardingGroup in set(map(type, ops))
         self._split(ops)
         if ops and self._keeps_constants(ops):
             self._constant_functions.add(function.sym_name)
@@ -108,7 +110,7 @@ class _Splitter:
             self._copier.give_own_callee(copy)
             if op.callee in self._constant_functions:
                 self._constant_functions.add(copy.callee)
-        for result in op.results:
+        for result in op.results if self._has_groups else ():
             for membership in reversed(_memberships(result)):
                 op.block.insert(membership.clone(copies), op)
 
@@ -143,6 +145,6 @@ def _erase_if_unused(op: Operation) -> None:
             if type(user) is not sdy.ShardingGroup:
                 return
     for result in op.results:
-        for membership in _memberships(result):
+        for membership in _memberships(result) if result.uses else ():
             membership.erase()
     op.erase()
