@@ -7,6 +7,7 @@ far, and those of the forward pass go first, since Python can say them.
 
 from __future__ import annotations
 
+import gc
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple
@@ -71,6 +72,7 @@ class Annotator:
 
     def edit(self) -> Edit:
         for done in range(_MOST_ROUNDS):
+            gc.collect(0)  # the last round's copy of the program
             self._actual = Propagated(self._bench, Edit(self._annotations), self._space.scope)
             if not self._grant(is_careful=done < _CAREFUL_ROUNDS):
                 break

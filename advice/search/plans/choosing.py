@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 
@@ -99,7 +100,8 @@ class _Search:
     def __init__(self, entry: str, hardware: Hardware, limit: float, effort: int, stage: Stage):
         self._entry, self._hardware, self._limit = entry, hardware, limit
         self._effort, self._stage = effort, stage
-        self._planners: list[Planner] = []
+        self._planners: list[Planner] = []  # the best few, in the order in which they came
+        self._meshes_tried = 0
 
     def _budget(self, share: float = 1) -> Callable[[], bool]:
         steps = iter(range(max(round(_STEPS * self._effort * share), 1)))
@@ -131,14 +133,14 @@ class _Search:
             self._glance(module, map(meshes.named, [(devices,), *meshes.refinements((devices,))]))
             best = tuple(self._ranked()[0].scope.mesh.sizes.values())
             self._glance(module, map(meshes.named, meshes.refinements(best) if best[1:] else ()))
-        for planner in self._ranked()[:_FINALISTS]:
+        for planner in self._ranked():
             with self._stage(f"searching further on {meshes.spell_mesh(planner.scope.mesh)}"):
                 planner.explore(self._budget(1 / 2))
 
     def _glance(self, module: Module, tried: Iterable[Mesh], resizes: bool = False) -> None:
         refusal = None
         for mesh in sorted(tried, key=meshes.likeliest_first):
-            if len(self._planners) >= _MESHES * self._effort:
+            if self._meshes_tried >= _MESHES * self._effort:
                 return
             try:
                 with collect_diagnostics() as warnings:
@@ -149,6 +151,10 @@ class _Search:
                 refusal = refusal or error
             else:
                 self._explored(placed, openings=1)
+                self._meshes_tried += 1
+                for planner in self._ranked()[_FINALISTS:]:
+                    self._planners.remove(planner)
+                gc.collect()
         if refusal and not self._planners:
             raise refusal.note(None, "no other sizes of the program's axes will do either")
 
@@ -163,7 +169,7 @@ class _Search:
 
     def _refine(self) -> None:
         with self._stage("placing constraints"):
-            for planner in self._ranked()[:_FINALISTS]:
+            for planner in self._ranked():
                 for solution in planner.ranked()[: _FINALISTS if len(self._planners) == 1 else 1]:
                     planner.draft(solution)
                 planner.correct(self._budget(1 / 2))
@@ -183,6 +189,7 @@ class _Search:
             if not (first := self._ranked()[0]).drafts:
                 first.draft(first.ranked()[0])
             (planner, draft), *others = self._drafts()
+            draft = planner.made_safe(draft)
             module = draft.edit.applied(planner.bench.module, self._entry)
             found = report(module, hardware=self._hardware, entry=self._entry)
             if limit and found.memory.peak > limit:
@@ -197,6 +204,6 @@ def _ranking(drafts: list[tuple[Planner, Draft]], step: float) -> Iterator[Alter
     seen, scale = set(), step / (drafts[0][1].figures.seconds or 1)
     for planner, (solution, _, figures) in drafts:
         mesh, roles = planner.scope.mesh, roles_of(planner.space, planner.layouts(solution))
-        if (kind := (mesh, tuple(role.use for role in roles))) not in seen:
+        if (kind := (mesh, *sorted((mesh.sizes[axis], use) for axis, use, _ in roles))) not in seen:
             seen.add(kind)
             yield Alternative(mesh, roles, figures.seconds * scale, figures.peak, figures.traffic)

@@ -1,7 +1,8 @@
 """Finding a split for every site, an axis at a time.
 
 With the other axes where they are, a site has a few candidates for one axis, and the best choice
-for the whole program can be found exactly. The first step moves several axes as one.
+for the whole program can be found exactly. Steps that move two axes as one, or trade them, get
+out of many of the valleys that this leaves, and several starts out of more.
 """
 
 from __future__ import annotations
@@ -63,10 +64,9 @@ class Descent:
         axes, apart = self._axes, tuple((axis,) for axis in self._axes)
         if len(axes) > 1 and self._cells(apart) <= _MOST_CELLS:
             yield [apart]
-        for axis in reversed(axes):
-            yield [(axes,), ((axis,),)]
-        for axis in reversed(axes) if len(axes) > 1 else ():
-            yield [((axis,),), (tuple(other for other in axes if other is not axis),)]
+        if len(axes) > 1:
+            yield from ([((axis,),) for axis in order] for order in (axes, axes[::-1]))
+        yield from ([(axes,), ((axis,),)] for axis in axes)
 
     def descend(
         self, current: Solution, opening: Sequence[Step], limit: float, spend: Callable[[], bool]

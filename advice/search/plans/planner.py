@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from itertools import islice
@@ -11,6 +12,7 @@ from meshir.advice.predict.quick_peak import QuickPeak
 from meshir.advice.search.edits import After, Before, Edit, Slot
 from meshir.advice.search.plans.annotating import Annotator, stroke_of
 from meshir.advice.search.plans.descent import Descent, Solution
+from meshir.advice.search.plans.propagated import Propagated
 from meshir.advice.search.plans.python import PlacedConstraint
 from meshir.advice.search.plans.sites import Port
 from meshir.advice.search.plans.solver import score
@@ -20,8 +22,9 @@ from meshir.advice.search.trials import Figures, Workbench
 from meshir.dialects.builtin import Module
 from meshir.ir.layout import Layout
 from meshir.ir.locations import FileLocation
+from meshir.ir.operation import Operation
 from meshir.ir.sharding import TensorSharding
-from meshir.passes.origins import CallStacks
+from meshir.passes.origins import CallStacks, origin_of
 from meshir.passes.partition.program import MeshedModule
 from meshir.passes.planning.hardware import Hardware
 
@@ -108,6 +111,7 @@ class Planner:
         for slots, is_backward in self._strokes(draft.edit):
             if self.bench.work >= end:
                 break
+            gc.collect(0)  # the last trial's copy of the program
             edit = Edit({s: x for s, x in draft.edit.shardings.items() if s not in slots})
             worth = _WORTH_A_CONSTRAINT * (3 if is_backward else 1)
             bound = min(
@@ -120,6 +124,14 @@ class Planner:
                 self._limit, first.figures.peak
             ):
                 draft = self.drafts[place] = draft._replace(edit=edit, figures=figures)
+
+    def made_safe(self, draft: Draft) -> Draft:
+        """With constraints that change no layout, where XLA would otherwise abort."""
+        added: dict[Slot, TensorSharding | None] = {}
+        for made, index, layout in Propagated(self.bench, draft.edit, self.scope).clashes():
+            if isinstance(op := origin_of(made), Operation) and made in self.bench.copies(op):
+                added[Before(op, index)] = layout.sharding
+        return draft._replace(edit=draft.edit | Edit(added))
 
     def placed_constraints(self, draft: Draft) -> list[PlacedConstraint]:
         """One for all layers, by file and line."""

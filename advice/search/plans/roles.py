@@ -9,6 +9,7 @@ from typing import NamedTuple
 from meshir.advice.search.plans.sites import Port
 from meshir.advice.search.plans.space import Space
 from meshir.advice.search.sites import size_of
+from meshir.dialects.stablehlo.convolution import Convolution
 from meshir.ir.flow import passed_through
 from meshir.ir.layout import Layout
 from meshir.ir.operation import Operation
@@ -33,11 +34,13 @@ def roles_of(space: Space, layout: Callable[[Port], Layout]) -> tuple[Role, ...]
     homes = {value: layout(space.ports[value]) for value in sizes}
     found = []
     for axis in axes:
-        uses = Counter[str]()
+        uses, gathered = Counter[str](), 0
         for op, side, flops in products:
             taken = [layout(port) if port else None for port in space.runs[op][:2]]
             home = layout(space.ports[op.operands[side]])
-            uses[_use(axis, op, side, taken, home)] += flops
+            uses[_use(axis, op, side, taken)] += flops
+            if _dim_of(axis, taken[side]) is None and _dim_of(axis, home) is not None:
+                gathered += flops
         told = [use for use, flops in uses.most_common() if flops >= _WORTH_TELLING * uses.total()]
         if not told and sizes:
             dim = _dim_of(axis, homes[max(sizes, key=sizes.__getitem__)])
@@ -45,7 +48,8 @@ def roles_of(space: Space, layout: Callable[[Port], Layout]) -> tuple[Role, ...]
         split = sum(
             size for value, size in sizes.items() if _dim_of(axis, homes[value]) is not None
         )
-        use = " and ".join(told) or "repeated work"
+        use = " and ".join(told).replace(" parallelism and", " and") or "repeated work"
+        use += " with gathered weights (FSDP)" * (gathered > _WORTH_TELLING * uses.total())
         found.append(Role(axis.name, use, split / (sum(sizes.values()) or 1)))
     return tuple(found)
 
@@ -55,7 +59,7 @@ def _dim_of(axis: AxisRef, layout: Layout | None) -> int | None:
     return next((dim for dim, axes in dims if any(map(axis.overlaps, axes))), None)
 
 
-def _use(axis: AxisRef, op: Operation, side: int, taken: list[Layout | None], home: Layout) -> str:
+def _use(axis: AxisRef, op: Operation, side: int, taken: list[Layout | None]) -> str:
     weight, activation = _dim_of(axis, taken[side]), _dim_of(axis, taken[1 - side])
     if weight is not None:
         rule = op.sharding_rule()
@@ -64,8 +68,9 @@ def _use(axis: AxisRef, op: Operation, side: int, taken: list[Layout | None], ho
         return "expert parallelism" if is_batch else "tensor parallelism"
     if activation is None:
         return "repeated work"
-    use = f"{'sequence or spatial' if activation else 'data'} parallelism"
-    return use if _dim_of(axis, home) is None else f"{use} with weights gathered (FSDP)"
+    if not activation:
+        return "data parallelism"
+    return "spatial parallelism" if isinstance(op, Convolution) else "sequence parallelism"
 
 
 def _weighted_products(space: Space) -> Iterator[tuple[Operation, int, int]]:

@@ -126,7 +126,7 @@ def test_manual_computations_stay(name, revise):
     assert manual(meshir.shard(module, revise=revise).module) == manual(module) != []
 
 
-def test_the_axis_that_sends_most_stays_within_a_node():
+def test_meshes_are_ranked():
     plan = plan_of(mlp(64, 8192, 32768), hardware="h100", devices=16, max_memory=200 << 20)
     assert plan.report.mesh.device_count == 16
     assert len({found.mesh for found in plan.ranking}) == 3
@@ -138,6 +138,22 @@ def test_the_axes_of_an_annotated_program_get_sizes():
     x = '{sdy.sharding = #sdy.sharding<@mesh, [{"a"}, {}]>}'
     plan = plan_of(mlp(2, 512, 2048, '"a"=2, "b"=2', x=x), devices=16)
     assert dict(plan.report.mesh.sizes) == {"a": 2, "b": 8}
+
+
+def test_a_product_does_not_repeat_a_constraint_s_gather_by_itself():
+    """XLA aborts on that."""
+    stored = '{sdy.sharding = #sdy.sharding<@mesh, [{}, {"b", "a"}]>}'
+    text = f"""
+    sdy.mesh @mesh = <["a"=2, "b"=2]>
+    func.func @main(%x: tensor<4096x64xf32> {{sdy.sharding = #sdy.sharding<@mesh, [{{"a"}}, {{}}]>}},
+                    %w: tensor<64x64xf32> {stored}) -> (tensor<64x64xf32>, tensor<4096x64xf32>) {{
+      %c = sdy.sharding_constraint %w <@mesh, [{{}}, {{"b"}}]> : tensor<64x64xf32>
+      {product("y", "x", "w", 4096, 64, 64)}
+      %z = sdy.sharding_constraint %y <@mesh, [{{"a"}}, {{"b"}}]> : tensor<4096x64xf32>
+      return %c, %z : tensor<64x64xf32>, tensor<4096x64xf32>
+    }}"""
+    [dot] = [op for op in plan_of(text).module.walk() if op.name == "stablehlo.dot_general"]
+    assert dot.operands[1].op.name == "sdy.sharding_constraint"
 
 
 def test_an_interrupt_keeps_the_best_plan_so_far(monkeypatch):
