@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 
 from meshir.advice.programs import as_module
-from meshir.advice.report.measure import report
 from meshir.advice.search.plans import meshes
 from meshir.advice.search.plans.in_jax import InJax
 from meshir.advice.search.plans.plan import Alternative, Plan, does_not_fit
@@ -29,7 +28,7 @@ from meshir.runtime.interpreter import find_entry
 Stage = Callable[[str], AbstractContextManager[object]]
 DEFAULT_EFFORT = 4
 # What a unit of effort buys: steps of the solver, meshes, and ops in trials that drop constraints.
-_STEPS, _MESHES, _PRUNING = 8, 4, 12_000
+_STEPS, _MESHES, _PRUNING = 8, 3, 12_000
 _FINALISTS = 3
 _NO_LIMIT = 2.0**60
 
@@ -114,7 +113,7 @@ class _Search:
             self._planners.append(
                 planner := Planner(module, self._entry, self._hardware, self._limit)
             )
-            planner.explore(self._budget(1 if openings is None else 1 / 4), openings)
+            planner.explore(self._budget(1 if openings is None else 1 / 6), openings)
         return planner
 
     def try_only(self, module: Module) -> None:
@@ -130,12 +129,14 @@ class _Search:
             shapes = meshes.shapes(devices, len(names))
             self._glance(module, (meshes.named(sizes, names) for sizes in shapes), True)
         else:
-            self._glance(module, map(meshes.named, [(devices,), *meshes.refinements((devices,))]))
+            flat = map(meshes.named, [(devices,), *meshes.refinements((devices,))])
+            self._glance(module, sorted(flat, key=meshes.likeliest_first)[: 2 * self._effort])
             best = tuple(self._ranked()[0].scope.mesh.sizes.values())
             self._glance(module, map(meshes.named, meshes.refinements(best) if best[1:] else ()))
+        self._planners = [p for p in self._planners if p in self._ranked()[: _FINALISTS + 1]]
         for planner in self._ranked():
             with self._stage(f"searching further on {meshes.spell_mesh(planner.scope.mesh)}"):
-                planner.explore(self._budget(1 / 2))
+                planner.explore(self._budget(1 / 4))
 
     def _glance(self, module: Module, tried: Iterable[Mesh], resizes: bool = False) -> None:
         refusal = None
@@ -152,7 +153,8 @@ class _Search:
             else:
                 self._explored(placed, openings=1)
                 self._meshes_tried += 1
-                for planner in self._ranked()[_FINALISTS:]:
+                rivals = [p for p in self._ranked() if len(p.scope.mesh.axes) == len(mesh.axes)]
+                for planner in rivals[_FINALISTS if resizes else _FINALISTS - 1 :]:
                     self._planners.remove(planner)
                 gc.collect()
         if refusal and not self._planners:
@@ -165,14 +167,14 @@ class _Search:
 
     def _drafts(self) -> list[tuple[Planner, Draft]]:
         found = [(planner, draft) for planner in self._ranked() for draft in planner.drafts]
-        return sorted(found, key=lambda pair: pair[0].judge(pair[1].figures))
+        return sorted(found, key=lambda pair: pair[1].rank)
 
     def _refine(self) -> None:
         with self._stage("placing constraints"):
             for planner in self._ranked():
                 for solution in planner.ranked()[: _FINALISTS if len(self._planners) == 1 else 1]:
                     planner.draft(solution)
-                planner.correct(self._budget(1 / 2))
+                planner.correct(self._budget(1 / 2 / len(self._planners)))
         with self._stage("dropping constraints"):
             self._drafts()[0][0].prune(_PRUNING * self._effort)
 
@@ -185,25 +187,23 @@ class _Search:
             if not self._planners:
                 raise
             is_interrupted = True
-        with self._stage("measuring the plan"):
-            if not (first := self._ranked()[0]).drafts:
-                first.draft(first.ranked()[0])
-            (planner, draft), *others = self._drafts()
-            draft = planner.made_safe(draft)
-            module = draft.edit.applied(planner.bench.module, self._entry)
-            found = report(module, hardware=self._hardware, entry=self._entry)
-            if limit and found.memory.peak > limit:
-                raise does_not_fit(found, limit, is_interrupted)
-            ranking = list(_ranking([(planner, draft), *others], found.time.step))
-            constraints = planner.placed_constraints(draft)
-            return Plan(module, found, limit, ranking, constraints, is_interrupted)
+        if not (drafts := self._drafts()):
+            with self._stage("placing constraints"):
+                first = self._ranked()[0]
+                drafts = [(first, first.draft(first.ranked()[0]))]
+        planner, draft = drafts[0]
+        if limit and draft.report.memory.peak > limit:
+            raise does_not_fit(draft.report, limit, is_interrupted)
+        module, constraints = planner.module_of(draft.edit), planner.placed_constraints(draft)
+        ranking = list(_ranking(drafts))
+        return Plan(module, draft.report, limit, ranking, constraints, is_interrupted)
 
 
-def _ranking(drafts: list[tuple[Planner, Draft]], step: float) -> Iterator[Alternative]:
-    """The best of each kind. Times are on the scale of the winner's, which was fully predicted."""
-    seen, scale = set(), step / (drafts[0][1].figures.seconds or 1)
-    for planner, (solution, _, figures) in drafts:
+def _ranking(drafts: list[tuple[Planner, Draft]]) -> Iterator[Alternative]:
+    """The best of each kind."""
+    seen = set()
+    for planner, (solution, _, found, _) in drafts:
         mesh, roles = planner.scope.mesh, roles_of(planner.space, planner.layouts(solution))
         if (kind := (mesh, *sorted((mesh.sizes[axis], use) for axis, use, _ in roles))) not in seen:
             seen.add(kind)
-            yield Alternative(mesh, roles, figures.seconds * scale, figures.peak, figures.traffic)
+            yield Alternative(mesh, roles, found.time.step, found.memory.peak, found.traffic)

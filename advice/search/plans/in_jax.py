@@ -99,7 +99,9 @@ class InJax:
         wanted, nesting = jax.tree.flatten(self._outputs)
         results = self._primitive.bind(*self._interface.prepare(arguments))
         return nesting.unflatten(
-            jax.random.wrap_key_data(result, impl=jax.random.key_impl(out))
+            jax.random.wrap_key_data(
+                result, impl=jax.random.key_impl(jax.numpy.zeros((), out.dtype))
+            )
             if jax.dtypes.issubdtype(out.dtype, jax.dtypes.prng_key)
             else result
             for result, out in zip(results, wanted)

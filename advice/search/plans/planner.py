@@ -9,6 +9,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from meshir.advice.predict.quick_peak import QuickPeak
+from meshir.advice.report.data import Report
+from meshir.advice.report.measure import report
 from meshir.advice.search.edits import After, Before, Edit, Slot
 from meshir.advice.search.plans.annotating import Annotator, stroke_of
 from meshir.advice.search.plans.descent import Descent, Solution
@@ -18,8 +20,9 @@ from meshir.advice.search.plans.sites import Port
 from meshir.advice.search.plans.solver import score
 from meshir.advice.search.plans.space import Space
 from meshir.advice.search.plans.terms import Prices
-from meshir.advice.search.trials import Figures, Workbench
+from meshir.advice.search.trials import Workbench
 from meshir.dialects.builtin import Module
+from meshir.ir.diagnostics import collect_diagnostics
 from meshir.ir.layout import Layout
 from meshir.ir.locations import FileLocation
 from meshir.ir.operation import Operation
@@ -34,11 +37,15 @@ _MOST_LOST = 1.01  # by all the constraints that are dropped
 
 
 class Draft(NamedTuple):
-    """A solution, the annotations that express it, and what the predictor says of those."""
+    """A solution, the annotations that express it, and what the predictor says of those.
+
+    It keeps its `rank` when it loses constraints, and so its place among the others.
+    """
 
     solution: Solution
     edit: Edit
-    figures: Figures
+    report: Report
+    rank: float
 
 
 class Planner:
@@ -66,14 +73,27 @@ class Planner:
 
     def rank(self, solution: Solution) -> float:
         """In seconds, so that meshes compare."""
-        return self._descent.rank(solution, self._limit) * self._descent.ideal
+        return self._score(solution.seconds, solution.peak)
 
-    def judge(self, figures: Figures) -> float:
-        ideal = self._descent.ideal
-        return score(figures.seconds / ideal, figures.peak / self._limit) * ideal
+    def _score(self, seconds: float, peak: float) -> float:
+        return score(seconds / self._descent.ideal, peak / self._limit) * self._descent.ideal
 
     def best(self) -> Draft:
-        return min(self.drafts, key=lambda draft: self.judge(draft.figures))
+        return min(self.drafts, key=lambda draft: draft.rank)
+
+    def module_of(self, edit: Edit) -> Module:
+        return edit.applied(self.bench.module, self.bench.entry.sym_name)
+
+    def _predicted(self, solution: Solution, edit: Edit) -> Draft:
+        """With constraints that change no layout, where XLA would otherwise abort."""
+        added: dict[Slot, TensorSharding | None] = {}
+        for made, index, layout in Propagated(self.bench, edit, self.scope).clashes():
+            if isinstance(op := origin_of(made), Operation) and made in self.bench.copies(op):
+                added[Before(op, index)] = layout.sharding
+        edit, hardware, entry = edit | Edit(added), self.bench.hardware, self.bench.entry.sym_name
+        with collect_diagnostics():  # each draft would repeat the warnings
+            found = report(self.module_of(edit), hardware=hardware, entry=entry)
+        return Draft(solution, edit, found, self._score(found.time.step, found.memory.peak))
 
     def explore(self, spend: Callable[[], bool], openings: int | None = None) -> None:
         for opening in islice(self._descent.openings(), openings):
@@ -84,17 +104,18 @@ class Planner:
     def draft(self, solution: Solution) -> Draft:
         layouts, size = self.layouts(solution), (solution.seconds, solution.peak)
         edit = Annotator(self.bench, self.stacks, self.space, layouts, *size).edit()
-        self.drafts.append(Draft(solution, edit, self.bench.trial(edit).figures))
+        self.drafts.append(self._predicted(solution, edit))
         return self.drafts[-1]
 
     def correct(self, spend: Callable[[], bool]) -> None:
         """The terms only estimate the peak. Solve again for a limit that allows for their error."""
         draft = self.best()
         for _ in range(_MOST_CORRECTIONS):
-            solution, error = draft.solution, draft.figures.peak / max(draft.solution.peak, 1)
-            if abs(error - 1) < 0.02 and draft.figures.peak <= self._limit:
+            solution, peak = draft.solution, draft.report.memory.peak
+            error = peak / max(solution.peak, 1)
+            if abs(error - 1) < 0.02 and peak <= self._limit:
                 return
-            if max(solution.peak, draft.figures.peak) < 0.7 * self._limit:
+            if max(solution.peak, peak) < 0.7 * self._limit:
                 return
             *_, solution = (
                 solution,
@@ -106,32 +127,28 @@ class Planner:
 
     def prune(self, work: int) -> None:
         """Drop the constraints that gain next to nothing, for trials of so many ops in all."""
-        first = draft = self.best()
-        end, place = self.bench.work + work, self.drafts.index(draft)
-        for slots, is_backward in self._strokes(draft.edit):
+        draft, end = self.best(), self.bench.work + work
+        if not (strokes := list(self._strokes(draft.edit))):
+            return
+        edit, first = draft.edit, self.bench.trial(draft.edit).figures
+        least = kept = self._score(first.seconds, first.peak)
+        for slots, is_backward in strokes:
             if self.bench.work >= end:
                 break
             gc.collect(0)  # the last trial's copy of the program
-            edit = Edit({s: x for s, x in draft.edit.shardings.items() if s not in slots})
-            worth = _WORTH_A_CONSTRAINT * (3 if is_backward else 1)
-            bound = min(
-                self.judge(draft.figures) * (1 + worth), self.judge(first.figures) * _MOST_LOST
+            trial = self.bench.trial(
+                Edit({s: x for s, x in edit.shardings.items() if s not in slots})
             )
-            if (trial := self.bench.trial(edit)).seconds > bound:
+            worth = _WORTH_A_CONSTRAINT * (3 if is_backward else 1)
+            bound = min(kept * (1 + worth), least * _MOST_LOST)
+            if trial.seconds > bound or trial.memory.peak > max(self._limit, first.peak):
                 continue
-            figures = trial.figures
-            if self.judge(figures) <= bound and figures.peak <= max(
-                self._limit, first.figures.peak
-            ):
-                draft = self.drafts[place] = draft._replace(edit=edit, figures=figures)
-
-    def made_safe(self, draft: Draft) -> Draft:
-        """With constraints that change no layout, where XLA would otherwise abort."""
-        added: dict[Slot, TensorSharding | None] = {}
-        for made, index, layout in Propagated(self.bench, draft.edit, self.scope).clashes():
-            if isinstance(op := origin_of(made), Operation) and made in self.bench.copies(op):
-                added[Before(op, index)] = layout.sharding
-        return draft._replace(edit=draft.edit | Edit(added))
+            if (found := self._score(trial.seconds, trial.memory.peak)) <= bound:
+                edit, kept = trial.edit, found
+        if edit is not draft.edit:
+            pruned = self._predicted(draft.solution, edit)
+            if pruned.rank <= draft.rank * _MOST_LOST**2:
+                self.drafts[self.drafts.index(draft)] = pruned._replace(rank=draft.rank)
 
     def placed_constraints(self, draft: Draft) -> list[PlacedConstraint]:
         """One for all layers, by file and line."""

@@ -7,7 +7,6 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from meshir.advice.predict.execution import execution_of, likeness
-from meshir.advice.predict.memory import packed
 from meshir.advice.predict.predictor import Predictor
 from meshir.advice.predict.resharding import reshard_cost
 from meshir.advice.search.plans.sites import Port, Site, Split, layout_of
@@ -19,6 +18,7 @@ from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import TensorType, Type
 from meshir.passes.planning.hardware import Hardware
 from meshir.passes.planning.routes import shard_bytes
+from meshir.passes.planning.work import packed
 
 Span = tuple[int, int]  # from when, and until when, a buffer is live
 

@@ -129,7 +129,7 @@ def test_manual_computations_stay(name, revise):
 def test_meshes_are_ranked():
     plan = plan_of(mlp(64, 8192, 32768), hardware="h100", devices=16, max_memory=200 << 20)
     assert plan.report.mesh.device_count == 16
-    assert len({found.mesh for found in plan.ranking}) == 3
+    assert len({found.mesh for found in plan.ranking}) >= 3
     assert "across nodes" in str(plan)
     assert "The best meshes" in str(plan)
 
