@@ -102,6 +102,15 @@ def report(
         return found._replace(compiled=compiled_by_xla(written, entry)) if compile else found
 
 
+def prediction(module: Module, hardware: Hardware, entry: str) -> Report:
+    """For a valid module with `sdy` shardings: XLA's figures, with no second opinion."""
+    subjects = Subjects(module)
+    name = partition(subjects.copy, entry)
+    subjects.learn_names()
+    function = finish(subjects.copy, name)
+    return _measure(subjects, function, hardware, _given(None, {}), "xla", StepTimer, False)
+
+
 def partition(
     module: Module,
     entry: str = "main",

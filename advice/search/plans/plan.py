@@ -102,7 +102,7 @@ class Plan:
         if self.is_interrupted:
             yield Statement("Interrupted", "this is the best plan so far")
         hardware = report.hardware._replace(memory=self.limit)
-        yield from verdict(report._replace(hardware=hardware, partition_traffic=None))
+        yield from verdict(report._replace(hardware=hardware))
         yield from map(self._axis, best.roles)
         backward = sum(constraint.is_backward for constraint in self.constraints)
         added = f"{len(self.constraints)} added" if self.constraints else "none are needed"

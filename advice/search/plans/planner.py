@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from meshir.advice.predict.quick_peak import QuickPeak
 from meshir.advice.report.data import Report
-from meshir.advice.report.measure import report
+from meshir.advice.report.measure import prediction
 from meshir.advice.search.edits import After, Before, Edit, Slot
 from meshir.advice.search.plans.annotating import Annotator, stroke_of
 from meshir.advice.search.plans.descent import Descent, Solution
@@ -92,7 +92,7 @@ class Planner:
                 added[Before(op, index)] = layout.sharding
         edit, hardware, entry = edit | Edit(added), self.bench.hardware, self.bench.entry.sym_name
         with collect_diagnostics():  # each draft would repeat the warnings
-            found = report(self.module_of(edit), hardware=hardware, entry=entry)
+            found = prediction(self.module_of(edit), hardware, entry)
         return Draft(solution, edit, found, self._score(found.time.step, found.memory.peak))
 
     def explore(self, spend: Callable[[], bool], openings: int | None = None) -> None:
