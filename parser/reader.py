@@ -32,7 +32,7 @@ from meshir.parser.terms import FatalError, TermReader
 
 
 class OpHead(NamedTuple):
-    results: list[tuple[ValueName, int | None]] | None
+    results: Sequence[tuple[ValueName, int | None]] | None
     name: str
 
 
