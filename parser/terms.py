@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -11,7 +12,7 @@ from meshir.ir.diagnostics import Error, did_you_mean
 from meshir.ir.dialect import Dialect, find_dialect
 from meshir.ir.limits import MAX_NESTING
 from meshir.ir.locations import Source, TextLocation
-from meshir.ir.types import OpaqueType
+from meshir.ir.types import FunctionType, OpaqueType, TensorType
 from meshir.parser.aliases import Aliases
 from meshir.parser.builtin_actions import BUILTIN_ACTIONS, INTEGER_TYPE, NAMED_TYPES
 from meshir.parser.dialect_grammar import grammar_of
@@ -33,12 +34,16 @@ _RULES = {TYPE: "type", ATTRIBUTE: "attribute", DICTIONARY: "dictionary", LOCATI
 # Guesses at where a term ends, for looking it up unparsed. A guess is remembered only once a parse
 # has ended there, and each ends in or before a closing bracket, which nothing can continue.
 _LONGEST_REMEMBERED = 4096
+_BRACED = r"\{(?:[^{}]++|\{(?:[^{}]++|\{[^{}]*+\})*+\})*+\}"
 _EXTENTS = {
     TYPE: re.compile(r"(?:\([^()]*+\) -> )?tensor<[^<>]*+>|\w++(?=>)"),
-    DICTIONARY: re.compile(r"\{(?:[^{}]++|\{(?:[^{}]++|\{[^{}]*+\})*+\})*+\}"),
-    ATTRIBUTE: re.compile(r"#sdy\.\w++<(?:[^<>]++|<[^<>]*+>)*+>"),
+    DICTIONARY: re.compile(_BRACED),
+    ATTRIBUTE: re.compile(
+        rf"{_BRACED}|(?:#sdy\.\w++|#stablehlo[.\w]*+|array)<(?:[^<>]++|<[^<>]*+>)*+>"
+    ),
     LOCATION: re.compile(r"loc\([^()]*+\)"),
 }
+_FUNCTION_TYPE = re.compile(r"\(([^()]*+)\) -> (?:\(([^()]*+)\)|(tensor<[^<>]*+>))")
 
 # Builtin types and attributes that no StableHLO op takes. They are carried as text.
 _OPAQUE_TYPES = ("memref", "vector")
@@ -139,7 +144,20 @@ class TermReader(Engine):
             return self._read_extended(self.take())
         if self.text.startswith(_OPAQUE_TYPES if is_type else _OPAQUE_ATTRIBUTES, self.offset):
             return self._read_opaque(self.take(), is_type)
-        return self.read(self.core, _RULES[island])
+        return (is_type and self._of_known_types()) or self.read(self.core, _RULES[island])
+
+    def _of_known_types(self) -> FunctionType | None:
+        """Read a function type, if it only lists types that have been read before."""
+        if found := _FUNCTION_TYPE.match(self.text, self.offset):
+            known: Callable[[str], Any] = self._terms.get
+            inputs, results = (
+                tuple(map(known, listed.split(", "))) if listed else ()
+                for listed in (found[1], found[2] or found[3])
+            )
+            if all(isinstance(term, TensorType) for term in inputs + results):
+                self.offset = found.end()
+                return FunctionType(inputs, results)
+        return None
 
     def _read_extended(self, token: str) -> Any:
         """An alias, `#dialect.name<...>` or `#dialect<name ...>`, or the same with `!`."""
