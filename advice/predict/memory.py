@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
 from itertools import groupby
@@ -26,6 +25,7 @@ from meshir.passes.planning.memory.liveness import Liveness
 from meshir.passes.planning.memory.profile import MemoryProfile
 from meshir.passes.planning.memory.reuse import Donations, Reuse, Sharing
 from meshir.passes.planning.memory.storage import Footprint, Footprints
+from meshir.passes.planning.work import packed
 
 
 def predicted_memory(entry: Func) -> MemoryProfile:
@@ -58,12 +58,6 @@ def ends_of_sums(sums: Sequence[tuple[int, int, int]]) -> list[int]:
             ends[earlier] = min(ends[earlier], start)
         running.append(index)
     return ends
-
-
-def packed(type: Type, size: int) -> int:
-    """What `size` bytes with one element in each take on a device. Booleans are not packed."""
-    width = type.element_type.bit_width if isinstance(type, TensorType) else 0
-    return math.ceil(size * width / 8) if width in (2, 4) else size
 
 
 class XlaFootprints(Footprints):

@@ -42,6 +42,7 @@ from meshir.passes.sharding.exporting.resharding import (
     interpose,
     reduce_for,
     replicated_like,
+    reshard_around,
     same_placement,
     unreduce,
 )
@@ -197,17 +198,9 @@ class InsertExplicitReshards(
 
     def _apply(self, op: Operation, plan: OpPlan) -> None:
         count = len(op.operands)
-        before, after = Builder.before(op), Builder.after(op)
-        for index, wanted in enumerate(plan.wanted[:count]):
-            if wanted is not None:
-                op.set_operand(index, before(Reshard(op.operands[index], wanted)))
-        given = [new or old for old, new in zip(plan.stated[count:], plan.wanted[count:])]
-        if any(plan.wanted[count:]):
-            op.set_result_shardings(given)
-        for result, stated, wanted in zip(op.results, plan.stated[count:], plan.wanted[count:]):
-            if wanted is not None:
-                interpose(after, Reshard(result, stated))
+        reshard_around(op, plan.wanted, plan.stated[count:])
         if plan.reduced:
+            given = [new or old for old, new in zip(plan.stated[count:], plan.wanted[count:])]
             self._finish_reduction(op, plan.reduced, given)
 
     def _finish_reduction(self, op: Operation, axes: Axes, given: list[TensorSharding]) -> None:
