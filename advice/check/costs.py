@@ -110,7 +110,7 @@ class _Writer:
                 if site.sharding
                 else f"{titles} has no spec, and propagation"
             )
-        fault = _difference(site.dims_of(self._old(site)), sharding and sharding.dim_axes)
+        fault = _difference(site.dims_of(self._old(site)), sharding.dim_axes if sharding else None)
         message = f"{subject} {fault}, so {self._outcome()}"
         return Finding(self._name(), op, message, location), steps
 
