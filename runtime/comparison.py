@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -46,7 +46,8 @@ def compare_results(
     actual, expected = leaves(actual), leaves(expected)
     if len(actual) != len(expected):
         return Comparison(f"{counted(len(actual), 'result')}, not {len(expected)}", np.inf)
-    triples = zip(actual, expected, noise() if noise else repeat(0.0))
+    extras: Iterable[Array | float] = noise() if noise else repeat(0.0)
+    triples = zip(actual, expected, extras)
     each = [compare_arrays(got, wanted, slack, extra) for got, wanted, extra in triples]
     problems = (f"result {i} {found.problem}" for i, found in enumerate(each) if found.problem)
     largest = max((found.largest_difference for found in each), default=0.0)

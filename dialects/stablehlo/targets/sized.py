@@ -27,7 +27,7 @@ def sized_op(op: CustomCall, symbols: SymbolTable, sizes_in: SizesIn) -> Operati
     match op.call_target_name.removeprefix("stablehlo."), op.operands:
         case "dynamic_top_k", [x, k] if count := sizes_in(k):
             top_k = find_op("chlo.top_k")  # CHLO builds on this dialect
-            return top_k and top_k(x, count[0])
+            return top_k(x, count[0]) if top_k else None
         case "dynamic_rng_bit_generator", [state, shape] if (sizes := sizes_in(shape)) is not None:
             types = state.type, op.results[-1].tensor_type.with_shape(sizes)
             attributes = op.attributes.without(CustomCall.layout.attributes)
