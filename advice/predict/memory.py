@@ -45,7 +45,7 @@ def memory_once_compiled(entry: Func) -> MemoryProfile:
         return predicted_memory(symbols.get(entry.sym_name, Func))
 
 
-def ends_of_sums(sums: Sequence[tuple[int, int, int]]) -> list[int]:
+def _ends_of_sums(sums: Sequence[tuple[int, int, int]]) -> list[int]:
     """By when each is over, given in order when it starts, when it is needed, and its size.
 
     They share the links, so one that is no larger than a later one is over when that starts.
@@ -111,7 +111,7 @@ class XlaSharing(Sharing):
                 needed = min((time_of[reader] for reader in readers if reader), default=time + 1)
                 sums.append((time, needed, self.footprints.of(dying[0]).size or 0))
                 held.append(dying.pop(0))
-        for value, end in zip(held, ends_of_sums(sums)):
+        for value, end in zip(held, _ends_of_sums(sums)):
             deaths[end - 1][1].append(value)
         return deaths
 
