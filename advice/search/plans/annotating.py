@@ -47,7 +47,12 @@ class _Wish(NamedTuple):
 def stroke_of(slot: After | Before, made: Operation, stacks: CallStacks) -> tuple[bool, Hashable]:
     """Whether a slot is in the backward pass, and what it shares with those of like layers."""
     stack = stacks.of(made.location)
-    return stack.phase == "backward", (type(slot), slot.index, made.signature(), stack.position)
+    return stack.phase == "backward", (
+        isinstance(slot, After),
+        slot.index,
+        made.signature(),
+        stack.position,
+    )
 
 
 class Annotator:
@@ -99,6 +104,7 @@ class Annotator:
 
     def _grant(self, is_careful: bool) -> bool:
         """Add constraints, and say whether there were any."""
+        key: tuple[bool, Hashable]
         gains = defaultdict[tuple[bool, Hashable], float](float)
         strokes = defaultdict[tuple[bool, Hashable], dict[Slot, _Wish]](dict)
         for wish, gain in (*self._wishes_of_ops(), *self._wishes_of_handovers()):

@@ -28,7 +28,7 @@ from meshir.runtime.interpreter import find_entry
 Stage = Callable[[str], AbstractContextManager[object]]
 DEFAULT_EFFORT = 4
 # What a unit of effort buys: steps of the solver, meshes, and ops in trials that drop constraints.
-_STEPS, _MESHES, _PRUNING = 8, 3, 12_000
+_STEPS, _MESHES, _PRUNING = 7, 3, 9_000
 _FINALISTS = 3
 _NO_LIMIT = 2.0**60
 
@@ -113,7 +113,7 @@ class _Search:
             self._planners.append(
                 planner := Planner(module, self._entry, self._hardware, self._limit)
             )
-            planner.explore(self._budget(1 if openings is None else 1 / 6), openings)
+            planner.explore(self._budget(1 if openings is None else 1 / 5), openings)
         return planner
 
     def try_only(self, module: Module) -> None:
@@ -174,7 +174,9 @@ class _Search:
             for planner in self._ranked():
                 for solution in planner.ranked()[: _FINALISTS if len(self._planners) == 1 else 1]:
                     planner.draft(solution)
-                planner.correct(self._budget(1 / 2 / len(self._planners)))
+                planner.correct(self._budget(1 / 3 / len(self._planners)))
+                if meshes.is_annotated(planner.bench.module):
+                    planner.draft_as_written()
         with self._stage("dropping constraints"):
             self._drafts()[0][0].prune(_PRUNING * self._effort)
 
@@ -202,8 +204,10 @@ class _Search:
 def _ranking(drafts: list[tuple[Planner, Draft]]) -> Iterator[Alternative]:
     """The best of each kind."""
     seen = set()
-    for planner, (solution, _, found, _) in drafts:
+    for planner, (solution, _, found, _, is_as_written) in drafts:
         mesh, roles = planner.scope.mesh, roles_of(planner.space, planner.layouts(solution))
-        if (kind := (mesh, *sorted((mesh.sizes[axis], use) for axis, use, _ in roles))) not in seen:
+        if is_as_written:
+            roles = tuple(role._replace(use="what the annotations say") for role in roles)
+        if (kind := (mesh, *sorted((mesh.sizes[axis], use) for axis, use in roles))) not in seen:
             seen.add(kind)
             yield Alternative(mesh, roles, found.time.step, found.memory.peak, found.traffic)

@@ -59,7 +59,7 @@ class Descent:
     def rank(self, solution: Solution, limit: float) -> float:
         return score(solution.seconds / self.ideal, solution.peak / limit)
 
-    def openings(self) -> Iterator[list[Step]]:
+    def openings(self) -> Iterator[Sequence[Step]]:
         """First steps that lead to different valleys, the likeliest first."""
         axes, apart = self._axes, tuple((axis,) for axis in self._axes)
         if len(axes) > 1 and self._cells(apart) <= _MOST_CELLS:

@@ -53,10 +53,13 @@ class InJax:
             return jax.sharding.AbstractMesh(sizes, names, types)
         return jax.make_mesh(sizes, names, types)
 
-    def _named(self, sharding: TensorSharding | None) -> jax.sharding.NamedSharding:
+    def _named(self, sharding: TensorSharding | None) -> jax.sharding.NamedSharding | None:
+        """None leaves it to XLA."""
         import jax
 
-        dims = [tuple(axis.name for axis in axes) for axes in sharding.dim_axes] if sharding else []
+        if sharding is None:
+            return None
+        dims = [tuple(axis.name for axis in axes) for axes in sharding.dim_axes]
         while dims and not dims[-1]:  # so that it suits a random key, whose data has one more
             dims.pop()
         entries = (names[0] if len(names) == 1 else names or None for names in dims)

@@ -23,6 +23,7 @@ from meshir.ir.diagnostics import Error
 from meshir.ir.sharding import AxisRef, Mesh
 from meshir.ir.spelling import counted, spell_bytes
 from meshir.ir.symbols import SymbolTable
+from meshir.ir.types import TensorType
 from meshir.passes.inspect.names import jax_name
 from meshir.passes.planning.topology import Nodes
 from meshir.passes.sharding.listener import FunctionResult
@@ -124,7 +125,13 @@ class Plan:
             groups_of_devices = groups_along(mesh, (AxisRef(role.axis),))
             crosses = any(len({id // topology.size for id in ids}) > 1 for ids in groups_of_devices)
             where = ", across nodes" if crosses else ", within a node"
-        stored = f"splits {role.stored:.0%} of the arguments' bytes"
+        whole = split = 0
+        for parameter in self.report.parameters:
+            type, sharding = parameter.type, parameter.sharding
+            axes = sharding.splitting_axes if sharding else ()
+            whole += (held := type.byte_size if isinstance(type, TensorType) else 0)
+            split += held * any(axis.name == role.axis for axis in axes)
+        stored = f"splits {split / (whole or 1):.0%} of the arguments' bytes"
         grounds = f"{role.use}; {stored}; its collectives send {spell_bytes(sent)}"
         return Statement(f"{role.axis}={size}{where}", grounds)
 

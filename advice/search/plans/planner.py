@@ -46,6 +46,7 @@ class Draft(NamedTuple):
     edit: Edit
     report: Report
     rank: float
+    is_as_written: bool = False
 
 
 class Planner:
@@ -106,6 +107,11 @@ class Planner:
         edit = Annotator(self.bench, self.stacks, self.space, layouts, *size).edit()
         self.drafts.append(self._predicted(solution, edit))
         return self.drafts[-1]
+
+    def draft_as_written(self) -> None:
+        """Propagation can reach layouts that the search lacks, such as those with sub-axes."""
+        draft = self._predicted(self._descent.start, Edit())
+        self.drafts.append(draft._replace(rank=draft.rank * _MOST_LOST, is_as_written=True))
 
     def correct(self, spend: Callable[[], bool]) -> None:
         """The terms only estimate the peak. Solve again for a limit that allows for their error."""

@@ -17,6 +17,7 @@ from meshir.ir.layout import Layout, Scope
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import TensorSharding
 from meshir.ir.symbols import SymbolTable
+from meshir.ir.types import Type
 from meshir.ir.values import Value
 from meshir.passes.manager import PassManager
 from meshir.passes.sharding.preparation import PropagateAsXla
@@ -68,15 +69,18 @@ class Propagated:
             return self._layout(twin.result)
         if isinstance(function := twin.parent, Func) and twin.is_terminator:
             sharding = function.output_shardings()[index]
-            return sharding and self._scope.nearest(sharding, resolve_mesh(sharding, self._symbols))
+            return self._as_layout(sharding, twin.operands[index].type)
         if twin.is_terminator or twin.runs() or twin.data_flow_edges():
             return None
         layouts = list(map(self._layout, (*twin.operands, *twin.results)))
         return execution_of(twin, layouts).taken[index]
 
     def _layout(self, value: Value) -> Layout:
-        if (sharding := value.sharding) is None or sharding.is_fully_replicated:
-            return self._scope.replicated(value.type)
+        return self._as_layout(value.sharding, value.type)
+
+    def _as_layout(self, sharding: TensorSharding | None, type: Type) -> Layout:
+        if sharding is None or sharding.is_fully_replicated:
+            return self._scope.replicated(type)
         if sharding not in self._known:
             mesh = resolve_mesh(sharding, self._symbols)
             self._known[sharding] = self._scope.nearest(sharding, mesh).reduced

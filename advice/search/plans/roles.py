@@ -20,11 +20,8 @@ _WORTH_TELLING = 0.2  # a share of the arithmetic
 
 
 class Role(NamedTuple):
-    """`stored` is the share of the arguments' bytes that the axis splits."""
-
     axis: str
     use: str
-    stored: float
 
 
 def roles_of(space: Space, layout: Callable[[Port], Layout]) -> tuple[Role, ...]:
@@ -45,12 +42,9 @@ def roles_of(space: Space, layout: Callable[[Port], Layout]) -> tuple[Role, ...]
         if not told and sizes:
             dim = _dim_of(axis, homes[max(sizes, key=sizes.__getitem__)])
             told = [] if dim is None else [f"blocks along dimension {dim}"]
-        split = sum(
-            size for value, size in sizes.items() if _dim_of(axis, homes[value]) is not None
-        )
         use = " and ".join(told).replace(" parallelism and", " and") or "repeated work"
         use += " with gathered weights (FSDP)" * (gathered > _WORTH_TELLING * uses.total())
-        found.append(Role(axis.name, use, split / (sum(sizes.values()) or 1)))
+        found.append(Role(axis.name, use))
     return tuple(found)
 
 

@@ -101,15 +101,14 @@ class Space:
         manual = op.manual_axes if isinstance(op, sdy.ManualComputation) else ()
         for index, (value, sharding) in enumerate(zip(op.operands, wanted)):
             if value in self._seen:
-                self._handed.append(
-                    ((op, index), weight, self._stated_port(value, sharding, manual))
-                )
+                port = self._stated_port(value, sharding, manual)
+                self._handed.append(((op, index), weight, port))
         for result in op.results:
             self._define(result, weight)
             if manual and result.sharding and long_dims(result):
                 self._stated[result] = self._stated_port(result, result.sharding, manual)
         if not op.regions and op.operands[0] in self._seen:  # both sides are one sharding
-            self._stated[op.result] = self._handed[-1][2]
+            self._stated[op.result] = port
 
     def _add_control_flow(self, op: Operation, weight: int) -> None:
         loop, edges = loop_body(op.runs()), passed_through(op)

@@ -126,6 +126,11 @@ def test_manual_computations_stay(name, revise):
     assert manual(meshir.shard(module, revise=revise).module) == manual(module) != []
 
 
+def test_a_plan_is_never_slower_than_the_program_as_it_is_annotated():
+    module = meshir.parse((ROOT / "samples/sub_axes.mlir").read_text())
+    assert meshir.shard(module).report.time.step <= meshir.report(module).time.step * 1.01
+
+
 def test_meshes_are_ranked():
     plan = plan_of(mlp(64, 8192, 32768), hardware="h100", devices=16, max_memory=200 << 20)
     assert plan.report.mesh.device_count == 16
