@@ -25,7 +25,7 @@ Indices = NDArray[np.intp]
 # Memory comes in tiers, as shares of the limit, each with a price in steps. The first only makes
 # the smaller of two equally quick plans win. XLA may need more than is predicted, so the second is
 # used only for a clear gain, and the last only if nothing fits.
-_TIERS, _TIER_PRICES = (0.9, 0.1, np.inf), (0.01, 0.5, 1000.0)
+_TIERS, _TIER_PRICES = (0.875, 0.125, np.inf), (0.01, 1.0, 1000.0)
 _DEAREST = 1e4  # a cost that rules a candidate out as well as any greater one
 _GAP = 2e-4
 _WHOLE = 1e-6  # a share this near to 0 or 1 counts as that

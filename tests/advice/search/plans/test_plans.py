@@ -58,12 +58,12 @@ def exhaustive(text, axes, slots):
 
 
 def assert_as_good(text, tried):
-    """Under limits from loose to tight. The search keeps a tenth of the memory in hand."""
+    """Under limits from loose to tight. The search keeps an eighth of the memory in hand."""
     for peak in sorted({figures.peak for figures in tried})[::3]:
-        plan = plan_of(text, max_memory=round(peak / 0.89))
+        plan = plan_of(text, max_memory=round(peak / 0.87))
         found = Workbench(plan.module, "main", MACHINE).trial(Edit()).figures
         assert found.seconds <= 1.01 * min(f.seconds for f in tried if f.peak <= peak)
-        assert found.peak <= peak / 0.89
+        assert found.peak <= peak / 0.87
 
 
 @pytest.mark.parametrize(
