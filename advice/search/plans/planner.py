@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from meshir.advice.predict.quick_peak import QuickPeak
+from meshir.advice.predict.lifetimes import Lifetimes
 from meshir.advice.report.data import Report
 from meshir.advice.report.measure import prediction
 from meshir.advice.search.edits import After, Before, Edit, Slot
@@ -57,7 +57,7 @@ class Planner:
         self.scope = MeshedModule(bench.prepared, bench.symbols).scope
         self.stacks = CallStacks(module)
         self._prices = Prices(self.scope, hardware, bench.symbols)
-        self.space = Space(bench.entry, self.scope, self._prices, QuickPeak(bench.entry))
+        self.space = Space(bench.entry, self.scope, self._prices, Lifetimes(bench.entry))
         self._descent = Descent(self.space.terms, self._prices, self.scope.free_axes)
         self._limit = limit
         self.solutions: list[Solution] = []

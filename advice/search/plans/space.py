@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 
-from meshir.advice.predict.quick_peak import QuickPeak
+from meshir.advice.predict.lifetimes import Lifetimes
 from meshir.advice.search.plans.regions import Regions, long_dims
 from meshir.advice.search.plans.sites import Domain, Factor, Port, Site
 from meshir.advice.search.plans.terms import Kind, Prices, Span, Term
@@ -35,7 +35,7 @@ _UNKNOWN_TRIPS = 8  # a loop of unknown length is taken to repeat a few times
 class Space:
     """`ports` has the tensors that a plan lays out, and `inputs` the uses that may differ."""
 
-    def __init__(self, entry: Func, scope: Scope, prices: Prices, memory: QuickPeak) -> None:
+    def __init__(self, entry: Func, scope: Scope, prices: Prices, memory: Lifetimes) -> None:
         self.entry, self.scope = entry, scope
         self._symbols, self.prices, self._memory = SymbolTable.around(entry), prices, memory
         self._rules, self._regions = ShardingRules(), Regions()

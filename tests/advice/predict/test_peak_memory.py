@@ -8,8 +8,8 @@ from random_programs import awkward_inputs, random_program
 
 import meshir
 from meshir.advice.predict.compiling import compiling
+from meshir.advice.predict.lifetimes import Lifetimes
 from meshir.advice.predict.memory import memory_once_compiled
-from meshir.advice.predict.quick_peak import QuickPeak
 from meshir.passes.manager import PassManager
 from meshir.passes.planning.memory.profile import load_curve
 from meshir.runtime.interpreter import find_entry
@@ -119,7 +119,7 @@ def test_random_programs_keep_their_values_and_have_one_peak(seed):
     inputs = awkward_inputs(before, seed)
     for got, wanted in zip(*(meshir.evaluate(m, *inputs) for m in (after, before)), strict=True):
         np.testing.assert_array_equal(got.astype(np.float64), wanted.astype(np.float64))
-    text, stored = str(before), QuickPeak(find_entry(before))
+    text, stored = str(before), Lifetimes(find_entry(before))
     loads = [(start, end, value.type.byte_size) for value, start, end in stored.spans]
     peak = memory_once_compiled(find_entry(before)).peak
     assert 0.95 * peak <= max(load_curve(loads, stored.length)) <= 1.5 * peak

@@ -35,7 +35,7 @@ class Span(NamedTuple):
     end: int
 
 
-class QuickPeak:
+class Lifetimes:
     """For `entry`, whose calls are inlined. It is left as it is, and its shardings play no part.
 
     Without reshards, the peak is at most the most that `spans` hold at one time. They include the
