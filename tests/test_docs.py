@@ -1,4 +1,4 @@
-"""Runs the examples of the README and the manual. docs/contributing.md gives the conventions."""
+"""Runs the examples of the README and the manual. docs/architecture.md gives the conventions."""
 
 import os
 import re

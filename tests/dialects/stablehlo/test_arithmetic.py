@@ -253,7 +253,8 @@ def test_constructors_work_out_the_types():
     assert (dot.type, dot.flops()) == (TensorType((8, 2, 5), F32), 2 * 3 * 80)
     numbers = hlo.ConvDimensionNumbers.of("b0f", "0io", "fb0")
     conv = hlo.Convolution.of(x, w, numbers, 2, window_strides=(2,), padding=((1, 1),))
-    assert (conv.type.shape, conv.flops()) == ((6, 1, 5), 2 * 6 * 30)
+    taps = 5 * 3 - 2  # two of them fall on padding
+    assert (conv.type.shape, conv.flops()) == ((6, 1, 5), 2 * taps * 2 * 6)
     total = hlo.Reduce.of(hlo.Add, x, zero, [1])
     assert (total.result.shape, total.flops()) == ((1, 4), 36)
     assert isinstance(combining_op(total.body), hlo.Add)
