@@ -53,7 +53,14 @@ class Inputs:
     def large_model(self, size: str) -> Path:
         """That of the data folder, or else the generated train step."""
         path = self.data and next(self.data.glob(f"models/large/*_{size}.mlir.gz"), None)
-        if not path:
-            return self.model(size)
+        return self._unpacked(path) if path else self.model(size)
+
+    def real_models(self) -> list[Path]:
+        """Those of the data folder, or else two generated train steps."""
+        if self.data is None:
+            return [self.model("3k"), self.mixed_model()]
+        return list(map(self._unpacked, sorted(self.data.glob("models/real/*.mlir.gz"))))
+
+    def _unpacked(self, path: Path) -> Path:
         name = path.name.partition(".")[0]
         return self.saved(name, lambda: gzip.decompress(path.read_bytes()).decode())

@@ -13,6 +13,7 @@ SECTIONS = [
     "text",
     "scale",
     "transforms",
+    "partitioning",
     "reporting",
     "editing",
     "tracing",
@@ -28,7 +29,7 @@ def main() -> None:
     parser.add_argument(
         "--data",
         type=Path,
-        help="a folder with models/small, models/large and memory, to use besides generated inputs",
+        help="a folder with models/{small,large,real} and memory, to use besides generated inputs",
     )
     options = parser.parse_args()
     if unknown := set(options.sections) - set(SECTIONS):
