@@ -89,7 +89,8 @@ def _take_step(
             shape = tuple(size // device.mesh.size_of(axes) for size, axes in zip(x.shape, gained))
             return device.sliced(x, _corner(device, gained, shape), shape)
         case sdy.AllGather:
-            for dim, axes in enumerate(lost):
+            # Blocks of an inner dimension take a copy to interleave, so they go while small.
+            for dim, axes in reversed(list(enumerate(lost))):
                 x = all_gather(device, x, dim, axes) if axes else x
             return x
         case sdy.AllReduce:

@@ -257,6 +257,12 @@ def test_what_a_loop_does_not_change_is_resharded_before_it():
     assert [op.parent.name for op in collectives(module)] == ["sdy.manual_computation"]
 
 
+def test_the_outermost_dimension_is_gathered_last():
+    blocks = on('[{"x"}, {"y"}]')
+    module = partitioned(main(f"%a: {T} {blocks}", f"{T} {WHOLE}", f"return %a : {T}"))
+    assert [op.all_gather_dim for op in collectives(module)] == [1, 0]
+
+
 def test_a_collective_has_the_location_of_its_cause():
     module = partitioned(main(f"%a: {T} {COLUMNS}, %b: {T} {ROWS}", f"{T} {WHOLE}, {T} {ROWS}", f"""\
       %0 = stablehlo.dot %a, %b : ({T}, {T}) -> {T}
