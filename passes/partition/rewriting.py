@@ -15,9 +15,10 @@ from meshir.ir.operation import Operation
 from meshir.ir.rewriter import Rewriter
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.values import Value
-from meshir.passes.base import Pass
+from meshir.passes.base import Pass, requires
 from meshir.passes.directives import has_directives
 from meshir.passes.optimize.evaluation import constant_array, is_plain
+from meshir.passes.partition.stacks import shard_stack_as_its_items
 from meshir.passes.sharding.editing import is_dead
 from meshir.passes.sharding.exporting.explicit_batching import make_batching
 
@@ -28,7 +29,9 @@ _LARGEST_INDEX = 1 << 20  # elements
 class RewriteForPartitioning(
     Pass[Module], name="sdy-rewrite-for-partitioning", preserves=(SymbolTable,)
 ):
-    """Rewrites batch norms, indexing by row number, and updates at fixed places, where sharded."""
+    """Rewrites batch norms, indexing by row number, and updates of parts, where sharded."""
+
+    symbols: SymbolTable = requires(SymbolTable)
 
     def run(self, root: Module, rewriter: Rewriter) -> None:
         kinds = (hlo.BatchNormTraining, hlo.BatchNormGrad, hlo.Gather, hlo.Scatter)
@@ -44,6 +47,8 @@ class RewriteForPartitioning(
                     places = zip(corner, x.shape, update.shape)
                     corner = [min(max(at, 0), whole - size) for at, whole, size in places]
                     _replace(op, _overlaid(op, update, corner), rewriter)
+                else:
+                    shard_stack_as_its_items(op, self.symbols)
             case hlo.Scatter() if found := _single_update(op):
                 _replace(op, _overlaid(op, *found), rewriter)
             case hlo.Scatter() | hlo.Gather():

@@ -109,3 +109,50 @@ def test_a_loop_carries_a_gathered_copy_only_if_it_is_small(size, rows_carried):
     meshir.run_passes(module, "partition")
     (loop,) = (op for op in module.walk() if op.name == "stablehlo.while")
     assert loop.operands[2].shape[0] == rows_carried
+
+
+def counting(name, carried, types, body, given):
+    """A loop of three turns, in which `%i` counts."""
+    return f"""%{name}:3 = stablehlo.while(%i = %zero, {carried}) : tensor<i32>, {types}
+      cond {{
+        %n = stablehlo.constant dense<3> : tensor<i32>
+        %more = stablehlo.compare LT, %i, %n : (tensor<i32>, tensor<i32>) -> tensor<i1>
+        stablehlo.return %more : tensor<i1>
+      }} do {{
+        %one = stablehlo.constant dense<1> : tensor<i32>
+        %next = stablehlo.add %i, %one : tensor<i32>
+        {body}
+        stablehlo.return %next, {given} : tensor<i32>, {types}
+      }}"""
+
+
+def stacking(rows):
+    """The second loop would like the columns of each item split."""
+    x, item, stack, w = map(tensor, ((rows, 8), (1, rows, 8), (3, rows, 8), (8, 8)))
+    starts = "tensor<i32>, tensor<i32>, tensor<i32>"
+    forward = f"""%item = stablehlo.broadcast_in_dim %h, dims = [1, 2] : ({x}) -> {item}
+      %more = stablehlo.dynamic_update_slice %s, %item, %i, %zero, %zero
+        : ({stack}, {item}, {starts}) -> {stack}
+      %y = stablehlo.tanh %h : {x}"""
+    backward = f"""%item = stablehlo.dynamic_slice %s, %i, %zero, %zero, sizes = [1, {rows}, 8]
+        : ({stack}, {starts}) -> {item}
+      %row = stablehlo.reshape %item : ({item}) -> {x}
+      %h = sdy.sharding_constraint %row <@m, [{{}}, {{"x"}}]> : {x}
+      %d = stablehlo.dot_general %h, %x, contracting_dims = [0] x [0] : ({x}, {x}) -> {w}
+      %y = stablehlo.add %g, %d : {w}"""
+    return f"""{MESH}
+    func.func @main(%x: {x} {ROWS}, %w: {w} {ROWS}) -> {w} {{
+      %zero = stablehlo.constant dense<0> : tensor<i32>
+      %empty = stablehlo.constant dense<0.0> : {stack}
+      {counting("a", "%h = %x, %s = %empty", f"{x}, {stack}", forward, "%y, %more")}
+      {counting("b", "%g = %w, %s = %a#2", f"{w}, {stack}", backward, "%y, %s")}
+      return %b#1 : {w}
+    }}"""
+
+
+def test_what_a_loop_stacks_for_a_later_one_is_sharded_as_it_was_made():
+    partitioned(stacking(64))
+    module = meshir.parse(stacking(1 << 22))
+    meshir.run_passes(module, "partition")
+    loops = [op for op in module.walk() if op.name == "stablehlo.while"]
+    assert [loop.results[2].shape for loop in loops] == [(3, 1 << 20, 8)] * 2
