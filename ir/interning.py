@@ -27,6 +27,8 @@ class _Table:
         """Gives `record`, or its twin if another thread was quicker."""
         entry = _Entry(record, self._on_death)
         entry.fields = fields
+        if self.entries.setdefault(fields, entry) is entry:  # atomic, so it needs no lock
+            return record
         with self._lock:
             first: T | None = self.entries.setdefault(fields, entry)()
             if first is not None:

@@ -15,14 +15,18 @@ from meshir.ir.values import Value
 def check_fields(op: Operation, with_results: bool = True) -> None:
     """After this, every field of the op can be read."""
     layout = op.layout
-    _check_count(op, "operand", layout.operands, len(op.operands))
-    _check_count(op, "region", layout.regions, len(op.regions))
     results = layout.results if with_results else ()
-    if results:
+    if len(op.operands) != len(layout.operands):
+        _check_count(op, "operand", layout.operands, len(op.operands))
+    if len(op.regions) != len(layout.regions):
+        _check_count(op, "region", layout.regions, len(op.regions))
+    if results and len(op.results) != len(results):
         _check_count(op, "result", results, len(op.results))
-    check_attributes(op)
+    if layout.attributes:
+        check_attributes(op)
     _check_types(op, "operand", layout.operands, op.operands)
-    _check_types(op, "result", results, op.results)
+    if results:
+        _check_types(op, "result", results, op.results)
 
 
 def check_attributes(op: Operation) -> None:
@@ -33,8 +37,8 @@ def check_attributes(op: Operation) -> None:
             strangers = [name for name in op.attributes.entries if name not in layout.attributes]
             hint = did_you_mean(key, strangers, lambda name: f"that where it says '{name}'")
             raise op.error(f"requires the attribute '{key}', {field.kind.description}{hint}")
-        if found is not None and (problem := wrong_kind(type(op), key, found)):
-            raise op.error(problem)
+        if found is not None and not field.kind.accepts(found):
+            raise op.error(wrong_kind(type(op), key, found))
 
 
 def check_regions(op: Operation) -> None:
@@ -76,8 +80,6 @@ def check_inferred_types(op: Operation) -> None:
 
 
 def _check_count(op: Operation, noun: str, fields: Sequence[PositionalField], count: int) -> None:
-    if count == len(fields):
-        return
     runs = [field.name for field in fields if field.variadic]
     singles = len(fields) - len(runs)
     if count < singles or (count > singles and not runs):

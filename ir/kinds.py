@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
@@ -25,7 +25,7 @@ from meshir.ir.types import F32, I1, I32, I64, IntegerType
 
 T = TypeVar("T")
 A = TypeVar("A", bound=Attribute)
-_value = attrgetter("value")
+_value, _values, _items = map(attrgetter, ("value", "values", "items"))
 
 
 def _same(value: Any) -> Any:
@@ -81,17 +81,14 @@ def integer(type: IntegerType) -> Kind[int]:
 
 def array_of(item: Kind[T]) -> Kind[tuple[T, ...]]:
     """`[a, b]`."""
-
-    def each(convert: Callable[[Any], Any], items: Iterable[Any]) -> tuple[Any, ...]:
-        return tuple(items if convert is _same else map(convert, items))
-
-    return Kind(
+    is_plain = item.wrap is item.unwrap is _same
+    return Kind[Any](
         f"a list, each item {item.description}",
         lambda attribute: (
             isinstance(attribute, ArrayAttr) and all(map(item.accepts, attribute.items))
         ),
-        lambda values: ArrayAttr(each(item.wrap, values)),
-        lambda attribute: each(item.unwrap, attribute.items),
+        lambda values: ArrayAttr(tuple(values if is_plain else map(item.wrap, values))),
+        _items if is_plain else lambda attribute: tuple(map(item.unwrap, attribute.items)),
     )
 
 
@@ -101,7 +98,7 @@ def dense_array(element: IntegerType, convert: Callable[[int], T]) -> Kind[tuple
         f"an array<{element}: ...>",
         lambda attribute: isinstance(attribute, DenseArray) and attribute.element_type is element,
         lambda values: DenseArray(tuple(map(int, values)), element),
-        lambda attribute: tuple(map(convert, attribute.values)),
+        _values if convert is int else lambda attribute: tuple(map(convert, attribute.values)),
         "booleans" if element is I1 else "integers",
         lambda values: bracketed(spell_integer(value, element) for value in values),
     )

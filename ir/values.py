@@ -82,8 +82,10 @@ class Value:
         name = self.name
         if name is None or name[0].isdigit():
             return None
+        if (suggested := self.suggested_name()) is None:
+            return name
         stem, _, suffix = name.rpartition("_")
-        return None if self.suggested_name() == (stem if suffix.isdigit() else name) else name
+        return None if suggested == (stem if suffix.isdigit() else name) else name
 
     def suggested_name(self) -> str | None:
         names = self.op.suggested_result_names() if self.op else ()

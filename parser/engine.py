@@ -72,7 +72,7 @@ class Engine:
             if match is None:
                 match = scan(text, self.offset)
                 terminal = match.lastindex
-                token, start = match[terminal], match.start(terminal)
+                token, (start, end) = match[terminal], match.span(terminal)
             row, island = rows[state], 0
             action = row.get(token)
             if action is None and (action := row.get(terminal)) is None:
@@ -93,7 +93,7 @@ class Engine:
                     self.offset = start
                     stack.append(self.read_island(island, stack))
                 else:
-                    self.offset = match.end()
+                    self.offset = end
                     is_value = terminal == value_terminal
                     stack.append(ValueName(token[1:], self.at(start)) if is_value else token)
                 offsets.append(start)

@@ -28,7 +28,7 @@ class DivisibleBoundaries(
     symbols: SymbolTable = requires(SymbolTable)
 
     def run(self, root: Module, rewriter: Rewriter) -> None:
-        for op in [op for op in root.walk() if op.regions or type(op) is Call]:
+        for op in [op for op in root.walk() if type(op) in (Func, Call, ManualComputation)]:
             with keeping_collectives_valid([*op.results, *_arguments(op)]):
                 self._cut_boundary(op)
 

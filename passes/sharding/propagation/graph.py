@@ -162,7 +162,8 @@ class Graph:
             return
         ends = {function.sym_name: function.sole_exit() for function in self._outputs}
         calls: dict[str, list[Call]] = defaultdict(list)
-        for function in self._outputs:
+        callers = {op.enclosing(Func) for op in self.nodes if type(op) is Call}
+        for function in filter(callers.__contains__, self._outputs):
             for call in _calls_outermost_first(function):
                 calls[call.callee].append(call)
         for node in self._function_edges:
