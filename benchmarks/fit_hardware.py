@@ -9,16 +9,16 @@ import argparse
 import csv
 import gzip
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from statistics import mean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import OptimizeResult, least_squares
 
 import meshir
-from meshir.advice.report.measure import finish, partition
+from meshir.advice.report.measure import Attention, finish, partition
 from meshir.passes.analysis import Analyses
 from meshir.passes.planning.cost import CostModel
 from meshir.passes.planning.hardware import Hardware, Tuning, load_hardware
@@ -55,7 +55,7 @@ def read_run(row: dict[str, str], folder: Path) -> Run:
     packed = path.with_name(f"{path.name}.gz")
     data = gzip.decompress(packed.read_bytes()) if packed.exists() else path.read_bytes()
     module = with_sdy_shardings(meshir.parse(data.decode(), str(path)))
-    attention = "fused" if row.get("fused_attention") == "1" else "written"
+    attention: Attention = "fused" if row.get("fused_attention") == "1" else "written"
     main = finish(module, partition(module, attention=attention))
     costs = Analyses(module).get(CostModel)
     for unknown in sorted(costs.of(main).unknown):
@@ -86,7 +86,7 @@ def fit(runs: Sequence[Run]) -> Tuning:
     guess = np.log(list(guesses.values()))
 
     def residuals(logs: np.ndarray) -> np.ndarray:
-        tuning = Tuning(**dict(zip(guesses, np.exp(logs).tolist())))
+        tuning = _tuning(guesses, np.exp(logs).tolist())
         errors = np.log([run.ratio(tuning) for run in runs])
         return np.concatenate([errors, PULL_OF_GUESS * (logs - guess)])
 
@@ -100,7 +100,12 @@ def fit(runs: Sequence[Run]) -> Tuning:
     longer = np.array([name == "dispatch" for name in guesses])
     starts = (guess + np.log(factor) * longer for factor in ((1, 5, 7) if is_queued else (1,)))
     found = min(map(descend, starts), key=lambda result: result.cost)
-    return Tuning(**{name: float(f"{x:.2g}") for name, x in zip(guesses, np.exp(found.x))})
+    return _tuning(guesses, [float(f"{x:.2g}") for x in np.exp(found.x)])
+
+
+def _tuning(names: Iterable[str], values: Iterable[float]) -> Tuning:
+    constants: dict[str, Any] = dict(zip(names, values))
+    return Tuning(**constants)
 
 
 def held_out(runs: Sequence[Run]) -> list[float]:
