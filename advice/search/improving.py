@@ -137,13 +137,12 @@ class Search:
             trial = self._bench.trial(self.current.edit | edit)
         except Error:
             return None
-        is_same = trial.cost.counts == self.current.cost.counts and not edit.donations
         at_best = now._replace(
             seconds=trial.seconds,
             least_seconds=trial.least_seconds,
             peak=round(now.peak * (1 - proposal.most_memory)),
         )
-        if is_same or not Gain.between(now, at_best).meets(SLIP):
+        if trial.is_like(self.current) or not Gain.between(now, at_best).meets(SLIP):
             self._savings[edit] = now.minus(at_best._replace(peak=now.peak))
             return None
         self._trials_left -= 1

@@ -107,8 +107,13 @@ def size_of(value: Value) -> int:
 
 
 def without_numbers(name: str) -> str:
-    """What the leaves of like layers have in common; "" if the name is no path."""
-    return re.sub(r"\d+", "", name) if re.search(r"[.\[]\W*[A-Za-z]", name) else ""
+    """What the leaves of like layers have in common; "" if the name is no path.
+
+    A number in the last word stays, as `w1` and `w2` are different weights of one layer.
+    """
+    if not re.search(r"[.\[]\W*[A-Za-z]", name):
+        return ""
+    return re.sub(r"\d+(?=.*\W[A-Za-z_])|\b\d+", "", name)
 
 
 def manual_axes_at(op: Operation) -> frozenset[str]:

@@ -15,7 +15,7 @@ from meshir.dialects.func import Func
 from meshir.ir.diagnostics import collect_diagnostics
 from meshir.ir.locations import Location
 from meshir.ir.operation import Operation
-from meshir.ir.sharding import TensorSharding
+from meshir.ir.sharding import AxisRef, TensorSharding
 from meshir.ir.symbols import SymbolTable
 from meshir.ir.values import Value
 from meshir.ir.verifier import find_faults
@@ -65,6 +65,14 @@ class Trial:
         flops, traffic = self.cost.flops, self.cost.bytes_sent
         return Figures(self.seconds, self.least_seconds, flops, traffic, self.memory.peak)
 
+    def is_like(self, other: Trial) -> bool:
+        """Whether both do the same and keep the same. Slicing a whole argument costs nothing."""
+        return (
+            self.cost.counts == other.cost.counts
+            and self.edit.donations == other.edit.donations
+            and _splits(self.entry) == _splits(other.entry)
+        )
+
     @cached_property
     def expenses(self) -> list[Expense]:
         return list(self._prediction.expenses())
@@ -81,6 +89,11 @@ class Trial:
     @cached_property
     def _by_location(self) -> dict[Location, list[Operation]]:
         return _by_location(self.entry.walk())
+
+
+def _splits(entry: Func) -> list[set[AxisRef]]:
+    shardings = (*entry.input_shardings(), *entry.output_shardings())
+    return [set(sharding.splitting_axes if sharding else ()) for sharding in shardings]
 
 
 def seconds_of(cost: Cost, hardware: Hardware) -> tuple[float, float]:
