@@ -10,13 +10,14 @@ from meshir.advice.check.findings import Finding
 from meshir.advice.check.fixes import Fix, Saving, Step, listed
 from meshir.advice.check.gathers import forced_gathers
 from meshir.advice.search.donation import root_name
-from meshir.advice.search.edits import After, Argument, Constraint, Result
+from meshir.advice.search.edits import After, Argument, Before, Constraint, Edit, Result
 from meshir.advice.search.improving import Improvement, Search
 from meshir.advice.search.sites import Change, Dims, Member, Site, Sites, size_of
 from meshir.advice.search.specs import spell_spec
 from meshir.advice.search.trials import Workbench
 from meshir.dialects.func import Func, entry_functions
 from meshir.ir.diagnostics import Error
+from meshir.ir.locations import Location
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import Axes, AxisRef, TensorSharding
 from meshir.ir.spelling import quoted
@@ -24,6 +25,7 @@ from meshir.ir.symbols import SymbolTable
 from meshir.ir.values import Value
 from meshir.passes.inspect.names import ValueNames, location_of
 from meshir.passes.inspect.wording import axes_label, op_label
+from meshir.passes.origins import Frame
 from meshir.passes.partition.program import MeshedModule
 from meshir.passes.planning.hardware import Hardware
 
@@ -41,9 +43,10 @@ def cost_findings(names: ValueNames, hardware: Hardware, large: int) -> Iterator
     for entry in filter(Func.sole_exit, entry_functions(names.module)):
         try:
             bench = Workbench(names.module, entry.sym_name, hardware)
-            search = Search(bench, Sites(bench, names.stacks, scope), large)
+            sites = Sites(bench, names.stacks, scope)
+            search = Search(bench, sites, large)
             for improvement in search.improvements():
-                yield _Writer(names, entry, improvement).finding()
+                yield _Writer(names, entry, sites, improvement).finding()
             yield from forced_gathers(search.current, bench, names, large)
         except Error as error:
             fault = error.diagnostics[0]
@@ -57,10 +60,13 @@ def _has_large_tensor_or_loop(names: ValueNames, large: int) -> bool:
 
 
 class _Writer:
-    def __init__(self, names: ValueNames, entry: Func, improvement: Improvement) -> None:
+    def __init__(
+        self, names: ValueNames, entry: Func, sites: Sites, improvement: Improvement
+    ) -> None:
         self._names = names
         self._entry = entry
-        self._proposal, self._before, self._after, _ = improvement
+        self._proposal, self._before, self._after, _, self._guards = improvement
+        self._helper = sites.helper_of(self._proposal.changes)
         self._gain = improvement.gain
         self._saving = Saving(self._before.figures, self._after.figures)
         self._sent: Counter[tuple[str, Axes]] = Counter()
@@ -71,8 +77,10 @@ class _Writer:
 
     def finding(self) -> Finding:
         finding, steps = self._of_changes() if self._proposal.changes else self._of_donation()
-        finding.fix = Fix(tuple(steps), self._entry.sym_name, self._proposal.edit)
-        finding.saving = self._saving
+        steps += dict.fromkeys(self._guard(at, new) for at, new in self._guards.items() if new)
+        edit = self._proposal.edit | Edit({**self._guards})
+        finding.fix = Fix(tuple(steps), self._entry.sym_name, edit)
+        finding.saving, finding.origin = self._saving, self._helper
         return finding
 
     def _of_donation(self) -> tuple[Finding, list[Step]]:
@@ -127,15 +135,24 @@ class _Writer:
             titles = tuple(self._names.title(self._written(member)) for member in site.members)
             more = f" and {len(titles) - 1} more" if titles[1:] else ""
             return Step("signature", f"{text} for {titles[0]}{more}", titles, None, old, new)
+        if self._helper:
+            return Step("constraint", f"{text}, for all callers", (), self._helper, old, new)
         origin = self._names.stacks.of(first.value.location).origin
         if site.is_new:
             text = f"with_sharding_constraint(..., {text}) on this {first.value.type}"
         elif any(c.site.line == site.line and c.sharding is not new for c in changes):
             text += f" for {first.value.type}"
         if any(other.site.line != site.line for other in changes):
-            position = first.value.location.position()
-            text += f" at {origin or (f'line {position.line}' if position else 'a constraint')}"
+            text += f" at {_place(origin, first.value.location)}"
         return Step("new constraint" if site.is_new else "constraint", text, (), origin, old, new)
+
+    def _guard(self, slot: Before, new: TensorSharding) -> Step:
+        origin = self._names.stacks.of(slot.op.location).origin
+        text = (
+            f"with_sharding_constraint(..., {spell_spec(new)}) on operand {slot.index} of "
+            f"{op_label(slot.op)} at {_place(origin, slot.op.location)}, or XLA 0.12 may abort"
+        )
+        return Step("new constraint", text, (), origin, None, new)
 
     def _written(self, member: Member) -> Value:
         """The argument or result in the user's module."""
@@ -178,6 +195,11 @@ _VERBS = {
     "all_reduce": "sums partial results",
     "reduce_scatter": "sums partial results",
 }
+
+
+def _place(origin: Frame | None, location: Location) -> str:
+    position = location.position()
+    return str(origin or (f"line {position.line}" if position else "an unknown line"))
 
 
 def _total_size(site: Site) -> int:

@@ -14,7 +14,7 @@ from meshir.ir.diagnostics import Diagnostic, Painter, Severity, printable
 from meshir.ir.locations import FileLocation, Location
 from meshir.ir.operation import Operation
 from meshir.ir.spelling import counted
-from meshir.passes.origins import CallStacks, Stack
+from meshir.passes.origins import CallStacks, Frame, Stack
 
 _WIDEST_LINE = 160
 
@@ -53,7 +53,8 @@ class Finding(Diagnostic):
     """A diagnostic with the `name` of its kind. `op` is the op that it is about, if any.
 
     One about cost has a `fix` and its `saving`, or else says in `cost` what the waste comes to.
-    `stacks` knows the Python behind its locations, and is set by `check`.
+    `stacks` knows the Python behind its locations, and is set by `check`. An `origin` is the
+    frame to edit, where that is another than its location suggests.
     """
 
     def __init__(
@@ -65,6 +66,7 @@ class Finding(Diagnostic):
         self.fix: Fix | None = None
         self.saving: Saving | None = None
         self.cost = ""
+        self.origin: Frame | None = None
         self.stacks: CallStacks | None = None
 
     @classmethod
@@ -108,7 +110,9 @@ class Finding(Diagnostic):
         }
 
     def _stack_at(self, location: Location) -> Stack:
-        return self.stacks.of(location) if self.stacks else Stack()
+        stack = self.stacks.of(location) if self.stacks else Stack()
+        is_moved = self.origin and location is self.location
+        return stack._replace(origin=self.origin) if is_moved else stack
 
     def _python_at(self, part: Diagnostic) -> FileLocation | None:
         """A fault that makes the text invalid is shown in the text."""

@@ -15,6 +15,7 @@ from meshir.ir.values import Value
 from meshir.passes.sharding.rules import ShardingRules
 
 T = TypeVar("T", bound=Hashable)
+_LONGEST_UPDATE = 200  # tensors between an argument and its next version
 
 
 class Classes(Generic[T]):
@@ -63,6 +64,15 @@ class Dimensions:
 
     def classes(self, value: Value) -> tuple[Dimension, ...]:
         return tuple(self._classes.of((value, dim)) for dim in range(sharded_rank(value.type)))
+
+    def earlier(self, value: Value) -> list[Value]:
+        """What it is made from, nearest first. A product makes something new, as a gradient is."""
+        found, seen = [value], {value}
+        for reached in found:
+            if len(found) < _LONGEST_UPDATE and not is_product(reached):
+                found += (source for source in self.sources[reached] if source not in seen)
+                seen.update(self.sources[reached])
+        return found
 
     def tie(self, values: Sequence[Value]) -> None:
         """Say that these tensors of one rank mean the same by each dimension."""

@@ -6,14 +6,12 @@ import re
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
 
-from meshir.advice.search.dimensions import Dimensions, is_product
+from meshir.advice.search.dimensions import Dimensions
 from meshir.advice.search.sites import size_of
 from meshir.advice.search.trials import Trial, Workbench
 from meshir.ir.values import Value
 from meshir.passes.inspect.names import jax_name
 from meshir.passes.planning.memory.reuse import aliased_arguments, donated_arguments
-
-_LONGEST_UPDATE = 200  # tensors between an argument and its next version
 
 
 def root_name(name: str) -> str:
@@ -38,7 +36,7 @@ def donations(
     for form, results in free.items():
         for index in results:
             returned = bench.entry.body.returned[index]
-            earlier = _earlier(returned, dimensions) if size_of(returned) >= large else ()
+            earlier = dimensions.earlier(returned) if size_of(returned) >= large else ()
             fitting = (v for v in earlier if v in unpaired and forms[v.index] == form)
             if found := next(fitting, None):
                 unpaired.remove(found)
@@ -58,13 +56,3 @@ def donations(
 
 def _axes(value: Value) -> object:
     return value.sharding.dim_axes if value.sharding and value.sharding.splitting_axes else ()
-
-
-def _earlier(value: Value, dimensions: Dimensions) -> list[Value]:
-    """What it is made from, nearest first. A product makes something new, as a gradient is."""
-    found, seen = [value], {value}
-    for reached in found:
-        if len(found) < _LONGEST_UPDATE and not is_product(reached):
-            found += (source for source in dimensions.sources[reached] if source not in seen)
-            seen.update(dimensions.sources[reached])
-    return found

@@ -13,19 +13,24 @@ class Standard(NamedTuple):
     """The share of `time`, or else of `memory`, to gain.
 
     A gain of time must show in the whole step by at least `whole`. The other may lose `loss` times
-    the square of the gain, as only a large gain is worth a price.
+    the gain to that `power`: a square says that only a large gain is worth a price.
     """
 
     time: float
     whole: float
     memory: float
     loss: float
+    power: int = 2
 
 
 # An annotation that is at odds with its peers is a slip. One that is not was a choice, and to
 # overrule that takes a gain well beyond the predictor's error.
 SLIP = Standard(time=0.05, whole=0.0, memory=0.08, loss=0.25)
 CHOICE = Standard(time=0.15, whole=0.05, memory=0.20, loss=0.08)
+# Holding more to send less is a bargain that people strike on purpose. A slip that is mended
+# without that can only have saved by accident.
+PLAIN_SLIP = SLIP._replace(loss=0.5, power=1)
+ANY = Standard(time=_NOISE, whole=0.0, memory=2 * _NOISE, loss=0.0)
 
 
 class Gain(NamedTuple):
@@ -56,7 +61,7 @@ class Gain(NamedTuple):
 
     def meets(self, standard: Standard) -> bool:
         def affords(gain: float) -> bool:
-            return -min(self) <= max(_NOISE, standard.loss * gain**2)
+            return -min(self) <= max(_NOISE, standard.loss * gain**standard.power)
 
         if self.time >= standard.time and self.whole >= standard.whole and affords(self.time):
             return True

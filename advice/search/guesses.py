@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 from enum import Enum, auto
-from itertools import combinations
+from itertools import combinations, cycle, permutations
 from typing import NamedTuple
 
 from meshir.advice.search.dimensions import Dimension
@@ -26,6 +26,7 @@ class Kind(Enum):
     DROP = auto()  # without one axis
     SPREAD = auto()  # with an axis that it does not use
     STATE = auto()  # the same, for a parameter's optimizer state alone
+    FILL = auto()  # with two axes, where it has none
     NEW = auto()  # a constraint where there is none
 
 
@@ -94,6 +95,12 @@ class Guesser:
             yield from (Guess(Kind.SPREAD, (axis, classes[dim]), site, new) for dim, new in options)
             if options and state:
                 yield Guess(Kind.STATE, axis, state, options[0][1])
+        if not any(dims):  # a spec that was lost altogether may have had several axes
+            for first, second in permutations(site.scope.free_axes, 2):
+                both = list(dims)
+                for axis, dim in zip((first, second), cycle(longest_first[:2])):
+                    both[dim] += (axis,)
+                yield Guess(Kind.FILL, None, site, tuple(both))
 
     def _fits(self, site: Site, dims: Dims) -> bool:
         return dims != self._peers.dims(site) and site.allows(dims)

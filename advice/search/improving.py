@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from meshir.advice.search.donation import donations
-from meshir.advice.search.edits import Edit
-from meshir.advice.search.gains import CHOICE, SLIP, Gain
+from meshir.advice.search.edits import Before, Edit
+from meshir.advice.search.gains import ANY, CHOICE, PLAIN_SLIP, SLIP, Gain, Standard
 from meshir.advice.search.peers import Peers
+from meshir.advice.search.propagated import guards
 from meshir.advice.search.proposals import Proposal, Proposer
 from meshir.advice.search.sites import Change, Site, Sites
 from meshir.advice.search.trials import Figures, Trial, Workbench
@@ -26,12 +27,20 @@ _MOST_AFTER_A_CHOICE = 2
 
 
 class Improvement(NamedTuple):
-    """A proposal that has proved itself. `before` has all earlier improvements made."""
+    """A proposal that has proved itself. `before` has all earlier improvements made.
+
+    `support` is what it has from the other annotations. `guards` come or go with it.
+    """
 
     proposal: Proposal
     before: Trial
     after: Trial
-    is_slip: bool = False
+    support: float
+    guards: Mapping[Before, TensorSharding | None] = {}
+
+    @property
+    def is_slip(self) -> bool:
+        return self.support > 0
 
     @property
     def gain(self) -> Gain:
@@ -47,11 +56,17 @@ class Improvement(NamedTuple):
         )
         return not self.is_slip, is_new, count, not all(new for _, new in changes)
 
+    def is_beaten_by(self, other: Improvement) -> bool:
+        return Gain.between(self.after.figures, other.after.figures).meets(ANY)
+
     def does_for(self, bolder: Improvement) -> bool:
         """Whether it gains most of what that does, and the rest is no finding of its own."""
         rest = Gain.between(self.after.figures, bolder.after.figures)
         is_most = self.gain.total >= bolder.gain.total * 2 / 3
-        is_part = set(self.proposal.changes) <= set(bolder.proposal.changes)
+        ours, theirs = dict(self.proposal.changes), dict(bolder.proposal.changes)
+        if self.is_slip and not bolder.is_slip and not theirs.keys() <= ours.keys():
+            return is_most  # another plan would hide the slip, and can still follow it
+        is_part = ours.items() <= theirs.items()
         return is_most and not rest.meets(SLIP if is_part or bolder.is_slip else CHOICE)
 
 
@@ -73,9 +88,12 @@ class Search:
 
     def improvements(self) -> Iterator[Improvement]:
         """One overruled choice invites others, and a new plan is no finding: so few may follow."""
-        left = math.inf
+        left, earlier = math.inf, dict[Before, TensorSharding]()
         while left and self._trials_left > 0 and (best := self._best_valid(self._round())):
-            yield best
+            needed = guards(self._bench, best.after.edit, self._sites.scope)
+            changed = (at for at in earlier | needed if earlier.get(at) is not needed.get(at))
+            yield best._replace(guards={at: needed.get(at) for at in changed})
+            earlier = needed
             left = min(left - 1, math.inf if best.is_slip else _MOST_AFTER_A_CHOICE)
             self.current = best.after
             self._settled.update(best.proposal.changes)
@@ -112,22 +130,24 @@ class Search:
 
     def _proved(self, proposal: Proposal, peers: Peers) -> Iterator[Improvement]:
         """The proposal if it pays; and where it removes annotations, what propagation put there."""
-        trial = self._tried(proposal)
+        support = peers.support(proposal.changes) if proposal.changes else math.inf
+        is_plain = support > 0 and all(_splits_no_less(c, peers) for c in proposal.changes)
+        standard = PLAIN_SLIP if is_plain else SLIP
+        trial = self._tried(proposal, standard)
         gain = trial and Gain.between(self.current.figures, trial.figures)
-        if not (trial and gain and gain.meets(SLIP)):
+        if not (trial and gain and gain.meets(standard)):
             return
-        is_slip = not proposal.changes or peers.support(proposal.changes)
-        if is_slip or gain.meets(CHOICE):
-            yield Improvement(proposal, self.current, trial, is_slip)
+        if support > 0 or gain.meets(CHOICE):
+            yield Improvement(proposal, self.current, trial, support)
         closed = [Change(site, new or _propagated(site, trial)) for site, new in proposal.changes]
         if changes := tuple(c for c in closed if not c.is_idle):
             yield from self._proved(proposal._replace(changes=changes), peers)
 
-    def _tried(self, proposal: Proposal) -> Trial | None:
+    def _tried(self, proposal: Proposal, standard: Standard) -> Trial | None:
         """None if it cannot be a gain, as far as that shows before memory is weighed."""
         now, edit = self.current.figures, proposal.edit
         saved = self._savings.get(edit)
-        has_failed = saved and not Gain.between(now, now.minus(saved)).meets(SLIP)
+        has_failed = saved and not Gain.between(now, now.minus(saved)).meets(standard)
         if has_failed or edit in self._tried_now:
             return None
         self._tried_now.add(edit)
@@ -142,7 +162,7 @@ class Search:
             least_seconds=trial.least_seconds,
             peak=round(now.peak * (1 - proposal.most_memory)),
         )
-        if trial.is_like(self.current) or not Gain.between(now, at_best).meets(SLIP):
+        if trial.is_like(self.current) or not Gain.between(now, at_best).meets(standard):
             self._savings[edit] = now.minus(at_best._replace(peak=now.peak))
             return None
         self._trials_left -= 1
@@ -152,8 +172,21 @@ class Search:
 
 def _best_of(found: list[Improvement]) -> Improvement:
     largest = max(found, key=lambda improvement: improvement.gain.total)
-    enough = (other for other in found if other is largest or other.does_for(largest))
-    return min(enough, key=lambda other: (other.boldness, -round(other.gain.total, 3)))
+    enough = [other for other in found if other is largest or other.does_for(largest)]
+    least = min(other.boldness for other in enough)
+    rivals = [other for other in enough if other.boldness == least]
+    # Where one is quicker and another smaller, the other annotations tell which was meant.
+    unbeaten = [one for one in rivals if not any(map(one.is_beaten_by, rivals))] or rivals
+    return max(unbeaten, key=lambda other: (max(other.support, 0), round(other.gain.total, 3)))
+
+
+def _splits_no_less(change: Change, peers: Peers) -> bool:
+    site, new = change
+    old_count, new_count = (
+        site.scope.mesh.size_of([axis for axes in dims for axis in axes])
+        for dims in (peers.dims(site), site.dims_of(new))
+    )
+    return new_count >= old_count
 
 
 def _propagated(site: Site, trial: Trial) -> TensorSharding | None:

@@ -65,17 +65,17 @@ class Peers:
                 chosen.setdefault(dim, axes)
         return tuple(chosen.get(dim, ()) for dim in range(len(own)))
 
-    def support(self, changes: Sequence[Change]) -> bool:
-        """Whether the sites then have what their twins have, or what clearly more peers have."""
+    def support(self, changes: Sequence[Change]) -> float:
+        """Positive if the sites then have what their twins have, or clearly more peers have."""
         changed, gain = {site for site, _ in changes}, 0.0
         for site, sharding in changes:
             if sharding is None or site.is_new:
-                return False
+                return 0.0
             gain += sharding.dim_axes in self.of_twins(site)
             votes = self._votes(site, changed) if len(changed) > 1 else self._own_votes(site)
             for tally, old, new in zip(votes, self.dims(site), sharding.dim_axes):
                 gain += tally.get(new, 0) - _MAJORITY * tally.get(old, 0) if new != old else 0
-        return gain > 0
+        return gain
 
     def _likenesses(self, site: Site) -> list[Hashable]:
         if not site.is_signature:

@@ -10,8 +10,9 @@ from typing import NamedTuple
 from meshir.advice.search.edits import Edit
 from meshir.advice.search.guesses import Guess, Guesser, Kind
 from meshir.advice.search.peers import Peers
-from meshir.advice.search.sites import Change, Site, Sites, size_of
+from meshir.advice.search.sites import Change, Site, Sites, size_of, spec_of
 from meshir.advice.search.wastes import Waste
+from meshir.passes.origins import Frame
 
 # How often each kind of guess mends what lies near it. Only their order of size matters.
 _ODDS = {
@@ -23,11 +24,13 @@ _ODDS = {
     Kind.SWAP: 0.25,
     Kind.SPREAD: 0.25,
     Kind.STATE: 0.25,
+    Kind.FILL: 0.25,
     Kind.DROP: 0.1,
 }
 _UNSUSPECTED = 0.2  # the odds shrink so, where the annotation agrees with the others
 _LEAST_PROMISE = 0.015
 _OF_A_CLASS = (Kind.SWAP, Kind.SPREAD, Kind.DROP)  # a group of these changes all of a class
+_ADDING = (Kind.SPREAD, Kind.STATE, Kind.FILL)  # no peer need have the axes that these add
 _SMALL = 1000  # times smaller than a weight, as a bias is: other groups leave it out
 _WASTES_TO_CONSTRAIN = 6
 
@@ -35,7 +38,8 @@ _WASTES_TO_CONSTRAIN = 6
 class Proposal(NamedTuple):
     """`promise` guesses the share of the step that it saves, and `most_memory` bounds that part.
 
-    One that `is_indivisible` gives an axis to a class of dimensions wherever that is annotated.
+    One that `is_indivisible` gives an axis to a class of dimensions wherever that is annotated,
+    or changes the spec in a helper for all its callers.
     """
 
     changes: tuple[Change, ...] = ()
@@ -64,7 +68,8 @@ class Proposer:
         guesses = [guess for site in sites for guess in guesser.for_site(site)]
         largest = list(self._wastes)[:_WASTES_TO_CONSTRAIN]
         guesses += dict.fromkeys(guess for waste in largest for guess in guesser.for_waste(waste))
-        found = map(self._proposal, (*([guess] for guess in guesses), *_groups(guesses)))
+        groups = _groups(guesses, self._sites.helpers)
+        found = map(self._proposal, (*([guess] for guess in guesses), *groups))
         return sorted((p for p in found if p.promise >= _LEAST_PROMISE), key=lambda p: -p.promise)
 
     def _proposal(self, guesses: Sequence[Guess]) -> Proposal:
@@ -84,10 +89,11 @@ class Proposer:
         if kind is Kind.OPEN:
             is_suspect = any(peers.consensus(site) != peers.dims(site) for site, _ in changes)
         else:
-            is_suspect = kind in (Kind.SPREAD, Kind.STATE) or peers.support(changes)
+            is_suspect = kind in _ADDING or peers.support(changes) > 0
         memory = min(1.0, sum(waste.share for waste in reach if waste.kind == "memory"))
         promise *= 1 if is_suspect else _UNSUSPECTED
-        return Proposal(changes, {}, promise, memory, coverage == 1)
+        is_indivisible = coverage == 1 or self._sites.helper_of(changes) is not None
+        return Proposal(changes, {}, promise, memory, is_indivisible)
 
     def _coverage(self, guesses: Sequence[Guess]) -> float:
         """An axis spreads over a class of dimensions as far as no other annotation stops it."""
@@ -124,7 +130,7 @@ class Proposer:
         }
 
 
-def _groups(guesses: Iterable[Guess]) -> Iterator[list[Guess]]:
+def _groups(guesses: Iterable[Guess], helpers: Mapping[Site, Frame]) -> Iterator[list[Guess]]:
     together: dict[Hashable, dict[Site, Guess]] = defaultdict(dict)
     for guess in guesses:
         kind, reason, site, dims = guess
@@ -133,6 +139,8 @@ def _groups(guesses: Iterable[Guess]) -> Iterator[list[Guess]]:
         if site.line:  # it may constrain a whole tree, or tensors of many sizes
             alike = reason if kind is Kind.CONSENSUS else dims
             together[kind, site.line, alike].setdefault(site, guess)
+        if site in helpers and dims is not None:
+            together[kind, helpers[site], spec_of(dims)].setdefault(site, guess)
     for group in (list(found.values()) for found in together.values()):
         largest = max(size_of(guess.site.largest) for guess in group)
         if group[0].kind not in _OF_A_CLASS:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import NamedTuple
@@ -20,8 +20,9 @@ from meshir.ir.sharding import Axes, TensorSharding
 from meshir.ir.types import TensorType, Type
 from meshir.ir.values import Value
 from meshir.passes.inspect.names import jax_name
-from meshir.passes.origins import CallStacks, origin_of
+from meshir.passes.origins import CallStacks, Frame, origin_of
 from meshir.passes.planning.memory.reuse import aliased_arguments
+from meshir.passes.python_files import Owner
 from meshir.passes.sharding.listener import FunctionResult
 
 Dims = tuple[Axes, ...]
@@ -106,6 +107,11 @@ def size_of(value: Value) -> int:
     return type.byte_size if isinstance(type, TensorType) and type.rank and type.is_static else 0
 
 
+def spec_of(dims: Dims) -> Dims:
+    """Without the last dimensions that are whole, as one `P(...)` serves several ranks."""
+    return dims[: max((dim + 1 for dim, axes in enumerate(dims) if axes), default=0)]
+
+
 def without_numbers(name: str) -> str:
     """What the leaves of like layers have in common; "" if the name is no path.
 
@@ -162,6 +168,30 @@ class Sites:
         if not 0 < len(state) < len(arguments):
             return None
         return Site(state, site.sharding, site.scope)
+
+    def helper_of(self, changes: Sequence[Change]) -> Frame | None:
+        """The helper in which one edit makes all these changes, and no others."""
+        helper = self.helpers.get(changes[0].site) if changes else None
+        if helper is None or len({new and spec_of(new.dim_axes) for _, new in changes}) > 1:
+            return None
+        callers = {site for site, other in self.helpers.items() if other == helper}
+        return helper if callers == {site for site, _ in changes} else None
+
+    @cached_property
+    def helpers(self) -> dict[Site, Frame]:
+        """The user's line that constrains for several callers, if it gives them all one spec."""
+        users: dict[Frame, list[Site]] = defaultdict(list)
+        for site in self.all:
+            frames = self._stacks.of(site.largest.location).frames if site.line else ()
+            if frame := next((frame for frame in frames if frame.owner is Owner.USER), None):
+                users[frame].append(site)
+        return {
+            site: frame
+            for frame, sites in users.items()
+            if len({site.line for site in sites}) > 1
+            if len({spec_of(site.dims_of(site.sharding)) for site in sites}) == 1
+            for site in sites
+        }
 
     def steps_from(self, site: Site) -> dict[Value, int]:
         """How far the tensors are that it reaches before another constraint takes over."""
@@ -228,9 +258,14 @@ class Sites:
         causes = Classes[Hashable]()
         for result, argument in aliased_arguments(entry).items():
             causes.join(arguments[argument], results[result])
+        given = {member.value: shardings[member] for member in arguments if member in shardings}
         for member, sharding in shardings.items():
+            # A result that is sharded unlike the argument that it updates has a cause of its own.
+            earlier = self.dimensions.earlier(member.value)
+            updated = (given[v] for v in earlier if v in given and v.type is member.value.type)
+            key = member.value.shape, sharding, next(updated, sharding)
             for likeness in self._likenesses(member):
-                causes.join(member, (likeness, member.value.shape, sharding))
+                causes.join(member, (likeness, *key))
         groups = defaultdict(list)
         for member in shardings:
             groups[causes.of(member)].append(member)

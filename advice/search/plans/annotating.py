@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 from meshir.advice.predict.execution import execution_of
 from meshir.advice.search.edits import After, Argument, Before, Edit, Result, Slot
-from meshir.advice.search.plans.propagated import Propagated
 from meshir.advice.search.plans.sites import Port, Site
 from meshir.advice.search.plans.space import Space
 from meshir.advice.search.plans.terms import local_bytes
+from meshir.advice.search.propagated import Propagated
 from meshir.advice.search.sites import size_of
 from meshir.advice.search.trials import Workbench
 from meshir.ir.flow import passed_through

@@ -14,20 +14,19 @@ from meshir.advice.report.measure import prediction
 from meshir.advice.search.edits import After, Before, Edit, Slot
 from meshir.advice.search.plans.annotating import Annotator, stroke_of
 from meshir.advice.search.plans.descent import Descent, Solution
-from meshir.advice.search.plans.propagated import Propagated
 from meshir.advice.search.plans.python import PlacedConstraint
 from meshir.advice.search.plans.sites import Port
 from meshir.advice.search.plans.solver import score
 from meshir.advice.search.plans.space import Space
 from meshir.advice.search.plans.terms import Prices
+from meshir.advice.search.propagated import guards
 from meshir.advice.search.trials import Workbench
 from meshir.dialects.builtin import Module
 from meshir.ir.diagnostics import collect_diagnostics
 from meshir.ir.layout import Layout
 from meshir.ir.locations import FileLocation
-from meshir.ir.operation import Operation
 from meshir.ir.sharding import TensorSharding
-from meshir.passes.origins import CallStacks, origin_of
+from meshir.passes.origins import CallStacks
 from meshir.passes.partition.program import MeshedModule
 from meshir.passes.planning.hardware import Hardware
 
@@ -86,12 +85,8 @@ class Planner:
         return edit.applied(self.bench.module, self.bench.entry.sym_name)
 
     def _predicted(self, solution: Solution, edit: Edit) -> Draft:
-        """With constraints that change no layout, where XLA would otherwise abort."""
-        added: dict[Slot, TensorSharding | None] = {}
-        for made, index, layout in Propagated(self.bench, edit, self.scope).clashes():
-            if isinstance(op := origin_of(made), Operation) and made in self.bench.copies(op):
-                added[Before(op, index)] = layout.sharding
-        edit, hardware, entry = edit | Edit(added), self.bench.hardware, self.bench.entry.sym_name
+        edit |= Edit({**guards(self.bench, edit, self.scope)})
+        hardware, entry = self.bench.hardware, self.bench.entry.sym_name
         with collect_diagnostics():  # each draft would repeat the warnings
             found = prediction(self.module_of(edit), hardware, entry)
         return Draft(solution, edit, found, self._score(found.time.step, found.memory.peak))

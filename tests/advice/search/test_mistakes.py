@@ -202,3 +202,53 @@ def test_the_fixed_program_computes_the_same_on_xla(tmp_path, mistake):
     ours, theirs = meshir.evaluate(before, *inputs), evaluate_with_xla(after, *inputs)
     for old, new in zip(ours, theirs, strict=True):
         np.testing.assert_allclose(old, new, atol=1e-5)
+
+
+def test_a_whole_input_that_devices_only_slice_wastes_memory():
+    def total(w, batches):
+        def add(sum, x):
+            return sum + constrain(jnp.tanh(x @ w), P(("data", "model"))).sum(), None
+
+        return jax.lax.scan(add, 0.0, batches)[0]
+
+    (finding,) = checked(total, floats(1024, 1024), floats(16, 8192, 1024), in_shardings=P())
+    assert str(finding.fix) == 'P(None, ("data", "model"), None) in place of P() for batches'
+
+
+def test_a_spec_in_a_helper_is_blamed_there():
+    def pinned(x):
+        return jax.lax.with_sharding_constraint(x, P(None, ("data", "model")))
+
+    def forward(w, x):
+        x = pinned(jnp.tanh(x @ w))
+        x = pinned(jnp.tanh(x @ w))
+        return pinned(jnp.tanh(x @ w))
+
+    rows = P(("data", "model"))
+    (finding,) = checked(forward, floats(1024, 1024), floats(65536, 1024), in_shardings=(P(), rows), out_shardings=rows)  # fmt: skip
+    assert source(finding).startswith("return jax.lax.with_sharding_constraint(x, P(None, ")
+    assert str(finding.fix).endswith('P(None, ("data", "model")), for all callers')
+
+
+def test_state_that_is_returned_otherwise_than_it_came_is_blamed_alone():
+    def step(w, moment, x):
+        moment = 0.9 * moment + jax.grad(lambda w: jnp.tanh(x @ w).sum())(w)
+        return {"w": w - moment, "moment": moment}
+
+    rows, w = P(("data", "model")), floats(4096, 4096)
+    found = checked(step, w, w, floats(32768, 4096), in_shardings=(P(), rows, rows), out_shardings=P())  # fmt: skip
+    assert ("result['moment']",) in [step.names for f in found for step in f.fix.steps]
+
+
+def test_a_fix_keeps_a_product_from_repeating_a_constraint_s_gather():
+    """XLA aborts on that."""
+
+    def forward(x, w):
+        y = constrain(jnp.tanh(x @ w), P(None, "model"))
+        return y, constrain(w, P(None, "model"))
+
+    specs = {"in_shardings": (P("data"), P(None, ("model", "data"))), "out_shardings": (HIDDEN, P(None, "model"))}  # fmt: skip
+    found = checked(forward, floats(1 << 22, 256), floats(256, 256), **specs)
+    assert "on operand 1 of stablehlo.dot_general" in str(found[0].fix)
+    [dot] = [op for op in found.fixed().walk() if op.name == "stablehlo.dot_general"]
+    assert dot.operands[1].op.name == "sdy.sharding_constraint"

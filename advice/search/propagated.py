@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from meshir.advice.predict.execution import execution_of
-from meshir.advice.search.edits import Edit
+from meshir.advice.search.edits import Before, Edit
 from meshir.advice.search.trials import Workbench
 from meshir.dialects.func import Func
 from meshir.dialects.sdy import Reshard, resolve_mesh
@@ -20,6 +20,7 @@ from meshir.ir.symbols import SymbolTable
 from meshir.ir.types import Type
 from meshir.ir.values import Value
 from meshir.passes.manager import PassManager
+from meshir.passes.origins import origin_of
 from meshir.passes.sharding.preparation import PropagateAsXla
 
 _PRODUCTS = Contraction, Convolution
@@ -52,10 +53,7 @@ class Propagated:
                 self.homes.update(dict.fromkeys(others, self.homes[owner]))
 
     def clashes(self) -> Iterator[tuple[Operation, int, Layout]]:
-        """The operands that a product moves by itself, into a layout that another user asks for.
-
-        XLA 0.12 aborts on some of these, unless the product's operand is constrained too.
-        """
+        """The operands that a product moves itself, into a layout that another user asks for."""
         for op, twin in self._products.items():
             for index, value in enumerate(twin.operands):
                 layout = self._running(twin, index)
@@ -85,3 +83,12 @@ class Propagated:
             mesh = resolve_mesh(sharding, self._symbols)
             self._known[sharding] = self._scope.nearest(sharding, mesh).reduced
         return self._known[sharding]
+
+
+def guards(bench: Workbench, edit: Edit, scope: Scope) -> dict[Before, TensorSharding]:
+    """Constraints that change no layout, for the clashes. Without them XLA 0.12 aborts on some."""
+    return {
+        Before(op, index): layout.sharding
+        for made, index, layout in Propagated(bench, edit, scope).clashes()
+        if isinstance(op := origin_of(made), Operation) and made in bench.copies(op)
+    }
