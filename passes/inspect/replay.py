@@ -27,7 +27,7 @@ from meshir.passes.sharding.data_flow import DataFlow, definer, shown_as
 from meshir.passes.sharding.exporting.divisible_boundaries import divisible_part
 from meshir.passes.sharding.exporting.remove_sub_axes import whole_axes
 from meshir.passes.sharding.listener import FunctionResult, Move, Trace
-from meshir.passes.sharding.preparation import PrepareAsXla, order_as_hlo
+from meshir.passes.sharding.preparation import PrepareAsXla, through_hlo
 from meshir.passes.sharding.propagation.pipeline import PropagationPipeline
 from meshir.passes.sharding.propagation.propagate import UserPriorityPropagate
 
@@ -65,7 +65,7 @@ class Replay:
         with bulk_work(), collect_diagnostics():
             self.copy = tracked_copy(module)
             with record_replacements() as replaced:
-                manager.run(self.copy, [PrepareAsXla(), order_as_hlo()], verify=False)
+                manager.run(self.copy, [PrepareAsXla(), *through_hlo()], verify=False)
             manager.run(self.copy, [_UntilExport().with_listener(self.trace)], verify=False)
             self.instances = Instances(self.names, self.trace.shardings, replaced)
         self.symbols = SymbolTable(self.copy)

@@ -130,13 +130,14 @@ class PropagateAsXla(TakesListener, Pipeline):
             known = (op for op in block if op in written and not op.is_terminator)
             return [*sorted(known, key=written.__getitem__), *block]
 
-        yield from (OpenLoopCaptures(), order_as_hlo())
+        yield from through_hlo()
         yield from (PropagationPipeline().with_listener(self.listener), _Reorder(as_written))
 
 
-def order_as_hlo() -> Pass[Module]:
-    """Depth first from the results. Ops with effects stay in their order."""
-    return _Reorder(lambda block: [op for op in block if op.is_unused or _may_have_effects(op)])
+def through_hlo() -> list[Pass[Module]]:
+    """What HLO does to a prepared program. It lists ops depth first, and effects in their order."""
+    order = _Reorder(lambda block: [op for op in block if op.is_unused or _may_have_effects(op)])
+    return [_OpenLoopCaptures(), order]
 
 
 def _may_have_effects(op: Operation) -> bool:
@@ -175,7 +176,7 @@ class _Reorder(Pass[Module], preserves=(SymbolTable,)):
                 pending += [(op, True), *((at, False) for at in needed)]
 
 
-class OpenLoopCaptures(Pass[Module], preserves=(SymbolTable,)):
+class _OpenLoopCaptures(Pass[Module], preserves=(SymbolTable,)):
     """Lets a loop see an annotated value from outside in a sharding of its own choice.
 
     So a weight that the loop wants in another layout is moved once, and not in every trip.

@@ -9,7 +9,7 @@ from meshir.passes.inspect.explainer import Explainer
 from meshir.passes.inspect.wording import describe
 from meshir.passes.manager import PassManager
 from meshir.passes.sharding.listener import FunctionResult
-from meshir.passes.sharding.preparation import PrepareAsXla, order_as_hlo
+from meshir.passes.sharding.preparation import PrepareAsXla, through_hlo
 
 
 def written_sharding(value, module):
@@ -56,6 +56,6 @@ def test_the_explained_signature_is_the_exported_one(seed):
     values = [*main.arguments, *explainer.names.results[main]]
     explained = [split(explainer.explain(value)[0].sharding) for value in values]
     with meshir.collect_diagnostics():
-        PassManager().run(module, [PrepareAsXla(), order_as_hlo()])
+        PassManager().run(module, [PrepareAsXla(), *through_hlo()])
         meshir.run_passes(module, "sdy-propagation-pipeline")
     assert explained == list(map(split, (*main.input_shardings(), *main.output_shardings())))
