@@ -27,7 +27,7 @@ Indices = NDArray[np.intp]
 # used only for a clear gain, and the last only if nothing fits.
 _TIERS, _TIER_PRICES = (0.875, 0.125, np.inf), (0.01, 1.0, 1000.0)
 _DEAREST = 1e4  # a cost that rules a candidate out as well as any greater one
-_GAP = 2e-4
+_GAP, _FAR_BEHIND = 2e-4, 0.05
 _WHOLE = 1e-6  # a share this near to 0 or 1 counts as that
 # In columns: a program that is searched in full, what any relaxation counts for, and all of them.
 _SMALL, _LEAST_WORK, _MOST_WORK = 1500, 500, 25_000
@@ -78,9 +78,9 @@ def solve(counts: Sequence[int], tables: Sequence[Table], clock: Clock) -> list[
     program = _Program(counts, tables, clock)
     best = [0] * len(counts)
     least, work = program.judge(best), 0
-    pending = [np.ones(sum(counts), dtype=bool)]  # for each branch, the candidates that it allows
+    pending = [_Branch(np.ones(sum(counts), dtype=bool), 0.0)]
     while pending and work < _MOST_WORK:
-        allowed, watched = pending.pop(), len(clock.watched)
+        allowed, watched = _take_next(pending).allowed, len(clock.watched)
         bound, shares, columns = program.relax(allowed)
         work += max(columns, _LEAST_WORK) if work else 1
         if bound >= least - _GAP:
@@ -89,7 +89,7 @@ def solve(counts: Sequence[int], tables: Sequence[Table], clock: Clock) -> list[
         if (found := program.judge(choice)) < least:
             least, best = found, choice
         if len(clock.watched) > watched:  # the peak was where nobody had looked
-            pending.append(allowed)
+            pending.append(_Branch(allowed, bound))
         elif bound < least - _GAP and (doubt := np.minimum(shares, 1 - shares)).max() > _WHOLE:
             if columns > _SMALL:  # only what the relaxation has mixed is looked at further
                 allowed = shares > _WHOLE
@@ -97,8 +97,22 @@ def solve(counts: Sequence[int], tables: Sequence[Table], clock: Clock) -> list[
             without, only = allowed.copy(), allowed.copy()
             only[program.choices[program.sites[candidate]]] = False
             without[candidate], only[candidate] = False, True
-            pending += (without, only) if shares[candidate] > 0.5 else (only, without)
+            halves = (without, only) if shares[candidate] > 0.5 else (only, without)
+            pending += (_Branch(half, bound) for half in halves)
     return best
+
+
+class _Branch(NamedTuple):
+    """The candidates that it allows, and a score that none of its choices can beat."""
+
+    allowed: NDArray[np.bool_]
+    bound: float
+
+
+def _take_next(pending: list[_Branch]) -> _Branch:
+    """The latest, as a dive soon reaches a whole choice; but not one that is far behind another."""
+    worst = min(branch.bound for branch in pending) + _FAR_BEHIND
+    return pending.pop(max(at for at, branch in enumerate(pending) if branch.bound <= worst))
 
 
 class _Program:

@@ -27,3 +27,15 @@ def test_it_finds_what_trying_everything_finds(seed):
 
     least = min(map(scored, itertools.product(*map(range, counts))))
     assert scored(solve(counts, tables, Clock(spans))) == pytest.approx(least, abs=1e-3)
+
+
+def test_a_branch_that_cannot_fit_does_not_use_up_the_search():
+    """A mix of the large tensor's two layouts fits, but with the likelier of them nothing does."""
+    random = np.random.default_rng(0)
+    large = Table((0,), np.array([0.0, 0.3]), np.array([0.9, 0.1]))
+    sizes = random.uniform(0.005, 0.007, 40)
+    small = [
+        Table((1 + at,), np.array([0.0, 100 * size]), np.array([size, 0.0]))
+        for at, size in enumerate(sizes)
+    ]
+    assert solve([2] * 41, [large, *small], Clock([[(0, 1)]] * 41))[0] == 1
