@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from meshir.advice.check.findings import Finding
 from meshir.advice.check.fixes import Fix, Saving, Step, listed
@@ -229,11 +229,17 @@ def _difference(old: Dims, new: Dims | None) -> str:
     if len(moved) == 2 and sorted(was.values()) == sorted(wanted.values()):
         swapped = [str(axis) for axis, dim in was.items() if wanted.get(axis, dim) != dim]
         moved = [f"{listed(swapped)} swapped"]
-    missing = [f"{axis} on dimension {dim}" for axis, dim in wanted.items() if axis not in was]
-    extra = [f"dimension {dim} along {axis}" for axis, dim in was.items() if axis not in wanted]
+    missing = [f"{axes} on dimension {dim}" for dim, axes in _apart_from(new, was)]
+    extra = [f"dimension {dim} along {axes}" for dim, axes in _apart_from(old, wanted)]
     kinds = (("has", moved), ("leaves out", missing), ("splits", extra))
     said = [f"{verb} {listed(parts)}" for verb, parts in kinds if parts]
     return listed(said) or "has its axes in another order than what is around it"
+
+
+def _apart_from(dims: Dims, others: Container[AxisRef]) -> Iterator[tuple[int, str]]:
+    for dim, axes in enumerate(dims):
+        if own := [str(axis) for axis in axes if axis not in others]:
+            yield dim, listed(own)
 
 
 def _places(dims: Dims) -> dict[AxisRef, int]:

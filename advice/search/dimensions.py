@@ -65,6 +65,15 @@ class Dimensions:
     def classes(self, value: Value) -> tuple[Dimension, ...]:
         return tuple(self._classes.of((value, dim)) for dim in range(sharded_rank(value.type)))
 
+    def makers(self, value: Value) -> list[Value]:
+        """Its sources, where what enters a loop or a branch stands for the block's argument."""
+        found = []
+        for source in self.sources[value]:
+            while source.op is None and self.sources[source]:
+                source = self.sources[source][0]
+            found.append(source)
+        return found
+
     def earlier(self, value: Value) -> list[Value]:
         """What it is made from, nearest first. A product makes something new, as a gradient is."""
         found, seen = [value], {value}

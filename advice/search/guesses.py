@@ -116,7 +116,7 @@ class Guesser:
     def _first_without(self, site: Site, key: Dimension, axes: Axes) -> Site:
         """Where propagation first loses these axes. A constraint gains most there."""
         for _ in range(_LONGEST_WAY_BACK):
-            sources = map(self._sites.new_after, self._sites.dimensions.sources[site.largest])
+            sources = map(self._sites.new_after, self._sites.dimensions.makers(site.largest))
             lacking = (found for found in sources if found and self._given(found, key, axes))
             if not (earlier := max(lacking, key=lambda s: size_of(s.largest), default=None)):
                 break

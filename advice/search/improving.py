@@ -24,6 +24,8 @@ _SETTING_UP = 1000  # what any trial takes besides, in ops
 _FEWEST_TRIALS = 14
 _MOST_SITES_TO_THIN = 4
 _MOST_AFTER_A_CHOICE = 2
+_MOST, _NEARLY_ALL = 2 / 3, 0.9  # of a gain
+_LOPSIDED = 0.3  # a trade between time and memory that gains so much more than it loses
 
 
 class Improvement(NamedTuple):
@@ -62,12 +64,15 @@ class Improvement(NamedTuple):
     def does_for(self, bolder: Improvement) -> bool:
         """Whether it gains most of what that does, and the rest is no finding of its own."""
         rest = Gain.between(self.after.figures, bolder.after.figures)
-        is_most = self.gain.total >= bolder.gain.total * 2 / 3
+        is_most = self.gain.total >= bolder.gain.total * _MOST
         ours, theirs = dict(self.proposal.changes), dict(bolder.proposal.changes)
-        if self.is_slip and not bolder.is_slip and not theirs.keys() <= ours.keys():
-            return is_most  # another plan would hide the slip, and can still follow it
+        if self.is_slip and not bolder.is_slip:  # another plan would hide the slip
+            can_follow = not theirs.keys() <= ours.keys()
+            if self.gain.total >= bolder.gain.total * (_MOST if can_follow else _NEARLY_ALL):
+                return True
         is_part = ours.items() <= theirs.items()
-        return is_most and not rest.meets(SLIP if is_part or bolder.is_slip else CHOICE)
+        is_finding = rest.meets(SLIP if is_part or bolder.is_slip else CHOICE)
+        return is_most and not is_finding and rest.total < _LOPSIDED
 
 
 class Search:

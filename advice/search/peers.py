@@ -44,7 +44,9 @@ class Peers:
 
     def of_twins(self, site: Site) -> list[Dims]:
         found = (pair for key in self._likenesses(site) for pair in self._twins[key].items())
-        return list(dict.fromkeys(dims for dims, twins in found if twins != [site]))
+        others = dict.fromkeys(dims for dims, twins in found if twins != [site])
+        # Like constraints often differ on purpose, to move a tensor, but seldom to idle an axis.
+        return [dims for dims in others if site.is_signature or _extends(dims, self.dims(site))]
 
     def wants(self, site: Site) -> list[tuple[Dimension, Axes]]:
         """The axes that any peer has on a class of the site's dimensions."""
@@ -71,18 +73,19 @@ class Peers:
         for site, sharding in changes:
             if sharding is None or site.is_new:
                 return 0.0
-            gain += sharding.dim_axes in self.of_twins(site)
+            gain += (has_twin := sharding.dim_axes in self.of_twins(site))
+            if has_twin and not site.is_signature:
+                continue  # peers that use its idle axis elsewhere do not speak for idling it
             votes = self._votes(site, changed) if len(changed) > 1 else self._own_votes(site)
             for tally, old, new in zip(votes, self.dims(site), sharding.dim_axes):
                 gain += tally.get(new, 0) - _MAJORITY * tally.get(old, 0) if new != old else 0
         return gain
 
     def _likenesses(self, site: Site) -> list[Hashable]:
-        if not site.is_signature:
-            return []
         names = dict.fromkeys(without_numbers(member.name) for member in site.members)
         shape = site.largest.shape
-        return [(shape, self.classes(site)), *((name, len(shape)) for name in names if name)]
+        role = site.is_signature, shape, self.classes(site)
+        return [role, *((name, len(shape)) for name in names if name)]
 
     def _votes(self, site: Site, absent: Container[Site]) -> Votes:
         """For each dimension, what other sites put on its class. Tensors like it count most."""
@@ -96,3 +99,7 @@ class Peers:
                     weight = size**0.25 * shared**2
                     tally[axes] += weight if voter.is_signature == site.is_signature else weight / 2
         return votes
+
+
+def _extends(more: Dims, fewer: Dims) -> bool:
+    return more != fewer and all({*few} <= {*many} for few, many in zip(fewer, more))

@@ -252,3 +252,20 @@ def test_a_fix_keeps_a_product_from_repeating_a_constraint_s_gather():
     assert "on operand 1 of stablehlo.dot_general" in str(found[0].fix)
     [dot] = [op for op in found.fixed().walk() if op.name == "stablehlo.dot_general"]
     assert dot.operands[1].op.name == "sdy.sharding_constraint"
+
+
+def test_a_missing_constraint_goes_ahead_of_the_loop_that_suffers():
+    def loss(table, w, tokens):
+        def layer(x, w):
+            scaled = x / (x * x).sum(-1, keepdims=True)
+            return x + jnp.tanh(scaled @ w["up"]) @ w["down"], None
+
+        x = table[tokens]
+        return (jax.lax.scan(jax.checkpoint(layer), x, w)[0] ** 2).sum()
+
+    axes = ("data", "model")
+    w = {"up": floats(8, 2048, 8192), "down": floats(8, 8192, 2048)}
+    specs = P(None, axes), {"up": P(None, axes), "down": P(None, None, axes)}
+    tokens = jax.ShapeDtypeStruct((32, 2048), np.int32)
+    first, *_ = checked(jax.grad(loss, (0, 1)), floats(32768, 2048), w, tokens, in_shardings=(*specs, P(axes)), out_shardings=specs)  # fmt: skip
+    assert source(first) == "x = table[tokens]"
