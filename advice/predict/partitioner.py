@@ -12,7 +12,7 @@ from meshir.dialects.builtin import Module
 from meshir.dialects.func import Call, Func, functions
 from meshir.dialects.stablehlo.collectives import Collective as ManualCollective
 from meshir.dialects.stablehlo.conversion import Convert
-from meshir.dialects.stablehlo.shape import Reshape, Transpose
+from meshir.dialects.stablehlo.shape import BroadcastInDim, Reshape, Transpose
 from meshir.ir.blocks import Block
 from meshir.ir.builder import Builder
 from meshir.ir.equality import structural_key
@@ -28,6 +28,7 @@ from meshir.passes.base import Pass, requires
 from meshir.passes.partition.program import MeshedModule
 from meshir.passes.partition.to_collectives import step_attributes
 from meshir.passes.planning.exchanges import EXCHANGES, exchanges_attribute
+from meshir.passes.planning.fusion.traits import is_splat
 from meshir.passes.planning.routes import Step
 
 _attributes = lru_cache(maxsize=1 << 14)(step_attributes)
@@ -46,11 +47,15 @@ class PartitionAsXla(Pass[Module], preserves=(SymbolTable,)):
         self._layouts: dict[tuple[TensorSharding | None, Type, Scope], Layout] = {}
         self._made: dict[Hashable, Operation] = {}
         self._reductions: list[tuple[Operation, Layout, Layout]] = []
+        self._refilled: set[Operation] = set()
         for function in functions(root):
             for block in function.body.blocks:
                 self._visit(block, self._module.scope)
         for reduction in self._reductions:
             self._scatter(*reduction)
+        for op in self._refilled:
+            if op.is_unused:
+                op.erase()
 
     def _visit(self, block: Block, scope: Scope) -> None:
         for op in block:
@@ -126,6 +131,8 @@ class PartitionAsXla(Pass[Module], preserves=(SymbolTable,)):
         for index, steps in enumerate(before):
             if stated[index].scope is not own:
                 self._deliver(op, index, taken[index], scope)
+            elif steps and _is_one_number(op.operands[index]) and not taken[index].unreduced:
+                self._fill_anew(op, index, taken[index])
             elif steps:
                 emit, value = Builder.before(op), op.operands[index]
                 op.set_operand(index, self._move(emit, value, stated[index], steps, groups[index]))
@@ -138,9 +145,18 @@ class PartitionAsXla(Pass[Module], preserves=(SymbolTable,)):
             return
         emit, uses = Builder.after(op), [list(result.uses) for result in op.results]
         for result, source, steps, its_uses in zip(self._merge_with_equal(op), made, after, uses):
-            moved = self._move(emit, result, source, steps)
+            moved = self._move(emit, result, source, steps if its_uses else ())
             for user, index in its_uses:
                 user.set_operand(index, moved)
+
+    def _fill_anew(self, op: Operation, index: int, layout: Layout) -> None:
+        """An array of one number is not moved, but made where it is wanted."""
+        old = op.operands[index].op
+        assert old is not None
+        new = Builder.before(op).insert(old.clone())
+        new.set_result_shardings([layout.sharding])
+        op.set_operand(index, new.result)
+        self._refilled.add(old)
 
     def _merge_with_equal(self, op: Operation) -> Sequence[Value]:
         """Give the results that stand for those of `op` from now on."""
@@ -211,6 +227,10 @@ class PartitionAsXla(Pass[Module], preserves=(SymbolTable,)):
             user.result.replace_uses(user.tensor)
             user.erase()
             op.erase()
+
+
+def _is_one_number(value: Value) -> bool:
+    return is_splat(value.op.x if isinstance(value.op, BroadcastInDim) else value)
 
 
 def _sole_user(op: Operation) -> Operation | None:

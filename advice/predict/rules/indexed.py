@@ -68,23 +68,33 @@ def _ways(indexing: Indexing, x: Tensor, indices: Tensor, slices: Tensor) -> Seq
             windows.append({OPERAND: along, SLICES: dim})
         elif slices.shape[dim] == 1 and along in indexing.index_map:
             rows.append({OPERAND: along})
-    leader = INDICES if indices.atoms(tie[INDICES] for tie in batch) else OPERAND
-    return Way(leader, batch), Way(OPERAND, windows), Way(OPERAND, rows), Way(INDICES, lookups)
+    return Way(INDICES, batch), Way(OPERAND, windows), Way(OPERAND, rows), Way(INDICES, lookups)
 
 
 def _partition(group: Group, roles: Sequence[int], batch: Way, ways: Sequence[Way]) -> None:
-    _take(group, roles, batch)
-    group.adopt(min(_outcomes(group, roles, ways), key=_price))
+    group.adopt(min(_outcomes(group, roles, batch, ways), key=_price))
 
 
-def _outcomes(group: Group, roles: Sequence[int], ways: Sequence[Way]) -> Iterator[Group]:
-    """One for each order of the ways that apply."""
+def _take_batch(group: Group, roles: Sequence[int], batch: Way) -> None:
+    """The side that splits the batch more finely leads, if the other has the copies to follow."""
+    sides = {role: group.tensors[roles.index(role)] for role in (OPERAND, INDICES)}
+    count = {role: x.count(tie[role] for tie in batch.ties) for role, x in sides.items()}
+    follower, leader = sorted(sides, key=count.__getitem__)
+    if count[follower] * ways(group.copies(sides[follower])) % count[leader] == 0:
+        _take(group, roles, batch._replace(leader=leader))
+
+
+def _outcomes(
+    group: Group, roles: Sequence[int], batch: Way, ways: Sequence[Way]
+) -> Iterator[Group]:
+    """One for each order of the ways that apply. The batch is split as soon as it can be."""
+    _take_batch(group, roles, batch)
     trials = [(way, trial) for way in ways if _take(trial := group.fork(), roles, way)]
     if group.tensors[roles.index(SLICES)].group_bytes >= group.tensors[OPERAND].group_bytes:
         # An operand that is no larger than the slices keeps its rows split only as a last resort.
         trials = [(way, trial) for way, trial in trials if len(way.ties[0]) > 1] or trials
     for way, trial in trials:
-        yield from _outcomes(trial, roles, [other for other in ways if other is not way])
+        yield from _outcomes(trial, roles, batch, [other for other in ways if other is not way])
     if not trials:
         group.replicate()
         yield group

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from meshir.advice.predict.group import Group, Tensor
 from meshir.advice.predict.rules import partition
-from meshir.advice.predict.rules.windows import exchange_halos, halo
+from meshir.advice.predict.rules.windows import Slides, exchange_halos, halo
 from meshir.advice.predict.tiles import (
     Tiles,
     changed,
@@ -60,6 +60,9 @@ def _convolution(op: Convolution, group: Group) -> None:
     x_batch, *x_space, x_feature = numbers.input_order
     *w_space, w_input, w_output = numbers.kernel_order
     y_batch, *y_space, y_feature = numbers.output_order
+    if op.feature_group_count > 1 and kernel.shape[w_input] > 1:
+        group.replicate()  # XLA splits groups only if each has one feature
+        return
     ties = Ties([], [{LHS: x_batch, RESULT: y_batch}], [], [{LHS: x_feature, RHS: w_input}])
     features = {RHS: w_output, RESULT: y_feature}
     if op.feature_group_count > 1:
@@ -82,7 +85,7 @@ def _convolution(op: Convolution, group: Group) -> None:
         if is_supported and halo(window, x.shape[a], positions, count) is not None:
             kind.append(tie)
             slides[a] = window, positions
-    _Product(group, ties).partition()
+    _Convolution(group, ties, slides).partition()
     exchange_halos(group, x, slides)
 
 
@@ -97,7 +100,10 @@ class _Product:
         rules = self._all_at_once, self._by_batch, self._by_rows, self._by_depth
         while any(tensor.atoms() for tensor in self.tensors):
             if not any(rule(exact) for exact in (True, False) for rule in rules):
-                self._follow(RESULT, self.ties.batch + self.ties.rows + self.ties.columns)
+                self._last_resort()
+
+    def _last_resort(self) -> None:
+        self._follow(RESULT, self.ties.batch + self.ties.rows + self.ties.columns)
 
     def _dims(self, side: int, ties: Sequence[Tie]) -> list[int]:
         return [tie[side] for tie in ties]
@@ -308,7 +314,11 @@ class _Product:
             return False
         split = self._split(LHS, ties)
         if split != self._split(RHS, ties):
-            return False
+            if exact:
+                return False
+            leader = max((RHS, LHS), key=lambda side: self.tensors[side].local_bytes)
+            self.group.move(self.tensors[1 - leader], self._like(1 - leader, leader, ties))
+            split = self._split(leader, ties)
         atoms = used(split)
         scattered = [dim for dim in result.tiles if dim and not others(dim, atoms)]
         rest = others(atoms, used(scattered))
@@ -334,6 +344,25 @@ class _Product:
             split = deal(atoms, (ways(result.tiles[dim]) for dim in dims))
             return self._aligned(dims, LHS, split, result.tiles)
         return whole(result.tiles)
+
+
+class _Convolution(_Product):
+    def __init__(self, group: Group, ties: Ties, slides: Slides) -> None:
+        super().__init__(group, ties)
+        self._space = [tie for tie in ties.rows if tie[LHS] in slides]
+
+    def _all_at_once(self, exact: bool) -> bool:
+        """An operand that spends all devices on the groups has its way, however small it is."""
+        in_use = ways(tuple({atom for tensor in self.tensors for atom in tensor.atoms()}))
+        for side in (LHS, RHS):
+            if self._count(side, self.ties.batch) == in_use:
+                return self._follow(side, self.ties.batch)
+        return super()._all_at_once(exact)
+
+    def _last_resort(self) -> None:
+        """Every device does all the work, unless the result splits space or the groups."""
+        batch, rows, _, _ = self.ties
+        self._follow(RESULT, batch + rows if self._count(RESULT, self._space) > 1 else batch)
 
 
 def _on_copies(tiles: Tiles, atoms: Atoms, copies: Atoms) -> Tiles:

@@ -45,12 +45,12 @@ def _replicate(op: Operation, group: Group) -> None:
 
 @partition.register
 def _fft(op: Fft, group: Group) -> None:
-    """If a transformed dimension is split, the batch is gathered too."""
-    x = group.operands[0]
-    if any(x.tiles[-len(op.fft_length) :]):
+    """If the result splits a transformed dimension, the batch is gathered too."""
+    result = group.results[0]
+    if any(result.tiles[-len(op.fft_length) :]):
         group.replicate()
     else:
-        run_in(group, x.tiles)
+        run_in(group, result.tiles)
 
 
 @partition.register

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 
 from meshir.advice.predict.group import Group, Tensor
 from meshir.advice.predict.rules import partition
@@ -38,13 +39,32 @@ def halo(window: WindowDim, size: int, positions: int, count: int) -> int | None
 
     left = max(0, *(index * block - first(index) for index in (1, count - 1)))
     right = max(0, *(end(index) - (index + 1) * block for index in (0, count - 2)))
-    step = block_size(each * window.stride, window.base_dilation)
-    reach = end(0) - first(0)
-    if reach >= size and max(left, right) > block:
+    reach, widest = end(0) - first(0), max(left, right)
+    if widest > block and max(reach, left + right) >= size:
         return None
-    # If the windows lie far from their blocks, each device is sent just its window.
-    readers = min(count - 1, block_size(block, max(step, 1)))
-    return min(left + right, readers * reach)
+    if widest <= 2 * reach:
+        return left + right
+    windows = [range(max(first(index), 0), min(end(index), size)) for index in range(count)]
+    return min(left + right, _sent_directly(windows, block))
+
+
+def _sent_directly(windows: Sequence[range], block: int) -> int:
+    """Windows far from their blocks are fetched in rounds, one piece to and from each device.
+
+    In a round all devices send the same part of their blocks, which has to span all its pieces.
+    """
+    sent, received = Counter[int](), Counter[int]()
+    rounds: dict[int, tuple[int, int]] = {}
+    for reader, window in enumerate(windows):
+        for holder in (
+            range(window.start // block, block_size(window.stop, block)) if window else ()
+        ):
+            if holder != reader:
+                turn, offset = max(sent[holder], received[reader]), holder * block
+                sent[holder] = received[reader] = turn + 1
+                start, stop = rounds.get(turn, (block, 0))
+                rounds[turn] = min(start, window.start - offset), max(stop, window.stop - offset)
+    return sum(min(stop, block) - max(start, 0) for start, stop in rounds.values())
 
 
 def exchange_halos(group: Group, x: Tensor, slides: Slides) -> None:
@@ -58,18 +78,20 @@ def exchange_halos(group: Group, x: Tensor, slides: Slides) -> None:
             shape[dim] = block_size(reach, window.base_dilation)
 
 
-def _slide(group: Group, windows: list[WindowDim], positions: Tensor) -> None:
-    """Run in the layout of the result."""
-    x, result = group.operands[0], group.results[0]
+def _slide(group: Group, windows: list[WindowDim], positions: Tensor, leader: Tensor) -> None:
+    """Run in the layout of `leader`."""
+    x = group.operands[0]
     slides = dict(enumerate(zip(windows, positions.shape)))
     too_wide = [
         dim
         for dim, (window, count) in slides.items()
-        if halo(window, x.shape[dim], count, result.count([dim])) is None
+        if halo(window, x.shape[dim], count, leader.count([dim])) is None
     ]
-    spare = group.copies(x)  # along these a device has what it needs already
-    run_in(group, whole(result.tiles, too_wide))
-    slides = {dim: slide for dim, slide in slides.items() if others(x.tiles[dim], spare)}
+    tiles = whole(leader.tiles, too_wide)
+    if isinstance(group.op, Pad | ReduceWindow):
+        slides = slides if x.atoms() else {}  # from a whole operand each device cuts its window
+        group.move_unnamed(x, tiles)
+    run_in(group, tiles)
     for operand in group.operands[: len(group.results)]:
         exchange_halos(group, operand, slides)
 
@@ -95,25 +117,24 @@ def _slice(op: Slice, group: Group) -> None:
         if size == 1 and not result.tiles[dim] and not others(x.tiles[dim], group.copies(result)):
             group.settle(x.tiles[dim], [x.tiles[dim]])
     windows = [WindowDim(1, stride, -start) for start, stride in zip(op.start_indices, op.strides)]
-    _slide(group, windows, group.results[0])
+    _slide(group, windows, result, x if x.count() > result.count() else result)
 
 
 @partition.register
 def _pad(op: Pad, group: Group) -> None:
     pairs = zip(op.edge_padding_low, op.interior_padding)
-    _slide(
-        group, [WindowDim(low=low, base_dilation=gap + 1) for low, gap in pairs], group.results[0]
-    )
+    windows = [WindowDim(low=low, base_dilation=gap + 1) for low, gap in pairs]
+    _slide(group, windows, group.results[0], group.results[0])
 
 
 @partition.register
 def _reduce_window(op: ReduceWindow, group: Group) -> None:
-    _slide(group, op.window, group.results[0])
+    _slide(group, op.window, group.results[0], group.results[0])
 
 
 @partition.register
 def _select_and_scatter(op: SelectAndScatter, group: Group) -> None:
-    _slide(group, op.window, group.operands[1])
+    _slide(group, op.window, group.operands[1], group.results[0])
 
 
 @partition.register

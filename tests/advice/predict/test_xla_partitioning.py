@@ -64,8 +64,16 @@ def invariant_gather(x, w):
 
 
 def convolve(x, kernel):
-    numbers = ("NWC", "WIO", "NWC")
-    return lax.conv_general_dilated(x, kernel, (1,), "SAME", dimension_numbers=numbers)
+    numbers, groups = ("NWC", "WIO", "NWC"), x.shape[2] // kernel.shape[1]
+    return lax.conv_general_dilated(x, kernel, (1,), "SAME", None, None, numbers, groups)
+
+
+def pool(x):
+    return lax.reduce_window(x, -jnp.inf, lax.max, (1, 2, 1), (1, 2, 1), "VALID")
+
+
+def pinned(function, *spec):
+    return lambda *arrays: pin(function(*arrays), *spec)
 
 
 def half_manual(x):
@@ -115,6 +123,44 @@ CASES = {
         floats((3, 8, 8)),
         floats((4, 64, 8), "x", "y"),
     ),
+    "groups of several features": (convolve, (BOTH,), floats(CUBE, BOTH), floats((3, 4, 16))),
+    "depthwise kernel leads": (
+        convolve,
+        (BOTH,),
+        floats(CUBE, BOTH),
+        floats((3, 1, 16), None, None, BOTH),
+    ),
+    "convolution done whole": (
+        pinned(convolve, "y"),
+        None,
+        floats(CUBE, BOTH),
+        floats((3, 16, 16), None, "x"),
+    ),
+    "contracted in other blocks": (
+        lambda a, b: jnp.einsum("bsd,bse->de", a, b),
+        (),
+        floats(CUBE, "y", "x"),
+        floats((16, 16, 64), None, BOTH),
+    ),
+    "pool gathers": (pinned(pool, None, None, "y"), None, floats(CUBE, "y")),
+    "first half": (lambda x: x[:, :32], BOTH, GRID),
+    "second half": (lambda x: x[:, 32:], BOTH, GRID),
+    "middle": (lambda x: x[:, 24:40], BOTH, GRID),
+    "long pad": (lambda x: jnp.pad(x, ((0, 0), (0, 64))), BOTH, GRID),
+    "slice, then gather": (pinned(lambda x: x[:, ::2]), None, GRID),
+    "real transform": (lambda x: jnp.fft.rfft(x).real, None, GRID),
+    "zeros are not moved": (
+        lambda i, u: jnp.zeros((16, 64)).at[i].add(u),
+        (BOTH,),
+        indices((256,), BOTH),
+        floats((256, 64), BOTH),
+    ),
+    "batch split two ways": (
+        pinned(jax.vmap(lambda t, i: t[i]), BOTH),
+        None,
+        floats((8, 64, 16), "x", "y"),
+        indices((8, 16), BOTH),
+    ),
     "roll": (lambda x: jnp.roll(x, 3, axis=1), BOTH, GRID),
     "shift": (lambda x: jnp.pad(x, ((0, 0), (1, 0)))[:, :-1], BOTH, GRID),
     "reverse": (lambda x: x[:, ::-1], BOTH, GRID),
@@ -135,6 +181,8 @@ CASES = {
 
 @pytest.mark.parametrize("name", CASES)
 def test_traffic_is_that_of_xla(name):
+    if name in ("pool gathers", "real transform") and jax.__version_info__ < (0, 12):
+        pytest.skip("older versions of XLA split this another way")
     module = lowered(*CASES[name])
     collectives = compile_with_xla(module).collectives.items()
     sent = sum(n * c.payload * ring_share(c.kind, c.group_size) for c, n in collectives)
