@@ -83,9 +83,16 @@ def run_exchange(
     shape = with_size(held.shape, dim, exchange.length)
     if len(rounds) == 1 and _is_in_place(rounds[0], exchange, fill):
         return _send(device, rounds[0], exchange.parts, held, dim, axes, exchange.length)
+    fill = fill or device.constant(held.element_type, 0)
+    if len(rounds) == 1 and _only_masks(found := rounds[0]):
+        piece = _send(device, found, exchange.parts, held, dim, axes, exchange.length)
+        sizes = [
+            found.received[i].size if i in found.received else 0 for i in range(exchange.parts)
+        ]
+        is_data = device.is_before(device.lookup(axes, sizes), dim, shape)
+        return device(hlo.Select(is_data, piece, device.filled(fill, shape)))
     # The buffer has room at its end for what a device receives in a round that is not for it.
     room = exchange.length + max((found.size for found in rounds), default=0)
-    fill = fill or device.constant(held.element_type, 0)
     buffer = device.filled(fill, with_size(shape, dim, room))
     for found in rounds:
         piece = _send(device, found, exchange.parts, held, dim, axes, found.size)
@@ -120,6 +127,11 @@ def _is_in_place(found: _Round, exchange: Exchange, fill: Value | None) -> bool:
     wanting = min(exchange.parts, block_size(exchange.limit, exchange.step))
     is_everyone = fill is None or len(pieces) == wanting
     return is_whole and is_everyone and (found.is_local or found.size == exchange.length)
+
+
+def _only_masks(found: _Round) -> bool:
+    """Whether each device keeps a piece at the start of its stretch. That needs no buffer."""
+    return found.is_local and not any(piece.place for piece in found.received.values())
 
 
 def _ends(piece: _Piece, exchange: Exchange) -> bool:

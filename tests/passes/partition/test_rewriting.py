@@ -156,3 +156,19 @@ def test_what_a_loop_stacks_for_a_later_one_is_sharded_as_it_was_made():
     meshir.run_passes(module, "partition")
     loops = [op for op in module.walk() if op.name == "stablehlo.while"]
     assert [loop.results[2].shape for loop in loops] == [(3, 1 << 20, 8)] * 2
+
+
+@pytest.mark.parametrize("size", [5, 9, 15])
+def test_the_padding_of_an_uneven_sum_is_masked_in_place(size):
+    x, w = tensor((size, 32)), tensor((32, 32))
+    module = partitioned(f"""{MESH}
+    func.func @main(%x: {x}, %w: {w}) -> {tensor((32,))} {{
+      %product = stablehlo.dot %x, %w
+      %split = sdy.sharding_constraint %product <@m, [{{"x"}}, {{}}]>
+      %e = stablehlo.cosine %split
+      %zero = stablehlo.constant dense<0.0> : tensor<f32>
+      %sum = stablehlo.reduce(%e init: %zero) applies stablehlo.add across dimensions = [0]
+      return %sum
+    }}""")
+    names = [op.name for op in module.walk()]
+    assert "stablehlo.select" in names and "stablehlo.dynamic_update_slice" not in names
