@@ -161,11 +161,11 @@ class CallStacks:
         return self._calls.get(function.sym_name, ())
 
     def _rank(self, frame: Frame) -> int:
+        if (owner := frame.owner) is Owner.FRAMEWORK:
+            return 4
         if frame in self._drivers:
             return 3
-        if (owner := frame.owner) is not Owner.USER:
-            return 2 if owner is Owner.PACKAGE else 4
-        return int(_function_key(frame) in self._wrappers)
+        return 2 if owner is Owner.PACKAGE else int(_function_key(frame) in self._wrappers)
 
     def _joined(self, location: Location) -> Stack:
         frames: list[Frame] = []

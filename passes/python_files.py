@@ -21,6 +21,9 @@ _FRAMEWORK = re.compile(
     r"|(^|/)((jax|optax|haiku|chex)/_src|jax/experimental|flax/(core|linen|nnx|training))/"
     r"|/lib/python[\d.]+/(?!(site|dist)-packages/)|^<frozen "
 )
+# In a checkout of meshir, the folders that call JAX to trace a function.
+_HOME = os.path.dirname(os.path.dirname(__file__))
+_TRACERS = tuple(os.path.join(_HOME, folder, "") for folder in ("frontend", "advice"))
 # Without its directory, a framework's file is known by its name and what it defines.
 _FRAMEWORK_FILES = {
     r"_(?!_main__)\w+": r".*",  # Optax, Equinox
@@ -43,7 +46,7 @@ _FRAMEWORK_FILES = {
 @lru_cache(maxsize=4096)
 def owner_of(filename: str, function: str = "") -> Owner:
     path = filename.replace("\\", "/")
-    if _FRAMEWORK.search(path):
+    if _FRAMEWORK.search(path) or filename.startswith(_TRACERS):
         return Owner.FRAMEWORK
     if _INSTALLED.search(path):
         return Owner.PACKAGE

@@ -121,3 +121,9 @@ def test_only_python_is_read_and_also_beside_the_program(tmp_path):
     written = ["f /gone/net.py 2"], [f"f {tmp_path}/notes.txt 2"], ["f net.py 7"]
     stacks, found = stacks_of(*written, filename=str(tmp_path / "in.mlir"))
     assert [stacks.text(stack.position) for stack in found] == ["second", "", ""]
+
+
+def test_no_op_has_its_origin_in_the_code_that_traced_it(step):
+    stacks = CallStacks(step)
+    origins = [stacks.of(op.location).position for op in step.walk()]
+    assert {position.filename for position in origins if position} == {__file__}
