@@ -30,6 +30,8 @@ CHOICE = Standard(time=0.15, whole=0.05, memory=0.20, loss=0.08)
 # Holding more to send less is a bargain that people strike on purpose. A slip that is mended
 # without that can only have saved by accident.
 PLAIN_SLIP = SLIP._replace(loss=0.5, power=1)
+# Many annotations that agree with each other are less likely to be a slip than one.
+WIDE_SLIP = SLIP._replace(time=0.10, memory=0.15)
 ANY = Standard(time=_NOISE, whole=0.0, memory=2 * _NOISE, loss=0.0)
 
 

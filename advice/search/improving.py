@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from meshir.advice.search.donation import donations
 from meshir.advice.search.edits import Before, Edit
-from meshir.advice.search.gains import ANY, CHOICE, PLAIN_SLIP, SLIP, Gain, Standard
+from meshir.advice.search.gains import ANY, CHOICE, PLAIN_SLIP, SLIP, WIDE_SLIP, Gain, Standard
 from meshir.advice.search.peers import Peers
 from meshir.advice.search.propagated import guards
 from meshir.advice.search.proposals import Proposal, Proposer
@@ -24,6 +24,7 @@ _SETTING_UP = 1000  # what any trial takes besides, in ops
 _FEWEST_TRIALS = 14
 _MOST_SITES_TO_THIN = 4
 _MOST_AFTER_A_CHOICE = 2
+_FEW_CAUSES = 2
 _MOST, _NEARLY_ALL = 2 / 3, 0.9  # of a gain
 _LOPSIDED = 0.3  # a trade between time and memory that gains so much more than it loses
 
@@ -53,9 +54,7 @@ class Improvement(NamedTuple):
         """The annotation to blame is at odds with its peers, is there already, and is alone."""
         changes = self.proposal.changes
         is_new = any(site.is_new for site, _ in changes)
-        count = (
-            0 if self.proposal.is_indivisible else len({site.line or site for site, _ in changes})
-        )
+        count = 0 if self.proposal.is_indivisible else self.proposal.causes
         return not self.is_slip, is_new, count, not all(new for _, new in changes)
 
     def is_beaten_by(self, other: Improvement) -> bool:
@@ -90,6 +89,7 @@ class Search:
         self._savings: dict[Edit, Figures] = {}  # kept, so that no failure is tried again
         self._tried_now: set[Edit] = set()
         self.current = bench.trial(Edit())
+        self._first_peers = Peers(sites, self.current, {})
 
     def improvements(self) -> Iterator[Improvement]:
         """One overruled choice invites others, and a new plan is no finding: so few may follow."""
@@ -136,8 +136,7 @@ class Search:
     def _proved(self, proposal: Proposal, peers: Peers) -> Iterator[Improvement]:
         """The proposal if it pays; and where it removes annotations, what propagation put there."""
         support = peers.support(proposal.changes) if proposal.changes else math.inf
-        is_plain = support > 0 and all(_splits_no_less(c, peers) for c in proposal.changes)
-        standard = PLAIN_SLIP if is_plain else SLIP
+        standard = self._standard(proposal)
         trial = self._tried(proposal, standard)
         gain = trial and Gain.between(self.current.figures, trial.figures)
         if not (trial and gain and gain.meets(standard)):
@@ -147,6 +146,14 @@ class Search:
         closed = [Change(site, new or _propagated(site, trial)) for site, new in proposal.changes]
         if changes := tuple(c for c in closed if not c.is_idle):
             yield from self._proved(proposal._replace(changes=changes), peers)
+
+    def _standard(self, proposal: Proposal) -> Standard:
+        """What it must gain at least. Support that only earlier fixes lend is no plain slip."""
+        changes, peers = proposal.changes, self._first_peers
+        if proposal.causes > _FEW_CAUSES and not self._sites.helper_of(changes):
+            return WIDE_SLIP
+        is_plain = peers.support(changes) > 0 and all(_splits_no_less(c, peers) for c in changes)
+        return PLAIN_SLIP if is_plain else SLIP
 
     def _tried(self, proposal: Proposal, standard: Standard) -> Trial | None:
         """None if it cannot be a gain, as far as that shows before memory is weighed."""

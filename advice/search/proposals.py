@@ -49,6 +49,11 @@ class Proposal(NamedTuple):
     is_indivisible: bool = False
 
     @property
+    def causes(self) -> int:
+        """How many lines of Python and parameters it changes."""
+        return len({site.line or site for site, _ in self.changes})
+
+    @property
     def edit(self) -> Edit:
         shardings = {m.slot: sharding for site, sharding in self.changes for m in site.members}
         return Edit(shardings, self.donations)
