@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 
+from meshir.advice.check.explicit_axes import changes_to_write, is_typed
 from meshir.advice.check.findings import Finding
 from meshir.advice.check.fixes import Fix, Saving, Step, listed
 from meshir.advice.check.gathers import forced_gathers
@@ -99,10 +100,10 @@ class _Writer:
 
     def _of_changes(self) -> tuple[Finding, list[Step]]:
         changes = sorted(
-            self._proposal.changes,
+            changes_to_write(self._proposal.changes, self._names.stacks),
             key=lambda change: -_total_size(change.site) if change.site.is_signature else 0,
         )
-        steps = list(dict.fromkeys(map(self._step, changes)))
+        steps = list(dict.fromkeys(self._step(change, changes) for change in changes))
         site, sharding = changes[0]
         member = site.members[0]
         if isinstance(member.slot, Constraint | After):
@@ -110,6 +111,8 @@ class _Writer:
             location, subject = member.value.location, "this constraint"
             if site.is_new:
                 subject = f"nothing constrains this result of {op_label(op)}, and propagation"
+            elif is_typed(site, self._names.stacks):
+                subject = "the sharding of this result"
         else:
             op, location = self._entry, location_of(self._written(member))
             titles = _subject([step.names for step in steps if step.names], "like that of")
@@ -125,9 +128,9 @@ class _Writer:
     def _old(self, site: Site) -> TensorSharding | None:
         return site.sharding or self._before.sharding_of(site.largest)
 
-    def _step(self, change: Change) -> Step:
+    def _step(self, change: Change, changes: Sequence[Change]) -> Step:
         site, new = change
-        old, first, changes = site.sharding, site.members[0], self._proposal.changes
+        old, first = site.sharding, site.members[0]
         text = f"remove {spell_spec(old) if old else 'the annotation'}"
         if new:
             text = spell_spec(new) + (f" in place of {spell_spec(old)}" if old else "")
@@ -138,6 +141,8 @@ class _Writer:
         if self._helper:
             return Step("constraint", f"{text}, for all callers", (), self._helper, old, new)
         origin = self._names.stacks.of(first.value.location).origin
+        if new and is_typed(site, self._names.stacks):
+            text = f"out_sharding={text}"
         if site.is_new:
             text = f"with_sharding_constraint(..., {text}) on this {first.value.type}"
         elif any(c.site.line == site.line and c.sharding is not new for c in changes):
