@@ -21,10 +21,10 @@ def has_directives(op: Operation) -> bool:
 
 def hand_down_directives(source: Operation, heirs: Iterable[Operation]) -> None:
     """Give the frontend attributes of `source` to the ops that now do its work."""
-    inherited = _frontend_attributes(source.attributes).without(_ABOUT_THE_CALL)
+    inherited = frontend_attributes(source.attributes).without(_ABOUT_THE_CALL)
     for op in heirs if inherited else ():
         if not op.is_terminator and not op.name.startswith("sdy."):
-            merged = {**inherited.entries, **_frontend_attributes(op.attributes).entries}
+            merged = {**inherited.entries, **frontend_attributes(op.attributes).entries}
             op.set_attribute(FRONTEND_ATTRIBUTES, Dictionary.of(merged))
 
 
@@ -38,11 +38,11 @@ def is_foreign_annotation(op: Operation, counts_tilings: bool) -> bool:
     signature = (*op.argument_attributes(), *op.result_attributes()) if isinstance(op, Func) else ()
     return any(
         (counts_tilings and "devices=" in str(attributes.get("mhlo.sharding")))
-        or any(key.startswith("xla.sdy.") for key in _frontend_attributes(attributes).entries)
+        or any(key.startswith("xla.sdy.") for key in frontend_attributes(attributes).entries)
         for attributes in (op.attributes, *signature)
     )
 
 
-def _frontend_attributes(attributes: Dictionary) -> Dictionary:
+def frontend_attributes(attributes: Dictionary) -> Dictionary:
     found = attributes.get(FRONTEND_ATTRIBUTES)
     return found if isinstance(found, Dictionary) else NO_ATTRIBUTES

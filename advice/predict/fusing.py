@@ -14,6 +14,7 @@ from meshir.dialects import stablehlo as hlo
 from meshir.dialects.builtin import Module
 from meshir.dialects.func import functions
 from meshir.dialects.stablehlo.base import is_integer
+from meshir.dialects.stablehlo.contraction import Product
 from meshir.dialects.stablehlo.pointwise import Approximated
 from meshir.dialects.stablehlo.trip_counts import counting_ops
 from meshir.ir.blocks import Block, ValueMap
@@ -170,6 +171,8 @@ class _Sweep:
         willing = [group for group in readers if self._can_hold(group, op)]
         if not willing or (op.access is Access.WINDOW and op.operands[0] in self._updated):
             return []  # a slice is taken at once, or its source could not be written in place
+        if len(willing) < len(readers) and _turns_a_product(op):
+            return []  # XLA folds it into the product, so only this form is kept
         if _is_expensive(op):
             return willing if len(readers) == 1 and not readers[willing[0]] else []
         if len(readers) == 1 or _is_generator(op):
@@ -182,6 +185,8 @@ class _Sweep:
         if sum(not _is_spread(value) for value in set(op.operands)) > 1:
             # Copies would read more than the op writes, and keep all of that alive.
             return willing if not far and len(willing) == len(readers) else []
+        if any(isinstance(value.op, sdy.AllSlice) for value in op.operands):
+            return willing  # each reader cuts its part anew, which keeps the whole array alive
         # A reduction may be a library call, so recomputing for a later one cannot be counted on.
         is_summed_later = any(self._roles[group.root] is Role.REDUCTION for group in far)
         return [] if is_summed_later and op.flops() else willing
@@ -261,6 +266,10 @@ def _is_load(op: Operation) -> bool:
     if isinstance(op, hlo.Convert):
         return op.operands[0].element_type.bit_width < op.result.element_type.bit_width
     return isinstance(op, hlo.Transpose) and op.result.rank == 2
+
+
+def _turns_a_product(op: Operation) -> bool:
+    return isinstance(op, hlo.Transpose) and isinstance(op.x.op, Product) and len(op.x.uses) == 1
 
 
 def _spreads(op: Operation, operand: Value) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
 from itertools import groupby
@@ -10,7 +11,7 @@ from meshir.advice.predict.compiling import compiling
 from meshir.dialects import sdy
 from meshir.dialects import stablehlo as hlo
 from meshir.dialects.func import Func
-from meshir.dialects.stablehlo.contraction import Contraction
+from meshir.dialects.stablehlo.contraction import Contraction, Product
 from meshir.ir.blocks import Block
 from meshir.ir.limits import bulk_work
 from meshir.ir.operation import Operation
@@ -115,8 +116,10 @@ class XlaSharing(Sharing):
             deaths[end - 1][1].append(value)
         return deaths
 
-    def copied_operands(self, op: Operation) -> Sequence[Value]:
+    def copied_values(self, op: Operation) -> Sequence[Value]:
         """A product needs a batch of matrices. Only a value of its own can be made in that form."""
+        if isinstance(op, sdy.AllGather | hlo.AllGather):
+            return [value for value in op.results if _needs_turning(value, _gathered_dims(op))]
         if not isinstance(op, Contraction):
             return ()
         return [
@@ -133,6 +136,24 @@ class XlaSharing(Sharing):
             if of(value).is_on_host and (of(value).size or 0) > (of(result).size or 0):
                 return Reuse(result, at, ())  # a slice is fetched from where it lies
         return super()._reuse(op, result)
+
+
+def _gathered_dims(op: sdy.AllGather | hlo.AllGather) -> list[int]:
+    if isinstance(op, hlo.AllGather):
+        return [op.all_gather_dim]
+    return [dim for dim, axes in enumerate(op.gathering_axes) if axes]
+
+
+def _needs_turning(value: Value, gathered: Sequence[int]) -> bool:
+    """A gather puts its dimension in front. A kernel reads that as it lies, a library does not."""
+    if not gathered or math.prod(value.shape[: gathered[-1]]) == 1:
+        return False
+    is_transposed_matrix = gathered == [value.rank - 1]
+    return any(
+        isinstance(user, Product | hlo.CustomCall | hlo.Fft)
+        and not (isinstance(user, Contraction) and is_transposed_matrix)
+        for user in value.users
+    )
 
 
 def _is_matrices(product: Contraction, side: int) -> bool:

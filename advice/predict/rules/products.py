@@ -352,11 +352,11 @@ class _Convolution(_Product):
         self._space = [tie for tie in ties.rows if tie[LHS] in slides]
 
     def _all_at_once(self, exact: bool) -> bool:
-        """An operand that spends all devices on the groups has its way, however small it is."""
-        in_use = ways(tuple({atom for tensor in self.tensors for atom in tensor.atoms()}))
-        for side in (LHS, RHS):
-            if self._count(side, self.ties.batch) == in_use:
-                return self._follow(side, self.ties.batch)
+        """An operand that splits the groups more finely than the result has its way."""
+        groups = self.ties.batch
+        leader = max((LHS, RHS), key=lambda side: self._count(side, groups))
+        if self._count(leader, groups) > self._count(RESULT, groups):
+            return self._follow(leader, groups)
         return super()._all_at_once(exact)
 
     def _last_resort(self) -> None:

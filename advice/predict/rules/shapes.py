@@ -8,6 +8,7 @@ from meshir.advice.predict.rules.factors import (
     Factors,
     dividing,
     factors_of,
+    follow_result,
     moved_aside,
     run_in,
     tiles_of,
@@ -16,6 +17,7 @@ from meshir.advice.predict.rules.shifts import shift_of
 from meshir.advice.predict.rules.windows import run_shift
 from meshir.advice.predict.tiles import used, whole
 from meshir.dialects.chlo.top_k import TopK
+from meshir.dialects.stablehlo.calls import CustomCall
 from meshir.dialects.stablehlo.constant import ConstantLike
 from meshir.dialects.stablehlo.linear_algebra import Fft
 from meshir.dialects.stablehlo.random import Rng, RngBitGenerator
@@ -23,9 +25,11 @@ from meshir.dialects.stablehlo.reduction import Reduce
 from meshir.dialects.stablehlo.shape import Concatenate, Iota, Reshape
 from meshir.dialects.stablehlo.slicing import DynamicSlice, DynamicUpdateSlice
 from meshir.dialects.stablehlo.sorting import Sort
+from meshir.ir.attributes import StringAttr
 from meshir.ir.layout import block_size
 from meshir.ir.operation import Operation
 from meshir.ir.sharding_rule import FactorKind, ShardingRule
+from meshir.passes.directives import frontend_attributes
 from meshir.passes.planning.atoms import ways
 from meshir.passes.sharding.exporting.op_reshards import reduction_of
 
@@ -51,6 +55,20 @@ def _fft(op: Fft, group: Group) -> None:
         group.replicate()
     else:
         run_in(group, result.tiles)
+
+
+@partition.register
+def _custom_call(op: CustomCall, group: Group) -> None:
+    """JAX's linear algebra splits the batch as its operands do, whatever the result asks for."""
+    stated = frontend_attributes(op.attributes).get("num_batch_dims")
+    if not (isinstance(stated, StringAttr) and stated.value.isdecimal() and op.operands):
+        follow_result(op, group)
+        return
+    batch = range(min(int(stated.value), *(len(tensor.shape) for tensor in group.tensors)))
+    leader = max(group.operands, key=lambda operand: operand.count(batch))
+    tiles = {dim: leader.tiles[dim] for dim in batch}
+    for tensor in group.tensors:
+        group.move(tensor, tiles)
 
 
 @partition.register

@@ -26,7 +26,7 @@ def halo(window: WindowDim, size: int, positions: int, count: int) -> int | None
 
     All devices run one program, so each sends as much as the neediest wants.
     """
-    if count == 1:
+    if count == 1 or not (size and positions):
         return 0
     block, each = block_size(size, count), block_size(positions, count)
 
@@ -44,7 +44,8 @@ def halo(window: WindowDim, size: int, positions: int, count: int) -> int | None
         return None
     if widest <= 2 * reach:
         return left + right
-    windows = [range(max(first(index), 0), min(end(index), size)) for index in range(count)]
+    readers = range(block_size(positions, each))  # further devices would make only padding
+    windows = [range(max(first(index), 0), min(end(index), size)) for index in readers]
     return min(left + right, _sent_directly(windows, block))
 
 

@@ -167,7 +167,7 @@ class Liveness:
         if isinstance(op, ConstantLike) and not _is_splat(op):
             return [self._resident(op.result)]
         sources = [self.tensor_of[value] for value in op.operands]
-        for value in self.sharing.copied_operands(op):
+        for value in self.sharing.copied_values(op):
             self._new(value)
         self._let_go(dying)
         results = []

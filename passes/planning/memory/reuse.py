@@ -66,8 +66,8 @@ class Sharing:
         """The ops of `block` in this order, each with the values that it is the last to need."""
         return last_uses(block, ops)
 
-    def copied_operands(self, op: Operation) -> Sequence[Value]:
-        """The operands of which `op` needs a copy while it runs."""
+    def copied_values(self, op: Operation) -> Sequence[Value]:
+        """The operands and results of which `op` needs a copy while it runs."""
         return ()
 
     def across(self, op: ManualComputation) -> tuple[list[bool], list[bool]]:

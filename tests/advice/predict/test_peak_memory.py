@@ -66,11 +66,16 @@ def gathered(x, w):
     return jax.lax.with_sharding_constraint(jnp.tanh(x), sharded()) @ w
 
 
+def factored(x):
+    return jax.lax.linalg.cholesky(x, symmetrize_input=False)[:, 0]
+
+
 STACK, ROWS = (24, 256, 256), (4096, 256)
 PROGRAMS = {
     "chain": (masked, (), lambda: [floats((1024, 1024), "x")]),
     "donated": (masked, 0, lambda: [floats((1024, 1024), "x")]),
     "gathered": (gathered, (), lambda: [floats(ROWS, ("x", "y")), floats((256, 16))]),
+    "gathered for a library": (factored, (), lambda: [floats(STACK, None, ("x", "y"))]),
     "scan": (scanned(layer), (), lambda: [floats(STACK), floats(ROWS, ("x", "y"))]),
     "fsdp": (scanned(layer), (), lambda: [floats(STACK, None, "x"), floats(ROWS, "x")]),
     "tensor": (scanned(layer), (), lambda: [floats(STACK, None, None, "y"), floats(ROWS, "x")]),
@@ -155,6 +160,27 @@ def test_a_one_hot_is_never_stored():
     labels = jax.ShapeDtypeStruct((512,), jnp.int32)
     text = jax.jit(picked).lower(floats((512, 4)), floats((4, 512)), labels).as_text()
     assert memory(text).peak == pytest.approx(MIB, rel=0.05)
+
+
+def test_a_part_that_is_read_later_keeps_the_whole_alive():
+    def centred(x, w):
+        whole = jax.lax.with_sharding_constraint(x @ w, sharded())
+        part = jax.lax.with_sharding_constraint(whole, sharded(("x", "y"))) - 1
+        other = jax.lax.with_sharding_constraint(jnp.tanh(x + part.sum()) @ w, sharded())
+        return (part * other).sum()
+
+    text = jax.jit(centred).lower(floats((512, 4)), floats((4, 512))).as_text()
+    assert memory(text).peak == pytest.approx(2 * MIB, rel=0.05)
+
+
+def test_a_transposed_product_is_kept_in_one_form():
+    def clipped(xs):
+        gradients = [jnp.einsum("bsi,bsj->bij", x, x).transpose(0, 2, 1) for x in xs]
+        scales = 1 / sum((gradient**2).sum((1, 2)) for gradient in gradients)
+        return [jnp.tensordot(scales, gradient, 1) for gradient in gradients]
+
+    text = jax.jit(clipped).lower([floats((64, 1, 64))] * 4).as_text()
+    assert memory(text).peak // MIB == 4 + 1
 
 
 def test_each_result_has_a_buffer_of_its_own():

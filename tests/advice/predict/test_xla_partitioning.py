@@ -130,6 +130,12 @@ CASES = {
         floats(CUBE, BOTH),
         floats((3, 1, 16), None, None, BOTH),
     ),
+    "depthwise kernel on one axis": (
+        pinned(convolve, BOTH),
+        None,
+        floats(CUBE, BOTH),
+        floats((3, 1, 16), None, None, "x"),
+    ),
     "convolution done whole": (
         pinned(convolve, "y"),
         None,
@@ -256,6 +262,25 @@ def test_a_call_without_a_rule_runs_whole():
     assert [(t.kind, t.bytes_sent) for t in predicted(module).cost.transfers] == [
         ("all_gather", 48 * 4)
     ]
+
+
+def test_linear_algebra_splits_the_batch_only_as_its_operand_does():
+    def factor(x):
+        return pin(lax.linalg.cholesky(x, symmetrize_input=False), "y")
+
+    transfers = predicted(lowered(factor, None, floats(CUBE, None, "y"))).cost.transfers
+    assert [(t.kind, t.bytes_sent) for t in transfers] == [("all_gather", 16**3 * 3)]
+
+
+def test_an_empty_slice_needs_no_halo():
+    module = meshir.parse("""
+        sdy.mesh @mesh = <["x"=4]>
+        func.func @main(%v: tensor<64xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"x"}]>})
+            -> tensor<0xf32> {
+          %0 = stablehlo.slice %v [40:40] : (tensor<64xf32>) -> tensor<0xf32>
+          return %0 : tensor<0xf32>
+        }""")
+    assert predicted(module).cost.bytes_sent == 0
 
 
 def test_shardings_cross_chlo_as_they_cross_its_expansion():
