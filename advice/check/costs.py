@@ -11,7 +11,7 @@ from meshir.advice.check.findings import Finding
 from meshir.advice.check.fixes import Fix, Saving, Step, listed
 from meshir.advice.check.gathers import forced_gathers
 from meshir.advice.search.donation import root_name
-from meshir.advice.search.edits import After, Argument, Before, Constraint, Edit, Result
+from meshir.advice.search.edits import After, Argument, Before, Constraint, Edit, Result, Slot
 from meshir.advice.search.improving import Improvement, Search
 from meshir.advice.search.sites import Change, Dims, Member, Site, Sites, size_of
 from meshir.advice.search.specs import spell_spec
@@ -79,7 +79,7 @@ class _Writer:
     def finding(self) -> Finding:
         finding, steps = self._of_changes() if self._proposal.changes else self._of_donation()
         steps += dict.fromkeys(self._guard(at, new) for at, new in self._guards.items() if new)
-        edit = self._proposal.edit | Edit({**self._guards})
+        edit = self._proposal.edit | Edit(self._guards)
         finding.fix = Fix(tuple(steps), self._entry.sym_name, edit)
         finding.saving, finding.origin = self._saving, self._helper
         return finding
@@ -151,7 +151,8 @@ class _Writer:
             text += f" at {_place(origin, first.value.location)}"
         return Step("new constraint" if site.is_new else "constraint", text, (), origin, old, new)
 
-    def _guard(self, slot: Before, new: TensorSharding) -> Step:
+    def _guard(self, slot: Slot, new: TensorSharding) -> Step:
+        assert isinstance(slot, Before)
         origin = self._names.stacks.of(slot.op.location).origin
         text = (
             f"with_sharding_constraint(..., {spell_spec(new)}) on operand {slot.index} of "

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from meshir.advice.search.donation import donations
-from meshir.advice.search.edits import Before, Edit
+from meshir.advice.search.edits import Edit, Slot
 from meshir.advice.search.gains import ANY, CHOICE, PLAIN_SLIP, SLIP, WIDE_SLIP, Gain, Standard
 from meshir.advice.search.peers import Peers
 from meshir.advice.search.propagated import guards
@@ -39,7 +39,7 @@ class Improvement(NamedTuple):
     before: Trial
     after: Trial
     support: float
-    guards: Mapping[Before, TensorSharding | None] = {}
+    guards: Mapping[Slot, TensorSharding | None] = {}
 
     @property
     def is_slip(self) -> bool:
@@ -93,10 +93,10 @@ class Search:
 
     def improvements(self) -> Iterator[Improvement]:
         """One overruled choice invites others, and a new plan is no finding: so few may follow."""
-        left, earlier = math.inf, dict[Before, TensorSharding]()
+        left, earlier = math.inf, Edit().shardings
         while left and self._trials_left > 0 and (best := self._best_valid(self._round())):
-            needed = guards(self._bench, best.after.edit, self._sites.scope)
-            changed = (at for at in earlier | needed if earlier.get(at) is not needed.get(at))
+            needed = guards(self._bench, best.after.edit, self._sites.scope).shardings
+            changed = (at for at in (*earlier, *needed) if earlier.get(at) is not needed.get(at))
             yield best._replace(guards={at: needed.get(at) for at in changed})
             earlier = needed
             left = min(left - 1, math.inf if best.is_slip else _MOST_AFTER_A_CHOICE)

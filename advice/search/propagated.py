@@ -85,10 +85,12 @@ class Propagated:
         return self._known[sharding]
 
 
-def guards(bench: Workbench, edit: Edit, scope: Scope) -> dict[Before, TensorSharding]:
+def guards(bench: Workbench, edit: Edit, scope: Scope) -> Edit:
     """Constraints that change no layout, for the clashes. Without them XLA 0.12 aborts on some."""
-    return {
-        Before(op, index): layout.sharding
-        for made, index, layout in Propagated(bench, edit, scope).clashes()
-        if isinstance(op := origin_of(made), Operation) and made in bench.copies(op)
-    }
+    return Edit(
+        {
+            Before(op, index): layout.sharding
+            for made, index, layout in Propagated(bench, edit, scope).clashes()
+            if isinstance(op := origin_of(made), Operation) and made in bench.copies(op)
+        }
+    )

@@ -85,7 +85,7 @@ class Planner:
         return edit.applied(self.bench.module, self.bench.entry.sym_name)
 
     def _predicted(self, solution: Solution, edit: Edit) -> Draft:
-        edit |= Edit({**guards(self.bench, edit, self.scope)})
+        edit |= guards(self.bench, edit, self.scope)
         hardware, entry = self.bench.hardware, self.bench.entry.sym_name
         with collect_diagnostics():  # each draft would repeat the warnings
             found = prediction(self.module_of(edit), hardware, entry)
