@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from meshir.ir.axes import without
 from meshir.ir.layout import Layout, Scope
@@ -18,6 +18,8 @@ from meshir.ir.values import Use, Value
 from meshir.passes.partition.forms import Strategy
 from meshir.passes.partition.prices import ONE_BYTE, reshard_seconds
 from meshir.passes.partition.strategies import Strategies
+
+T = TypeVar("T")
 
 # These only break ties: in favour of less work, and of fewer reshards even if they send nothing.
 _ANY_WORK = 1e-4
@@ -121,21 +123,40 @@ def running_cost(strategy: Strategy, stated_work: float) -> float:
 def first_choice(
     strategies: Strategies, stated: Sequence[Layout | None], arrivals: Sequence[Layout | None]
 ) -> tuple[Strategy, float]:
-    """The cheapest strategy if all neighbours keep their stated layouts, and the stated work."""
+    """The cheapest strategy between the operands as they arrive and the results as stated.
+
+    Once an operand has left its stated layout, the op follows it and not the results. The search
+    then starts with a reshard where one is needed, and not with one that only leads back.
+    The stated work is given too.
+    """
     count, types = len(arrivals), strategies.form.types
-    layouts = [*arrivals, *stated[count:]]
-    options = strategies.suiting(layouts)
+    expected = [arrival and (layout or arrival) for arrival, layout in zip(arrivals, stated)]
+    targets = stated[count:]
+    options = strategies.suiting([*expected, *targets])
     stated_work = _stated_work(strategies, options, stated)
+    if expected != list(arrivals):
+        targets = [None] * len(targets)
+        options = strategies.suiting(arrivals) + options
 
-    def cost(strategy: Strategy) -> float:
-        moves = (*zip(arrivals, strategy.operands), *zip(strategy.results, stated[count:]))
-        return running_cost(strategy, stated_work) + sum(
-            delivery(type, source, frozenset((target or source.reduced,))).cost
-            for type, (source, target) in zip(types, moves)
-            if source is not None
-        )
+    def cost(strategy: Strategy, limit: float) -> float:
+        total = running_cost(strategy, stated_work)
+        moves = (*zip(arrivals, strategy.operands), *zip(strategy.results, targets))
+        for type, (source, target) in zip(types, moves):
+            if source is not None and source is not target and total < limit:
+                total += delivery(type, source, frozenset((target or source.reduced,))).cost
+        return total
 
-    return min(options, key=cost), stated_work
+    options.sort(key=lambda strategy: running_cost(strategy, stated_work))
+    return least(options, cost), stated_work
+
+
+def least(options: Sequence[T], cost: Callable[[T, float], float]) -> T:
+    """The first of the cheapest. Routes are slow to find, so `cost` may stop at the best so far."""
+    best, limit = options[0], math.inf
+    for option in options if len(options) > 1 else ():
+        if (found := cost(option, limit)) < limit:
+            best, limit = option, found
+    return best
 
 
 def _stated_work(

@@ -210,7 +210,8 @@ class Graph:
             if value.sharding is not None:
                 hints[value] = self._program.layout_of(value, scope)
         stated = tuple([hints.get(value) for value in (*operands, *results)])
-        key = strategies, stated, tuple([self._arrival(value) for value in operands])
+        is_tie = isinstance(strategies.form, _Tie)
+        key = strategies, stated, tuple([self._arrival(value, is_tie) for value in operands])
         first = self._first.get(key)
         if first is None:
             first = self._first[key] = first_choice(*key)
@@ -218,12 +219,14 @@ class Graph:
         self.nodes.append(node)
         return node
 
-    def _arrival(self, value: Value) -> Layout | None:
-        """The layout in which an operand is expected; None if any will do."""
+    def _arrival(self, value: Value, as_stated: bool) -> Layout | None:
+        """The layout in which an operand is made, or constrained to be; None if any will do."""
         tensor = self.tensors.get(value)
         if tensor is None or tensor.is_free:
             return None
-        return self._hints.get(value) or tensor.layout.reduced
+        made, stated = tensor.layout.reduced, self._hints.get(value)
+        is_binding = as_stated or value is not tensor.value or (stated and stated.reduced is made)
+        return stated if stated and is_binding else made
 
     def _fixed(
         self,

@@ -21,10 +21,12 @@ def reshard_seconds(type: Type, source: Layout, target: Layout) -> float:
     return MACHINE.seconds(reshard_cost(type, source, target))
 
 
+@lru_cache(maxsize=1 << 10)
 def sending_seconds(size: int) -> float:
     return MACHINE.seconds(Cost.of(Transfer("send", (), 2, size)))
 
 
+@lru_cache(maxsize=1 << 10)
 def work_seconds(flops: int) -> float:
     return MACHINE.kernel_seconds(Kernel(flops, 0, 0))
 

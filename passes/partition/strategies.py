@@ -86,6 +86,16 @@ class Strategies:
             found = self._adopting[key] = [option for option in options if option is not None]
         return found
 
+    def shifted(self, current: Strategy) -> Iterator[Strategy]:
+        """Strategies like `current`, but with the axes of one factor after those of another."""
+        mesh, factors = self.scope.mesh, dict(enumerate(current.factors))
+        for old, new in permutations(self.form.splittable, 2):
+            longer = mesh.merged(factors[new] + factors[old]) if factors[old] else ()
+            if not longer or self.form.rule.sizes[new] % mesh.size_of(longer):
+                continue
+            if found := self.get(self._fitted((), factors | {old: (), new: longer})):
+                yield found
+
     def _variations(
         self, current: Strategy, index: int, layout: Layout
     ) -> Iterator[Strategy | None]:

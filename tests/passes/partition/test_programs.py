@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from partitioning import assert_same_results, collectives, kinds, partitioned
+from partitioning import assert_same_results, collectives, kinds, partitioned, tensor
 
 import meshir
 from meshir.ir.diagnostics import collect_diagnostics
@@ -201,6 +201,32 @@ def test_a_reshard_moves_to_where_the_tensor_is_smallest():
       %1 = stablehlo.transpose %0, dims = [1, 0, 2] : (tensor<8x8x16xf32>) -> tensor<8x8x16xf32>
       return %1 : tensor<8x8x16xf32>"""))  # fmt: skip
     assert [op.result.shape for op in collectives(module)] == [(8, 8)]
+
+
+def test_tokens_go_to_their_experts_by_all_to_all():
+    """Propagation stops at `top_k`, and shards the whole of the routing after it by expert."""
+    tokens, scores, routes = tensor((4, 8, 12)), tensor((4, 8, 4)), tensor((4, 8, 4, 5))
+    sent, first = tensor((4, 12, 4, 5)), on('[{"x"}, {}, {}]')
+    routing = "\n".join(f"%r{n + 1} = stablehlo.sine %r{n} : {routes}" for n in range(16))
+    arguments = f"%t: {tokens} {first}, %s: {scores} {first}"
+    module = partitioned(main(arguments, f"""{sent} {on('[{}, {}, {"x"}, {}]')}""", f"""\
+      %best:2 = chlo.top_k(%s, k = 4) : {scores} -> ({scores}, tensor<4x8x4xi32>)
+      %r0 = stablehlo.broadcast_in_dim %best#0, dims = [0, 1, 2] : ({scores}) -> {routes}
+      {routing}
+      %sent = stablehlo.dot_general %t, %r16, batching_dims = [0] x [0],
+        contracting_dims = [1] x [1] : ({tokens}, {routes}) -> {sent}
+      return %sent : {sent}"""))  # fmt: skip
+    assert kinds(module) == ["all_to_all"]
+
+
+def test_a_table_is_split_by_columns_for_a_lookup_of_rows():
+    table, indices = tensor((64, 16)), tensor((64, 1), "i32")
+    module = partitioned(main(f"%a: {table} {ROWS}, %i: {indices} {ROWS}", f"{table} {ROWS}", f"""\
+      %0 = "stablehlo.gather"(%a, %i) <{{dimension_numbers = #stablehlo.gather<offset_dims = [1],
+        collapsed_slice_dims = [0], start_index_map = [0], index_vector_dim = 1>,
+        slice_sizes = array<i64: 1, 16>}}> : ({table}, {indices}) -> {table}
+      return %0 : {table}"""))  # fmt: skip
+    assert sorted(kinds(module)) == ["all_gather", "all_to_all", "all_to_all"]
 
 
 def test_work_before_a_chlo_op_is_shared_out_and_the_signature_kept():
