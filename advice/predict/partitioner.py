@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from meshir.advice.predict.execution import execution_of
 from meshir.advice.predict.resharding import reshard_steps, scattering
+from meshir.advice.predict.rules.factors import is_constrained
 from meshir.dialects import sdy
 from meshir.dialects.builtin import Module
 from meshir.dialects.func import Call, Func, functions
@@ -47,15 +48,15 @@ class PartitionAsXla(Pass[Module], preserves=(SymbolTable,)):
         self._layouts: dict[tuple[TensorSharding | None, Type, Scope], Layout] = {}
         self._made: dict[Hashable, Operation] = {}
         self._reductions: list[tuple[Operation, Layout, Layout]] = []
-        self._refilled: set[Operation] = set()
+        self._as_made: dict[tuple[Value, Layout], Value] = {}  # results before they were moved
+        self._bypassed: list[Value] = []
         for function in functions(root):
             for block in function.body.blocks:
                 self._visit(block, self._module.scope)
         for reduction in self._reductions:
             self._scatter(*reduction)
-        for op in self._refilled:
-            if op.is_unused:
-                op.erase()
+        for value in self._bypassed:
+            _erase_unused(value)
 
     def _visit(self, block: Block, scope: Scope) -> None:
         for op in block:
@@ -143,9 +144,12 @@ class PartitionAsXla(Pass[Module], preserves=(SymbolTable,)):
         if not any(after):
             self._merge_with_equal(op)
             return
+        is_pinned = is_constrained(op)
         emit, uses = Builder.after(op), [list(result.uses) for result in op.results]
         for result, source, steps, its_uses in zip(self._merge_with_equal(op), made, after, uses):
             moved = self._move(emit, result, source, steps if its_uses else ())
+            if moved is not result and not (source.unreduced or is_pinned):
+                self._as_made[moved, source] = result
             for user, index in its_uses:
                 user.set_operand(index, moved)
 
@@ -156,7 +160,7 @@ class PartitionAsXla(Pass[Module], preserves=(SymbolTable,)):
         new = Builder.before(op).insert(old.clone())
         new.set_result_shardings([layout.sharding])
         op.set_operand(index, new.result)
-        self._refilled.add(old)
+        self._bypassed.append(old.result)
 
     def _merge_with_equal(self, op: Operation) -> Sequence[Value]:
         """Give the results that stand for those of `op` from now on."""
@@ -191,6 +195,9 @@ class PartitionAsXla(Pass[Module], preserves=(SymbolTable,)):
         steps: Sequence[Step],
         group: Hashable = None,
     ) -> Value:
+        if steps and (made := self._as_made.get((value, steps[-1].after))):
+            self._bypassed.append(value)
+            return made
         is_stated = value.sharding or not steps or steps[0].kind.takes_unsharded_operand
         if steps and not (is_stated and _has_layout(value, source)):
             value = emit(sdy.Reshard(value, source.sharding))
@@ -231,6 +238,16 @@ class PartitionAsXla(Pass[Module], preserves=(SymbolTable,)):
 
 def _is_one_number(value: Value) -> bool:
     return is_splat(value.op.x if isinstance(value.op, BroadcastInDim) else value)
+
+
+def _erase_unused(value: Value) -> None:
+    """With the collectives that lead up to it."""
+    while (op := value.op) and op.block and op.is_unused:
+        source = op.operands[0] if isinstance(op, sdy.Collective) else value
+        op.erase()
+        if not isinstance(source.op, sdy.Collective):
+            return
+        value = source
 
 
 def _sole_user(op: Operation) -> Operation | None:

@@ -13,7 +13,7 @@ from meshir.dialects.func import Func
 from meshir.dialects.sdy import ShardingConstraint
 from meshir.dialects.stablehlo.control_flow import While
 from meshir.dialects.stablehlo.dims import is_increasing
-from meshir.dialects.stablehlo.shape import BroadcastInDim, Reshape
+from meshir.dialects.stablehlo.shape import BroadcastInDim, Concatenate, Reshape
 from meshir.dialects.stablehlo.targets.rules import top_k
 from meshir.ir.blocks import Block
 from meshir.ir.builder import Builder
@@ -56,7 +56,10 @@ class _LowerToHlo(Pass[Module], preserves=(SymbolTable,)):
         pending = root.walk()[::-1]
         while pending:
             op = pending.pop()
-            if not isinstance(op, BroadcastInDim | While | ChloOp) or op.block is None:
+            if (
+                not isinstance(op, BroadcastInDim | Concatenate | While | ChloOp)
+                or op.block is None
+            ):
                 continue
             emit = rewriter.before(op)
             emit.on_insert = lambda new: pending.extend(new.walk())
@@ -71,6 +74,8 @@ def _simplified(op: Operation, emit: Builder) -> Replacement | None:
         return capture_loop_invariants(op)
     if isinstance(op, BroadcastInDim):
         return _as_reshape(op, emit)
+    if isinstance(op, Concatenate):
+        return op.fold()
     if (made := op.decompose(emit)) is None:
         return None
     return [emit.place(value) for value in ([made] if isinstance(made, Value) else made) if value]

@@ -171,6 +171,12 @@ CASES = {
     "shift": (lambda x: jnp.pad(x, ((0, 0), (1, 0)))[:, :-1], BOTH, GRID),
     "reverse": (lambda x: x[:, ::-1], BOTH, GRID),
     "concatenate": (lambda a, b: jnp.concatenate([a, b], axis=1), BOTH, GRID, GRID),
+    "a move is not undone": (
+        lambda a, b: jnp.sort(jnp.concatenate([a, b], axis=1)),
+        BOTH,
+        GRID,
+        GRID,
+    ),
     "sort": (jnp.sort, BOTH, GRID),
     "top-k": (lambda x: lax.top_k(x, 2)[0], ("x",), ROWS),
     "interior update": (
@@ -270,6 +276,11 @@ def test_linear_algebra_splits_the_batch_only_as_its_operand_does():
 
     transfers = predicted(lowered(factor, None, floats(CUBE, None, "y"))).cost.transfers
     assert [(t.kind, t.bytes_sent) for t in transfers] == [("all_gather", 16**3 * 3)]
+
+
+def test_nothing_is_moved_to_join_an_array_with_empty_ones():
+    module = lowered(lambda x: jnp.pad(x, ((0, 0), (4, 4)), "edge"), None, ROWS)
+    assert predicted(module).cost.bytes_sent == 0
 
 
 def test_an_empty_slice_needs_no_halo():
