@@ -314,7 +314,7 @@ class _Product:
             return False
         split = self._split(LHS, ties)
         if split != self._split(RHS, ties):
-            if exact:
+            if exact or any(self._takes_all(RESULT, own) for own in self.own.values()):
                 return False
             leader = max((RHS, LHS), key=lambda side: self.tensors[side].local_bytes)
             self.group.move(self.tensors[1 - leader], self._like(1 - leader, leader, ties))

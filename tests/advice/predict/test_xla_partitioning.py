@@ -148,6 +148,12 @@ CASES = {
         floats(CUBE, "y", "x"),
         floats((16, 16, 64), None, BOTH),
     ),
+    "rows take all devices": (
+        pinned(lambda a, b: jnp.einsum("bsd,bse->de", a, b), BOTH),
+        None,
+        floats(CUBE, BOTH),
+        floats((16, 16, 64), None, BOTH),
+    ),
     "pool gathers": (pinned(pool, None, None, "y"), None, floats(CUBE, "y")),
     "first half": (lambda x: x[:, :32], BOTH, GRID),
     "second half": (lambda x: x[:, 32:], BOTH, GRID),
