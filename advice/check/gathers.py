@@ -10,7 +10,6 @@ from meshir.advice.search.dimensions import is_product
 from meshir.advice.search.sites import size_of
 from meshir.advice.search.trials import Trial, Workbench
 from meshir.dialects.sdy import AllGather, SdyOp
-from meshir.dialects.stablehlo import Transpose
 from meshir.ir.operation import Operation
 from meshir.ir.spelling import counted, spell_bytes
 from meshir.ir.values import Value
@@ -19,7 +18,6 @@ from meshir.passes.inspect.wording import axes_label, op_label
 from meshir.passes.origins import origin_of
 from meshir.passes.planning.cost import Expense
 from meshir.passes.planning.work import Cost
-from meshir.passes.sharding.rules import sharding_rule_of
 
 _NOTICEABLE = 0.2  # of the time of products and collectives
 
@@ -66,15 +64,8 @@ def _unsplittable_user(gather: AllGather) -> Operation | None:
         could_split = user.is_elementwise or user.runs() or any(map(is_product, user.results))
         tensors = (*user.operands, *user.results)
         if is_own_need and user.results and not (could_split or gathered & _splitting(tensors)):
-            if isinstance(user, Transpose):  # it splits any way, so a later op is the cause
-                return next(filter(_needs_whole, user.result.users), None)
             return user
     return None
-
-
-def _needs_whole(op: Operation) -> bool:
-    rule = sharding_rule_of(op)
-    return bool(rule and rule.need_replication)
 
 
 def _splitting(values: Iterable[Value]) -> set[str]:

@@ -269,16 +269,3 @@ def test_a_missing_constraint_goes_ahead_of_the_loop_that_suffers():
     tokens = jax.ShapeDtypeStruct((32, 2048), np.int32)
     first, *_ = checked(jax.grad(loss, (0, 1)), floats(32768, 2048), w, tokens, in_shardings=(*specs, P(axes)), out_shardings=specs)  # fmt: skip
     assert source(first) == "x = table[tokens]"
-
-
-def test_a_transpose_is_not_what_xla_cannot_split():
-    module = meshir.parse("""
-    sdy.mesh @mesh = <["x"=4]>
-    func.func @main(%u: tensor<4096x2048xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"x"}, {}]>})
-        -> tensor<2048x4096xf32> {
-      %t = stablehlo.transpose %u, dims = [1, 0]
-          {sdy.sharding = #sdy.sharding_per_value<[<@mesh, [{}, {}]>]>}
-          : (tensor<4096x2048xf32>) -> tensor<2048x4096xf32>
-      return %t : tensor<2048x4096xf32>
-    }""")
-    assert "cannot split" not in str(meshir.check(module))
