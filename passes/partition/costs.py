@@ -13,7 +13,7 @@ from meshir.ir.layout import Layout, Scope
 from meshir.ir.locations import Location
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import Axes
-from meshir.ir.types import Type
+from meshir.ir.types import Type, tensor_shape
 from meshir.ir.values import Use, Value
 from meshir.passes.partition.forms import Strategy
 from meshir.passes.partition.prices import ONE_BYTE, reshard_seconds
@@ -162,10 +162,14 @@ def least(options: Sequence[T], cost: Callable[[T, float], float]) -> T:
 def _stated_work(
     strategies: Strategies, options: Sequence[Strategy], stated: Sequence[Layout | None]
 ) -> float:
+    """Uneven shardings state padded blocks: a batch of 12 on 8 devices shares out sixfold."""
     mesh = strategies.scope.mesh
     axes: Axes = ()
-    for layout in filter(None, stated):
-        axes += without(layout.axes, axes, mesh)
-    return max(
-        strategies.replicated.work / mesh.size_of(axes), min(option.work for option in options)
-    )
+    padding = 1.0
+    for type, layout in zip(strategies.form.types, stated):
+        if layout is not None:
+            axes += without(layout.axes, axes, mesh)
+            if size := math.prod(shape := tensor_shape(type)):
+                padding = max(padding, math.prod(layout.padded_shape(shape)) / size)
+    shared_out = strategies.replicated.work * padding / mesh.size_of(axes)
+    return max(shared_out, min(option.work for option in options))

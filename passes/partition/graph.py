@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import starmap
 from typing import Any
 
@@ -149,7 +150,7 @@ class Graph:
         elif type(op) in _ALIASES or isinstance(op, sdy.Collective):
             tensor = self.tensors[op.result] = self.tensors[op.operands[0]]
             if op.result.sharding is not None:
-                self._hints[op.result] = layout = program.layout_of(op.result, scope)
+                self._hints[op.result] = layout = self._stated(op.result, scope)
                 tensor.want(layout)
                 tensor.constraints.append((layout, op.location))
             self.aliases.append(op)
@@ -183,7 +184,7 @@ class Graph:
         self._want_whole([use for user in (op, *ends) for use in _uses_of(user) if use not in tied])
 
     def _tie(self, op: Operation, edge: DataFlowEdge, scope: Scope, weight: float) -> Chooser:
-        type, stated = edge.targets[0].type, self._program.layout_of(edge.targets[0], scope).reduced
+        type, stated = edge.targets[0].type, self._stated(edge.targets[0], scope).reduced
         room = shard_bytes(type, stated) if isinstance(type, TensorType) else 0
         if op.regions:  # and not a barrier, which is there to keep memory down
             # What is handed on unchanged is still there, so another layout of it is a copy.
@@ -208,7 +209,7 @@ class Graph:
         hints = self._hints
         for value in results:
             if value.sharding is not None:
-                hints[value] = self._program.layout_of(value, scope)
+                hints[value] = self._stated(value, scope)
         stated = tuple([hints.get(value) for value in (*operands, *results)])
         is_tie = isinstance(strategies.form, _Tie)
         key = strategies, stated, tuple([self._arrival(value, is_tie) for value in operands])
@@ -218,6 +219,11 @@ class Graph:
         node = Chooser(op, first[0], strategies, first[1], weight)
         self.nodes.append(node)
         return node
+
+    def _stated(self, value: Value, scope: Scope) -> Layout:
+        """Less the axes that only add empty blocks, as where 16 rows lie on 128 devices."""
+        layout = self._program.layout_of(value, scope)
+        return _without_empty_blocks(layout, value.type) if layout.axes else layout
 
     def _arrival(self, value: Value, as_stated: bool) -> Layout | None:
         """The layout in which an operand is made, or constrained to be; None if any will do."""
@@ -259,6 +265,12 @@ class Graph:
             node.results.append(tensor)
             if node.strategies is None and value.sharding is not None:
                 self._hints[value] = layout
+
+
+@lru_cache(maxsize=1 << 12)
+def _without_empty_blocks(layout: Layout, type: Type) -> Layout:
+    even = layout.dividing(type)
+    return even if even.local_type(type) is layout.local_type(type) else layout
 
 
 def _uses_of(op: Operation) -> list[Use]:

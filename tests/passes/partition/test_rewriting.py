@@ -172,3 +172,34 @@ def test_the_padding_of_an_uneven_sum_is_masked_in_place(size):
     }}""")
     names = [op.name for op in module.walk()]
     assert "stablehlo.select" in names and "stablehlo.dynamic_update_slice" not in names
+
+
+@pytest.mark.parametrize("rows", [5, 9])
+def test_uneven_rows_are_no_reason_to_share_the_work_out_otherwise(rows):
+    x, w = tensor((rows, 256, 64)), tensor((64, 64))
+    whole = "{sdy.sharding = #sdy.sharding<@m, [{}, {}, {}]>}"
+    module = partitioned(f"""{MESH}
+    func.func @main(%x: {x} {whole}, %v: {w}, %w: {w} {ROWS}) -> tensor<f32> {{
+      %a = stablehlo.dot_general %x, %v, contracting_dims = [2] x [0]
+      %split = sdy.sharding_constraint %a <@m, [{{"x"}}, {{}}, {{}}]>
+      %b = stablehlo.dot_general %split, %w, contracting_dims = [2] x [1]
+      %c = sdy.sharding_constraint %b <@m, [{{"x"}}, {{}}, {{}}]>
+      %zero = stablehlo.constant dense<0.0> : tensor<f32>
+      %most = stablehlo.reduce(%c init: %zero) applies stablehlo.maximum across dimensions = [0, 1, 2]
+      return %most
+    }}""")
+    assert [shape for shape in sent(module) if len(shape) == 3] == []
+
+
+def test_fewer_rows_than_devices_stay_where_they_arrive():
+    x, w = tensor((2, 64, 64)), tensor((64, 64))
+    module = partitioned(f"""{MESH}
+    func.func @main(%x: {x}, %w: {w}) -> tensor<f32> {{
+      %split = sdy.sharding_constraint %x <@m, [{{"x"}}, {{}}, {{}}]>
+      %a = stablehlo.dot_general %split, %w, contracting_dims = [2] x [0]
+      %b = stablehlo.dot_general %a, %a, batching_dims = [0] x [0], contracting_dims = [2] x [2]
+      %zero = stablehlo.constant dense<0.0> : tensor<f32>
+      %most = stablehlo.reduce(%b init: %zero) applies stablehlo.maximum across dimensions = [0, 1, 2]
+      return %most
+    }}""")
+    assert sent(module) == [()]
