@@ -10,6 +10,7 @@ from meshir.advice.search.dimensions import is_product
 from meshir.advice.search.sites import size_of
 from meshir.advice.search.trials import Trial, Workbench
 from meshir.dialects.sdy import AllGather, SdyOp
+from meshir.dialects.stablehlo import Convolution
 from meshir.ir.operation import Operation
 from meshir.ir.spelling import counted, spell_bytes
 from meshir.ir.values import Value
@@ -61,11 +62,17 @@ def _unsplittable_user(gather: AllGather) -> Operation | None:
     gathered = _splitting(gather.operands) - _splitting(gather.results)
     for user in gather.result.users:
         is_own_need = user.location is gather.location and not isinstance(user, SdyOp)
-        could_split = user.is_elementwise or user.runs() or any(map(is_product, user.results))
+        could_split = user.is_elementwise or user.runs() or _is_plain_product(user)
         tensors = (*user.operands, *user.results)
         if is_own_need and user.results and not (could_split or gathered & _splitting(tensors)):
             return user
     return None
+
+
+def _is_plain_product(op: Operation) -> bool:
+    """It gathers because its operands disagree. A convolution in groups does even if they agree."""
+    is_grouped = isinstance(op, Convolution) and op.feature_group_count * op.batch_group_count > 1
+    return not is_grouped and any(map(is_product, op.results))
 
 
 def _splitting(values: Iterable[Value]) -> set[str]:

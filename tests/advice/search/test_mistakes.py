@@ -269,3 +269,19 @@ def test_a_missing_constraint_goes_ahead_of_the_loop_that_suffers():
     tokens = jax.ShapeDtypeStruct((32, 2048), np.int32)
     first, *_ = checked(jax.grad(loss, (0, 1)), floats(32768, 2048), w, tokens, in_shardings=(*specs, P(axes)), out_shardings=specs)  # fmt: skip
     assert source(first) == "x = table[tokens]"
+
+
+def test_a_convolution_in_groups_gathers_its_batch_whatever_is_annotated():
+    def grouped(x, kernel):
+        numbers = ("NHWC", "HWIO", "NHWC")
+        return jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", None, None, numbers, 32)
+
+    def loss(kernel, x):
+        return (grouped(jnp.tanh(x), kernel) ** 2).mean()
+
+    with jax.set_mesh(jax.sharding.Mesh(np.array(jax.devices()[:8]), ("data",))):
+        step = jax.jit(jax.grad(loss), in_shardings=(P(), P("data")), out_shardings=P())
+        lowered = step.lower(floats(3, 3, 4, 128), floats(256, 56, 56, 128))
+    finding = findings(lowered.as_text(debug_info=True))[-1]
+    assert "conv_general_dilated" in source(finding)
+    assert "for stablehlo.convolution, which XLA cannot split" in finding.message
