@@ -9,15 +9,16 @@ from contextlib import suppress
 from meshir.advice.check.checker import check
 from meshir.advice.check.costs import ABOUT_COST
 from meshir.advice.check.findings import Finding
-from meshir.advice.report.measure import report
+from meshir.advice.report.measure import prediction
 from meshir.dialects.builtin import Module
 from meshir.dialects.func import entry_function
 from meshir.editor.document import Document
 from meshir.editor.facts import Collectives, Fact, Facts, Findings, Result, key_of
 from meshir.editor.mending import changes_for
 from meshir.editor.problems import Problem, QuickFix, problem_of
+from meshir.ir.devices import check_device_limit
 from meshir.ir.diagnostics import Error
-from meshir.ir.limits import MAX_ERRORS
+from meshir.ir.limits import MAX_ERRORS, bulk_work
 from meshir.ir.operation import Operation
 from meshir.ir.sharding import spell_axes
 from meshir.ir.spelling import comma_separated, counted, spell_bytes
@@ -28,6 +29,7 @@ from meshir.parser.recovery import UNREADABLE, unreadable
 from meshir.passes.inspect.explainer import Explainer
 from meshir.passes.inspect.explanation import Explanation
 from meshir.passes.inspect.wording import describe
+from meshir.passes.planning.hardware import load_hardware
 from meshir.passes.sharding.editing import shardings_in
 from meshir.passes.sharding.foreign.entry import with_sdy_shardings
 
@@ -123,8 +125,12 @@ def _problem(document: Document, finding: Finding) -> Problem:
 
 
 def _collectives(document: Document, entry: str) -> Collectives:
+    with bulk_work():
+        module = with_sdy_shardings(document.parsed.module)
+        check_device_limit(module)
+        groups = prediction(module, load_hardware(), entry).collectives
     found: defaultdict[tuple[int, int], list[str]] = defaultdict(list)
-    for group in report(document.parsed.module, entry=entry).collectives:
+    for group in groups:
         over = f" over {spell_axes(group.axes)}" if group.axes else ""
         what = f"{group.kind}{over} of {comma_separated(group.types)}"
         for subject, moved, times in group.causes:
