@@ -18,4 +18,9 @@ class PrintedList(list[T]):
         return str(self)
 
     def _repr_html_(self) -> str:
-        return f'<pre style="white-space: pre-wrap">{html.escape(str(self))}</pre>'
+        return preformatted(str(self))
+
+
+def preformatted(text: str) -> str:
+    """HTML that shows the text as a terminal would."""
+    return f'<pre style="white-space: pre-wrap">{html.escape(text)}</pre>'

@@ -7,7 +7,7 @@ from bisect import bisect_right
 from functools import cached_property
 from itertools import chain, count
 
-from meshir.editor.tokens import line_around, outside_brackets, token_from
+from meshir.editor.tokens import indent_at, line_around, outside_brackets, token_from
 from meshir.ir.locations import Location, Source, TextLocation
 from meshir.ir.operation import Operation
 from meshir.parser.partial import PartialModule, Statement, parse_partial
@@ -30,6 +30,10 @@ class Document:
     @cached_property
     def newline(self) -> str:
         return "\r\n" if "\r\n" in self.text else "\n"
+
+    def line_break(self, offset: int) -> str:
+        """What starts a new line that is indented like the one at `offset`."""
+        return self.newline + indent_at(self.text, offset)
 
     def offset_of(self, location: Location) -> int | None:
         places = (found for found in location.walk() if isinstance(found, TextLocation))

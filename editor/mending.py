@@ -13,7 +13,6 @@ from meshir.editor.names import mentions, name_at
 from meshir.editor.tokens import (
     Change,
     Token,
-    indent_at,
     line_around,
     listed_in,
     outside_brackets,
@@ -132,7 +131,7 @@ class _Mender:
         end = self._end(statement)
         rest = self._text[end : line_around(self._text, end).end].rstrip("\r")
         end += len(rest) if rest.lstrip().startswith("//") else 0
-        return Change(end, end, self._break(statement) + line)
+        return Change(end, end, self._document.line_break(statement.start) + line)
 
     def _constrained_use(self, op: Operation, index: int, sharding: TensorSharding) -> Change:
         statement, value = self._statement(op), op.operands[index]
@@ -140,7 +139,9 @@ class _Mender:
         if (nth := op.operands[:index].count(value)) >= len(uses):
             raise _NotInText
         self._uses[uses[nth]], line = self._constraint(value, sharding)
-        return Change(statement.start, statement.start, line + self._break(statement))
+        return Change(
+            statement.start, statement.start, line + self._document.line_break(statement.start)
+        )
 
     def _constraint(self, value: Value, sharding: TensorSharding) -> tuple[str, str]:
         stem = (value.authored_name or "value").partition("#")[0]
@@ -177,9 +178,6 @@ class _Mender:
         )
         has_location = next(following, Token(0, 0, "")).text == "loc"
         return next(following).end if has_location else statement.end
-
-    def _break(self, statement: Statement) -> str:
-        return self._document.newline + indent_at(self._text, statement.start)
 
 
 def _differing(

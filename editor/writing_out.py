@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from meshir.editor.document import Document
 from meshir.editor.tokens import (
     Change,
-    indent_at,
     outside_brackets,
     token_before,
     token_from,
@@ -122,7 +121,7 @@ class _Writer:
         while (earlier := ops[-1].prev) and earlier.location is maker.location:
             ops.append(earlier)
         text = "\n".join(map(self._printed, reversed(ops)))
-        return text.replace("\n", self._break(statement.start))
+        return text.replace("\n", self._document.line_break(statement.start))
 
     def _printed(self, op: Operation, generic: bool = False) -> str:
         return _InPlace(op, self._names, self._regions, generic).op(op, _default_dialect(op))
@@ -131,10 +130,7 @@ class _Writer:
         """Comments within go on lines of their own, in front."""
         inside = tokens(self._text, start, end, comments=True)
         comments = (token.text for token in inside if token.text.startswith("//"))
-        return Change(start, end, self._break(start).join([*comments, new]))
-
-    def _break(self, offset: int) -> str:
-        return self._document.newline + indent_at(self._text, offset)
+        return Change(start, end, self._document.line_break(start).join([*comments, new]))
 
 
 def _default_dialect(op: Operation) -> str:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from meshir.ir.attributes import Attribute
 from meshir.ir.sharding import sharded_rank
 from meshir.ir.spelling import bracketed, comma_separated
-from meshir.ir.types import Shape, TensorType
+from meshir.ir.types import Shape, tensor_shape
 from meshir.ir.versions import shardy
 
 if TYPE_CHECKING:
@@ -160,8 +160,7 @@ def unsplit_kind() -> FactorKind:
 
 def pointwise_rule(op: Node) -> ShardingRule:
     """One plain factor per dimension of the first result, shared by all tensors."""
-    first = op.results[0].type
-    shape = first.shape if isinstance(first, TensorType) else ()
+    shape = tensor_shape(op.results[0].type)
     types = {value.type for value in (*op.operands, *op.results)}
     if len(types) == 1 or set(map(sharded_rank, types)) == {len(shape)}:
         return identity_rule(shape, len(op.operands), len(op.results))

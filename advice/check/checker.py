@@ -60,7 +60,7 @@ def check(
     """
     ignored = ignorable([ignore] if isinstance(ignore, str) else ignore)
     program = as_module(module, examples)
-    machine = load_hardware(hardware) if isinstance(hardware, str) else hardware
+    machine = load_hardware(hardware)
     with using_shardy(shardy_version):
         findings = _findings(program, ignored, large, machine, observers)
     stacks = CallStacks(program)

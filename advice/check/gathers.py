@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterator
 
 from meshir.advice.check.findings import Finding
 from meshir.advice.search.dimensions import is_product
-from meshir.advice.search.sites import size_of
+from meshir.advice.search.sites import axes_splitting, size_of
 from meshir.advice.search.trials import Trial, Workbench
 from meshir.dialects.sdy import AllGather, SdyOp
 from meshir.dialects.stablehlo import Convolution
 from meshir.ir.operation import Operation
 from meshir.ir.spelling import counted, spell_bytes
-from meshir.ir.values import Value
 from meshir.passes.inspect.names import ValueNames, python_name
 from meshir.passes.inspect.wording import axes_label, op_label
 from meshir.passes.origins import origin_of
@@ -59,12 +58,12 @@ def forced_gathers(
 
 def _unsplittable_user(gather: AllGather) -> Operation | None:
     """The op that it is made for, if all of that op then runs whole along the gathered axes."""
-    gathered = _splitting(gather.operands) - _splitting(gather.results)
+    gathered = axes_splitting(gather.operands) - axes_splitting(gather.results)
     for user in gather.result.users:
         is_own_need = user.location is gather.location and not isinstance(user, SdyOp)
         could_split = user.is_elementwise or user.runs() or _is_plain_product(user)
         tensors = (*user.operands, *user.results)
-        if is_own_need and user.results and not (could_split or gathered & _splitting(tensors)):
+        if is_own_need and user.results and not (could_split or gathered & axes_splitting(tensors)):
             return user
     return None
 
@@ -73,7 +72,3 @@ def _is_plain_product(op: Operation) -> bool:
     """It gathers because its operands disagree. A convolution in groups does even if they agree."""
     is_grouped = isinstance(op, Convolution) and op.feature_group_count * op.batch_group_count > 1
     return not is_grouped and any(map(is_product, op.results))
-
-
-def _splitting(values: Iterable[Value]) -> set[str]:
-    return {axis.name for v in values if v.sharding for axis in v.sharding.splitting_axes}

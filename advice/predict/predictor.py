@@ -35,11 +35,6 @@ class Prediction:
         """Of one call, on one device."""
         return self.costs.of(self.function)
 
-    @cached_property
-    def seconds(self) -> float:
-        """With nothing fused, and no communication hidden behind arithmetic."""
-        return self.hardware.compute_seconds(self.cost) + self.hardware.transfer_seconds(self.cost)
-
     def expenses(self) -> Iterator[Expense]:
         """Each op that computes or sends something. A move has the location of its cause."""
         return self.costs.runs(self.function)

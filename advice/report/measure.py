@@ -82,7 +82,7 @@ def report(
     `mesh` gives axes other sizes, and `passes` run on the device's program before it is measured.
     `trip_count` and `flops` stand in for those that the program does not state.
     """
-    machine = load_hardware(hardware) if isinstance(hardware, str) else hardware
+    machine = load_hardware(hardware)
     given = _given(trip_count, flops or {})
     written = as_module(module, examples)
     with bulk_work(), using_shardy(shardy_version):

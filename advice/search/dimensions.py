@@ -22,19 +22,19 @@ class Classes(Generic[T]):
     """Disjoint sets, each known by one of its members."""
 
     def __init__(self) -> None:
-        self._parents: dict[T, T] = {}
+        self._members: dict[T, list[T]] = {}
 
     def of(self, member: T) -> T:
-        parents = self._parents
-        while (parent := parents.get(member)) is not None:
-            if (grandparent := parents.get(parent)) is None:
-                return parent
-            parents[member], member = grandparent, grandparent
-        return member
+        return self.members(member)[0]
+
+    def members(self, member: T) -> list[T]:
+        return self._members.get(member) or [member]
 
     def join(self, first: T, other: T) -> None:
-        if (first := self.of(first)) != (other := self.of(other)):
-            self._parents[other] = first
+        small, large = sorted((self.members(other), self.members(first)), key=len)
+        if small[0] != large[0]:
+            large += small
+            self._members.update(dict.fromkeys((large[0], *small), large))
 
 
 Dimension = tuple[Value, int]

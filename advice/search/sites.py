@@ -122,6 +122,10 @@ def without_numbers(name: str) -> str:
     return re.sub(r"\d+(?=.*\W[A-Za-z_])|\b\d+", "", name)
 
 
+def axes_splitting(values: Iterable[Value]) -> set[str]:
+    return {axis.name for v in values if v.sharding for axis in v.sharding.splitting_axes}
+
+
 def manual_axes_at(op: Operation) -> frozenset[str]:
     outer = (found for found in op.ancestors() if isinstance(found, ManualComputation))
     return frozenset(axis for found in outer for axis in found.manual_axes)

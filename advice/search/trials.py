@@ -146,10 +146,9 @@ class Workbench:
         op = definer(value)
         if isinstance(op, Func):
             return [self.entry.arguments[value.index]]
-        tensors = [v for at in self.prepared_at(op.location) for v in (*at.results, *at.operands)]
-        if op.regions or any(
-            at.regions or at.is_terminator for at in self.prepared_at(op.location)
-        ):
+        prepared = self.prepared_at(op.location)
+        tensors = [v for at in prepared for v in (*at.results, *at.operands)]
+        if op.regions or any(at.regions or at.is_terminator for at in prepared):
             return [tensor for tensor in tensors if tensor.type is value.type]
         return tensors
 

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from meshir.advice.search.sites import manual_axes_at, size_of
+from meshir.advice.search.sites import axes_splitting, manual_axes_at, size_of
 from meshir.advice.search.trials import Trial, Workbench, seconds_of
 from meshir.ir.layout import Scope
 from meshir.ir.operation import Operation
@@ -76,7 +76,6 @@ def _in_memory(trial: Trial, scope: Scope, large: int) -> _Found:
 
 def _idle(op: Operation, tensors: tuple[Value, ...], scope: Scope) -> tuple[frozenset[str], float]:
     """The axes that split none of the tensors, and the share that splitting along them saves."""
-    used = {axis.name for v in tensors if v.sharding for axis in v.sharding.splitting_axes}
-    used |= manual_axes_at(op)
+    used = axes_splitting(tensors) | manual_axes_at(op)
     idle = [axis for axis in scope.free_axes if axis.name not in used]
     return frozenset(axis.name for axis in idle), 1 - 1 / scope.mesh.size_of(idle)

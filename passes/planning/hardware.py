@@ -213,8 +213,10 @@ DEFAULT_HARDWARE = "a100"
 HARDWARE_HELP = f"a .toml file, or one of {', '.join(PRESETS)}"
 
 
-def load_hardware(name_or_path: str = DEFAULT_HARDWARE) -> Hardware:
-    """A preset by name, or the description in a TOML file."""
+def load_hardware(name_or_path: str | Hardware = DEFAULT_HARDWARE) -> Hardware:
+    """A preset by name, or the description in a TOML file. A `Hardware` is itself."""
+    if isinstance(name_or_path, Hardware):
+        return name_or_path
     if name_or_path in PRESETS:
         return PRESETS[name_or_path]
     from meshir.passes.planning.hardware_file import read_hardware

@@ -130,7 +130,7 @@ def _give_up(group: Group, tensor: Tensor, atoms: Atoms) -> None:
 
 def _price(group: Group) -> tuple[int, int]:
     """The largest buffer, and the bytes that collectives put out."""
-    execution = group.fork().execution()
+    execution = group.execution()
     largest, sent = max(tensor.local_bytes for tensor in group.tensors), 0
     for tensor, steps in zip(group.tensors, (*execution.before, *execution.after)):
         for kind, after in steps:

@@ -51,7 +51,7 @@ def shard(
     `mesh` is a dict of sizes, or a mesh of JAX's or meshir's. It raises `Error` if nothing fits.
     Long work is done inside `with stage(what):`.
     """
-    machine = load_hardware(hardware) if isinstance(hardware, str) else hardware
+    machine = load_hardware(hardware)
     _check_options(mesh, devices, max_memory, effort)
     written = as_module(program, examples)
     with bulk_work(), using_shardy(shardy_version):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from meshir.advice.search.sites import spec_of
 from meshir.dialects.builtin import Module
 from meshir.dialects.func import Func
 from meshir.dialects.stablehlo.calls import CustomCall
@@ -59,9 +60,8 @@ class InJax:
 
         if sharding is None:
             return None
-        dims = [tuple(axis.name for axis in axes) for axes in sharding.dim_axes]
-        while dims and not dims[-1]:  # so that it suits a random key, whose data has one more
-            dims.pop()
+        short = spec_of(sharding.dim_axes)  # so that it suits a random key, whose data has one more
+        dims = [tuple(axis.name for axis in axes) for axes in short]
         entries = (names[0] if len(names) == 1 else names or None for names in dims)
         return jax.sharding.NamedSharding(self.mesh, jax.sharding.PartitionSpec(*entries))
 

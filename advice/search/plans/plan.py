@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import html
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from meshir.advice.printing import preformatted
 from meshir.advice.quantities import spell_change, spell_seconds
 from meshir.advice.report.data import Report
 from meshir.advice.report.rendering import plain_text
@@ -96,7 +96,7 @@ class Plan:
         return plain_text(heading(self.report), self._statements(), tables)
 
     def _repr_html_(self) -> str:
-        return f'<pre style="white-space: pre-wrap">{html.escape(repr(self))}</pre>'
+        return preformatted(repr(self))
 
     def _statements(self) -> Iterator[Statement]:
         report, (best, *others) = self.report, self.ranking
